@@ -1,0 +1,1 @@
+"""A model in an episode: chat formats, the episode loop and teachers."""

@@ -1,0 +1,50 @@
+"""The `delta-world` command. Each module of this package named in `COMMANDS` adds one subcommand."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from delta_world.core.errors import InfrastructureError, Refusal
+
+COMMANDS = ("train", "serve", "tasks", "solve", "play")
+
+EXIT_FAILED = 1
+EXIT_REFUSED = 2
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise Refusal(f"{message} (see `{self.prog} --help`)")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="delta-world", description="Train an LLM agent to operate Delta Lake tables.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name in COMMANDS:
+        module = importlib.import_module(f"delta_world.cli.{name}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        arguments = build_parser().parse_args(argv)
+        return arguments.run(arguments) or 0
+    except (Refusal, InfrastructureError) as error:
+        print(f"delta-world: {error}", file=sys.stderr)
+        return EXIT_REFUSED if isinstance(error, Refusal) else EXIT_FAILED
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader went away. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        print(f"delta-world: {error}", file=sys.stderr)
+        return EXIT_FAILED

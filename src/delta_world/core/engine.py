@@ -1,0 +1,87 @@
+"""What the training loop asks of an engine: sample, score, update, save and load."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from delta_world.core.batch import Batch, Floats
+
+
+@dataclass(frozen=True)
+class SampleRequest:
+    """A request for one assistant turn."""
+
+    tokens: Sequence[int]
+    max_new_tokens: int
+    temperature: float
+    stop_tokens: frozenset[int]
+    seed: int
+    """Fixes the draw, whatever else is in the batch."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One assistant turn. `tokens` ends with the stop token exactly when `stopped`."""
+
+    tokens: list[int]
+    logprobs: list[float]
+    """At the request's temperature."""
+    stopped: bool
+
+
+@dataclass(frozen=True)
+class ScoreRequest:
+    """A sequence, and which of its tokens to give a log-probability for."""
+
+    tokens: NDArray[np.int64]
+    wanted: NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Update:
+    """What one optimizer step saw. `loss` is the sum of the three terms."""
+
+    loss: float
+    policy_loss: float
+    predict_loss: float
+    kl_loss: float
+    grad_norm: float
+    """Before clipping."""
+
+
+class Sampler(Protocol):
+    async def sample(self, request: SampleRequest) -> Sample:
+        """Sample a turn, batched with whichever other requests are waiting. Raises `InfrastructureError`."""
+
+
+class Engine(Sampler, Protocol):
+    tokenizer: Any
+    """The model's Hugging Face tokenizer, with its chat template."""
+
+    def score(self, requests: Sequence[ScoreRequest], temperature: float, *, reference: bool = False) -> list[Floats]:
+        """Entry i is log p(token i | those before), or 0 where not wanted. `reference` asks the frozen model."""
+
+    def update(self, batch: Batch, learning_rate: float) -> Update:
+        """Take one optimizer step. A loss or gradient that is not finite is reported and not applied."""
+
+    def sync_sampler(self) -> None:
+        """Give the sampler the trainer's current weights."""
+
+    def load_reference(self, model: Path) -> None:
+        """Load an exported model as the frozen reference for the KL term."""
+
+    def save(self, folder: Path) -> None:
+        """Write weights and optimizer state."""
+
+    def load(self, folder: Path) -> None:
+        """Restore what `save` wrote."""
+
+    def export(self, folder: Path) -> None:
+        """Write the model in Hugging Face format, with its tokenizer and chat template."""
+
+    def close(self) -> None:
+        """Stop background work and free memory."""

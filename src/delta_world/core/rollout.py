@@ -1,0 +1,56 @@
+"""The record of one episode, which the agent loop writes and everything else reads."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum, StrEnum
+from typing import Any
+
+Message = dict[str, Any]
+"""A chat message in the usual form: `role`, `content`, and `tool_calls` on an assistant's turn."""
+
+
+class Role(IntEnum):
+    """Who wrote a token. The numbers are part of the stored format."""
+
+    PROMPT = 0
+    """Everything before the assistant's first token."""
+    ACTION = 1
+    """Sampled by the policy or written by a teacher, the end-of-turn token included."""
+    OBSERVATION = 2
+    """A tool's output."""
+    FRAMING = 3
+    """The chat template's own text between turns."""
+    HARNESS = 4
+    """Our own message to the agent, such as the reply to a malformed call."""
+
+
+class Ending(StrEnum):
+    """Why an episode ended."""
+
+    SUBMITTED = "submitted"
+    NO_CALL = "no_call"
+    TURN_LIMIT = "turn_limit"
+    LENGTH = "length"
+    CONTEXT = "context"
+    ENVIRONMENT_ERROR = "environment_error"
+
+
+@dataclass
+class Rollout:
+    """One episode, token for token. Every per-token list is as long as `tokens`; entry i is about token i."""
+
+    task: str
+    family: str
+    kind: str
+    messages: list[Message]
+    tokens: list[int]
+    roles: list[Role]
+    sampler_logprobs: list[float]
+    """At the sampling temperature; 0 where the token was not sampled."""
+    ending: Ending
+    reward: float | None
+    """`None` exactly when our own infrastructure broke the episode."""
+    reason: str
+    trainer_logprobs: list[float] = field(default_factory=list)
+    """From before the update; 0 where the token was not scored, and empty until the rollout is."""
+    retries: int = 0
+    """How many earlier attempts our own infrastructure broke."""

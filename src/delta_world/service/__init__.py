@@ -1,0 +1,1 @@
+"""Episodes over HTTP: the server, its call cache and its client."""

@@ -1,0 +1,1 @@
+"""Arms, the warm start and the training loop."""

@@ -1,0 +1,63 @@
+"""What a verifier may ask about the tables that an episode left behind."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from delta_world.workspace.fixture import Row, Table
+
+
+class StatementError(Exception):
+    """Spark refused or failed a statement. The message is the rendered error."""
+
+
+@dataclass(frozen=True)
+class LoggedCommit:
+    version: int
+    operation: str
+    """As the history shows it: `WRITE`, `RESTORE`, `OPTIMIZE`, `CLUSTER BY`, `SET TBLPROPERTIES`, and so on."""
+    parameters: Mapping[str, Any]
+    changes_data: bool
+    """Whether it added or removed a file with `dataChange` set."""
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A live file and its statistics, by column name. A column without statistics is absent."""
+
+    rows: int
+    minimum: Mapping[str, Any]
+    maximum: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class TableFacts:
+    """What a Delta table's log says of it."""
+
+    original: bool
+    """Whether it still has the table id that it started with."""
+    columns: tuple[tuple[str, str], ...]
+    """Each column's name and SQL type, such as `("id", "BIGINT")`."""
+    commits: tuple[LoggedCommit, ...]
+    """Oldest first."""
+    clustering: tuple[str, ...]
+    files: tuple[DataFile, ...]
+
+
+class FinalState(Protocol):
+    """A private copy of an episode's tables. Names are full names."""
+
+    def facts(self, name: str) -> TableFacts | None:
+        """Read a table's log; `None` if the name is no longer a Delta table."""
+
+    def rows(self, name: str) -> list[Row]:
+        """A Delta table's rows, in the order of its columns. Raises `StatementError` if it cannot be read."""
+
+    def is_view(self, name: str) -> bool:
+        """Whether the name is a permanent view."""
+
+    def sql(self, statement: str) -> list[Row]:
+        """Run a statement in a fresh session, without the agent's temporary objects. Raises `StatementError`."""
+
+    def replace(self, table: Table) -> None:
+        """Put `table` in the place of whatever has its name."""
