@@ -1,0 +1,28 @@
+"""Settings of the warm start, the supervised training that makes S0."""
+
+from pydantic import Field
+
+from delta_world.core.settings.base import Section
+
+
+class WarmStartSettings(Section):
+    per_family: int = Field(25, ge=1)
+    """Verified solver episodes of each family, from the train split."""
+    left_out_kinds: tuple[str, ...] = ("widened", "misclustered")
+    """Kinds that S0 is not shown."""
+    concurrency: int = Field(8, ge=1)
+    """Solver episodes played at once."""
+    epochs: int = Field(3, ge=1)
+    """The most passes over the episodes. `tiny` sees freshly renamed copies in each, and needs hundreds."""
+    batch_size: int = Field(8, ge=1)
+    """Episodes in one optimizer step."""
+    learning_rate: float = Field(2e-5, gt=0)
+    """The peak rate. It is reached after `warmup_steps`, and falls to zero over the last `cooldown_steps`."""
+    warmup_steps: int = Field(5, ge=0)
+    """Steps over which the learning rate rises."""
+    cooldown_steps: int = Field(20, ge=0)
+    """Steps over which the learning rate falls, at the end."""
+    target_probability: float | None = Field(None, gt=0, lt=1)
+    """Start the cooldown early, once the model writes a whole episode with this mean probability at temperature 1."""
+    checkpoint_every: int = Field(100, ge=1)
+    """Steps between checkpoints, progress lines and looks at `target_probability`."""
