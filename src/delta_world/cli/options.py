@@ -1,0 +1,25 @@
+"""The options of every command that has settings."""
+
+import argparse
+from collections.abc import Iterable
+from pathlib import Path
+
+from delta_world.core.settings import DEFAULT_PRESET, Settings, load_settings
+
+
+def add_settings_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", type=Path, metavar="FILE", help="a YAML or JSON file of settings")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        dest="overrides",
+        metavar="KEY=VALUE",
+        help="one setting, such as workspace.heap_mb=4096; may be repeated, and wins over --config",
+    )
+
+
+def settings_from(arguments: argparse.Namespace, flags: Iterable[str] = ()) -> Settings:
+    """Resolve a command's settings. `flags` are its own options as `KEY=VALUE`, and win over everything else."""
+    preset = getattr(arguments, "preset", DEFAULT_PRESET)
+    return load_settings(preset, arguments.config, [*arguments.overrides, *flags])

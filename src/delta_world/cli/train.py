@@ -1,0 +1,45 @@
+"""Warm-start a model, train it on Delta tasks and evaluate it. The same command resumes."""
+
+import argparse
+import json
+from pathlib import Path
+
+import yaml
+
+from delta_world.cli.options import add_settings_options, settings_from
+from delta_world.core.errors import Refusal
+from delta_world.core.progress import Progress
+from delta_world.core.settings import DEFAULT_PRESET, PRESETS
+
+_FLAGS = {"arm": "arm", "seed": "seed", "steps": "train.steps", "start": "train.start"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--arm", help="grpo (the default), grpo-kl, or echo-λ such as echo-0.02")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="the run folder")
+    parser.add_argument("--preset", default=DEFAULT_PRESET, help=f"{', '.join(PRESETS)} (default: {DEFAULT_PRESET})")
+    parser.add_argument("--steps", metavar="N", help="training steps in all")
+    parser.add_argument("--seed", metavar="N", help="arms with one seed see the same prompts")
+    parser.add_argument("--start", metavar="DIR", help="S0: a model folder, or another run's folder")
+    add_settings_options(parser)
+    parser.add_argument("--dry-run", action="store_true", help="only print the resolved settings")
+    parser.add_argument("--json", action="store_true", help="print one JSON object a line")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from delta_world.training.checks import check_settings
+    from delta_world.training.run import train
+
+    given = {key: getattr(arguments, flag) for flag, key in _FLAGS.items() if getattr(arguments, flag) is not None}
+    settings = settings_from(
+        arguments, [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in given.items()]
+    )
+    progress = Progress(as_json=arguments.json)
+    if arguments.dry_run:
+        check_settings(settings)
+        resolved = settings.model_dump(mode="json")
+        progress.record(resolved, yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True).rstrip())
+    elif arguments.out is None:
+        raise Refusal("Name the run folder with --out DIR.")
+    else:
+        train(settings, arguments.out, progress)

@@ -1,0 +1,63 @@
+"""The whole tree of settings, and a flat view of it by dotted key."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import Annotated, Any
+
+from pydantic import Field
+from pydantic.fields import FieldInfo
+
+from delta_world.core.settings.agent import AgentSettings
+from delta_world.core.settings.base import MayChange, Section
+from delta_world.core.settings.engine import EngineSettings, ModelSettings, OptimizerSettings
+from delta_world.core.settings.train import EvalSettings, TrainSettings
+from delta_world.core.settings.warm_start import WarmStartSettings
+from delta_world.core.settings.workspace import WorkspaceSettings
+
+
+class Settings(Section):
+    """Everything that can be set. The defaults are the study's recipe, and a preset overrides them."""
+
+    arm: str = "grpo"
+    """What to optimise: `grpo`, `grpo-kl`, or `echo-λ` such as `echo-0.02`."""
+    seed: int = Field(42, ge=0)
+    """Fixes S0, the prompts and the sampling. Arms with one seed see the same prompts."""
+    model: ModelSettings = ModelSettings()
+    engine: Annotated[EngineSettings, MayChange()] = EngineSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    agent: Annotated[AgentSettings, MayChange("concurrency", "retries")] = AgentSettings()
+    workspace: Annotated[WorkspaceSettings, MayChange()] = WorkspaceSettings()
+    warm_start: WarmStartSettings = WarmStartSettings()
+    train: TrainSettings = TrainSettings()
+    eval: EvalSettings = EvalSettings()
+
+
+@dataclass(frozen=True)
+class Key:
+    """One setting, such as `train.steps`."""
+
+    name: str
+    field: FieldInfo
+    may_change: bool
+
+    def is_in(self, tree: dict[str, Any]) -> bool:
+        *sections, last = self.name.split(".")
+        return last in reduce(lambda branch, section: branch.get(section, {}), sections, tree)
+
+    def value_in(self, tree: dict[str, Any]) -> Any:
+        return reduce(lambda branch, part: branch[part], self.name.split("."), tree)
+
+
+def _keys(section: type[Section], prefix: str, outer: list[MayChange]) -> Iterator[Key]:
+    for name, field in section.model_fields.items():
+        marks = [mark for mark in field.metadata if isinstance(mark, MayChange)]
+        if any(not mark.names or name in mark.names for mark in outer):
+            marks = [MayChange()]
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            yield from _keys(field.annotation, f"{prefix}{name}.", marks)
+        else:
+            yield Key(prefix + name, field, may_change=bool(marks))
+
+
+KEYS = tuple(_keys(Settings, "", []))

@@ -1,0 +1,52 @@
+"""Settings of the training loop and its evaluations."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from delta_world.core.settings.base import MayChange, Section
+
+
+def _split_commas(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+_Names = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
+_Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+
+
+class TrainSettings(Section):
+    start: _Folder | None = None
+    """S0: a model folder, or another run's folder to share its S0. Without one, the run makes its own."""
+    steps: Annotated[int, MayChange()] = Field(90, ge=0)
+    """Training steps. With 0, the run only makes and evaluates S0."""
+    prompts: int = Field(8, ge=1)
+    """Tasks in a step."""
+    rollouts: int = Field(8, ge=2)
+    """Episodes of each task in a step: the size of a group."""
+    families: _Names = ()
+    """The families to train and evaluate on, such as `A,E`. Empty means all."""
+    tasks: _Names = ()
+    """Ids from the train split to go round, such as `train/E/0,train/E/1`. Empty means new tasks at every step."""
+    learning_rate: float = Field(1e-6, gt=0)
+    """The learning rate after the warm-up."""
+    warmup_steps: int = Field(0, ge=0)
+    """Steps over which the learning rate rises in a straight line to its full value."""
+    updates_per_step: int = Field(1, ge=1)
+    """Optimizer updates on each step's rollouts. The ratio is always against the policy that sampled them."""
+    clip: float = Field(0.2, gt=0, lt=1)
+    """The probability ratio is clipped to within this of 1."""
+    kl_beta: float = Field(0.01, ge=0)
+    """β, the weight of the KL penalty in the `grpo-kl` arm."""
+    checkpoint_every: Annotated[int, MayChange()] = Field(10, ge=1)
+    """Steps between checkpoints. Evaluated steps, the last one among them, get one too."""
+
+
+class EvalSettings(Section):
+    every: Annotated[int, MayChange()] = Field(30, ge=1)
+    """Steps between evaluations on dev. S0 and the last step are always evaluated."""
+    per_family: int = Field(40, ge=1)
+    """Instances of each family in an evaluation."""
+    samples: int = Field(4, ge=1)
+    """Episodes of each instance."""
