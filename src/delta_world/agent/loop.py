@@ -1,0 +1,120 @@
+"""The agent loop: a model plays episodes, many at once."""
+
+import json
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from delta_world.agent.concurrency import map_concurrently
+from delta_world.agent.messages import assistant_message, opening_messages
+from delta_world.agent.parsing import Malformed, parse_turn
+from delta_world.agent.transcript import ChatFormat, Reply, Transcript
+from delta_world.core.engine import Sampler, SampleRequest
+from delta_world.core.environment import Environment, Episode
+from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.rollout import Ending, Role, Rollout
+from delta_world.core.settings.agent import AgentSettings
+from delta_world.tasks import kind_of
+
+
+class Agent:
+    """Each episode asks the sampler for a turn whenever it is ready, so none waits for another's tools."""
+
+    def __init__(self, sampler: Sampler, tokenizer: Any, environment: Environment, settings: AgentSettings) -> None:
+        self._sampler = sampler
+        self._tokenizer = tokenizer
+        self._environment = environment
+        self._settings = settings
+        self._formats: dict[str, ChatFormat] = {}
+
+    async def run(
+        self, episodes: Sequence[tuple[str, int]], on_done: Callable[[Rollout], None] | None = None
+    ) -> list[Rollout]:
+        """Play each (task id, seed). Results are in order; `on_done` hears of each as it ends."""
+
+        async def play(episode: tuple[str, int]) -> Rollout:
+            rollout = await self._play(*episode)
+            if on_done:
+                on_done(rollout)
+            return rollout
+
+        return await map_concurrently(play, episodes, self._settings.concurrency)
+
+    async def _play(self, task: str, seed: int) -> Rollout:
+        for retries in range(self._settings.retries + 1):
+            try:
+                return await self._attempt(task, seed, retries)
+            except InfrastructureError as error:
+                reason = str(error)
+        family = task.split("/")[1]
+        return Rollout(task, family, kind_of(task), [], [], [], [], Ending.ENVIRONMENT_ERROR, None, reason, [], retries)
+
+    async def _attempt(self, task: str, seed: int, retries: int) -> Rollout:
+        episode = await self._environment.open(task)
+        try:
+            chat = self._format(episode.tools)
+            transcript = Transcript(chat, opening_messages(episode.prompt))
+            if len(transcript.tokens) >= self._settings.context_tokens:
+                raise Refusal(
+                    f"agent.context_tokens is {self._settings.context_tokens}, "
+                    f"but the prompt of {task} alone takes {len(transcript.tokens)} tokens"
+                )
+            ending = await self._converse(episode, chat, transcript, random.Random(seed))
+            verdict = await episode.finish()
+        finally:
+            await episode.close()
+        return Rollout(
+            task=task,
+            family=episode.family,
+            kind=episode.kind,
+            messages=transcript.messages,
+            tokens=transcript.tokens,
+            roles=transcript.roles,
+            sampler_logprobs=transcript.logprobs,
+            ending=ending,
+            reward=verdict.reward,
+            reason=verdict.reason,
+            retries=retries,
+        )
+
+    async def _converse(
+        self, episode: Episode, chat: ChatFormat, transcript: Transcript, seeds: random.Random
+    ) -> Ending:
+        settings = self._settings
+        for _ in range(settings.max_turns):
+            room = settings.context_tokens - len(transcript.tokens)
+            request = SampleRequest(
+                tokens=list(transcript.tokens),
+                max_new_tokens=min(room, settings.max_new_tokens),
+                temperature=settings.temperature,
+                stop_tokens=chat.stop_tokens,
+                seed=seeds.getrandbits(63),
+            )
+            sample = await self._sampler.sample(request)
+            if not sample.stopped:
+                transcript.add_action(assistant_message(chat.decode(sample.tokens), []), sample.tokens, sample.logprobs)
+                return Ending.CONTEXT if room < settings.max_new_tokens else Ending.LENGTH
+
+            turn = parse_turn(chat.decode(sample.tokens[:-1]))
+            transcript.add_action(assistant_message(turn.content, turn.calls), sample.tokens, sample.logprobs)
+            if not turn.attempts:
+                return Ending.NO_CALL
+
+            replies = []
+            for attempt in turn.attempts:
+                if isinstance(attempt, Malformed):
+                    replies.append(Reply(f"Error: the call was not run. {attempt.fault}", Role.HARNESS))
+                    continue
+                result = await episode.call(attempt)
+                if result.done:
+                    return Ending.SUBMITTED
+                replies.append(Reply(result.observation))
+            if not transcript.add_replies(replies, limit=settings.context_tokens - 1):
+                return Ending.CONTEXT
+        return Ending.TURN_LIMIT
+
+    def _format(self, tools: list[dict[str, Any]]) -> ChatFormat:
+        key = json.dumps(tools)
+        if key not in self._formats:
+            self._formats[key] = ChatFormat(self._tokenizer, tools)
+        return self._formats[key]
