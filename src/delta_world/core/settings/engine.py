@@ -1,5 +1,7 @@
 """Settings of the model and the engine that runs it."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from delta_world.core.settings.base import Section
@@ -13,8 +15,28 @@ class ModelSettings(Section):
 class EngineSettings(Section):
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:N`, or `auto` for a GPU when there is one."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """The precision of matrix products on a GPU. Weights, optimizer state and all work on a CPU stay in float32."""
+    threads: int | None = Field(None, ge=1)
+    """CPU threads for the model. The default is PyTorch's own, one a core."""
+    micro_batch_tokens: int = Field(2048, ge=1)
+    """Tokens in one pass of the trainer, padding included. A longer sequence gets a pass of its own."""
+    gradient_checkpointing: bool = False
+    """Compute each layer's activations again in the backward pass, to save memory."""
+    sample_batch_size: int = Field(64, ge=1)
+    """Turns sampled at once."""
+    sample_batch_tokens: int = Field(32768, ge=1)
+    """Prompt tokens in one batch of the sampler, padding included. A longer prompt gets a batch of its own."""
 
 
 class OptimizerSettings(Section):
     max_grad_norm: float = Field(1.0, gt=0)
     """Gradients are scaled down to this norm."""
+    beta1: float = Field(0.9, ge=0, lt=1)
+    """AdamW's decay of the mean gradient."""
+    beta2: float = Field(0.999, ge=0, lt=1)
+    """AdamW's decay of the mean squared gradient."""
+    eps: float = Field(1e-8, gt=0)
+    """Added to AdamW's denominator."""
+    weight_decay: float = Field(0.0, ge=0)
+    """AdamW's weight decay, on matrices only."""

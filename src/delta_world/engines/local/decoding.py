@@ -1,0 +1,73 @@
+"""Extend a batch of prompts a token at a time, with transformers' cache."""
+
+import inspect
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+from delta_world.core.errors import Refusal
+from delta_world.engines.local.batching import pad
+from delta_world.engines.local.network import Network
+
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params")
+"""What a model calls its cache, which depends on the architecture and on the version of transformers."""
+
+_log = logging.getLogger(__name__)
+
+
+class Decoder:
+    """`hidden` holds, for each row, the head's input for the next token. Use it without gradients.
+
+    Whole prompts go in at once, padded on the left. No cache is kept from one turn to the next: tool results differ
+    in length, and padding that follows a Mamba state corrupts it, masked or not.
+    """
+
+    def __init__(self, network: Network, prompts: Sequence[Sequence[int]]) -> None:
+        self._network = network
+        self._accepted = inspect.signature(network.model.forward).parameters
+        self._cache: dict[str, Any] = {}
+        self._mask = pad([[1] * len(prompt) for prompt in prompts], network.device, left=True)
+        self.hidden = self._feed(pad(prompts, network.device, left=True))
+
+    def advance(self, rows: Sequence[int], tokens: Sequence[int]) -> None:
+        """Make new row i from old row `rows[i]` followed by `tokens[i]`. A row may be dropped or repeated."""
+        if list(rows) != list(range(len(self._mask))):
+            index = torch.tensor(rows, device=self._network.device)
+            self._mask = self._mask[index]
+            for cache in self._cache.values():
+                cache.reorder_cache(index)
+        self._mask = torch.nn.functional.pad(self._mask, (0, 1), value=1)
+        self.hidden = self._feed(torch.tensor(tokens, device=self._network.device)[:, None])
+
+    def _feed(self, tokens: Tensor) -> Tensor:
+        inputs = {"input_ids": tokens, "attention_mask": self._mask, "use_cache": True, **self._cache}
+        if "position_ids" in self._accepted:
+            inputs["position_ids"] = (self._mask.cumsum(1)[:, -tokens.shape[1] :] - 1).clamp(min=0)
+        hidden, output = self._network.run_body(**inputs)
+        self._cache = {name: output[name] for name in _CACHE_NAMES if name in output and name in self._accepted}
+        if not self._cache:
+            raise Refusal(f"{type(self._network.model).__name__} returns no cache, which the local engine needs.")
+        return hidden[:, -1]
+
+
+@torch.no_grad()
+def warn_if_cache_disagrees(network: Network, tolerance: float = 1e-3) -> None:
+    """Compare the sampler's padded, cached pass with the trainer's full one, in float32, on two short sequences."""
+    steps = 4
+    rows = [[(11 + 37 * i * length) % network.vocabulary for i in range(length)] for length in (16, 9)]
+    decoder = Decoder(network, [row[:-steps] for row in rows])
+    for step in range(-steps, 0):
+        decoder.advance([0, 1], [row[step] for row in rows])
+    hidden, _ = network.run_body(input_ids=pad(rows, network.device), use_cache=False)
+    last = torch.stack([hidden[i, len(row) - 1] for i, row in enumerate(rows)])
+    gap = (network.log_softmax(decoder.hidden, 1.0) - network.log_softmax(last, 1.0)).abs().max().item()
+    if gap > tolerance:
+        _log.warning(
+            f"Warning: with transformers {transformers.__version__}, the cached and full passes of "
+            f"{type(network.model).__name__} differ by {gap:.2g} nats, so the policy that is sampled is not quite the "
+            "one that is trained. A newer transformers may mend this (5.27.1 does for NemotronH)."
+        )

@@ -1,0 +1,153 @@
+"""The local engine: one copy of the weights, which the sampler and the trainer take turns to use."""
+
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from delta_world.core.batch import Batch, Example, Floats
+from delta_world.core.engine import Sample, SampleRequest, ScoreRequest, Update
+from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.settings.engine import EngineSettings, OptimizerSettings
+from delta_world.engines.local.batching import by_length, pad
+from delta_world.engines.local.checkpoint import load_checkpoint, save_checkpoint
+from delta_world.engines.local.decoding import warn_if_cache_disagrees
+from delta_world.engines.local.loading import load_pretrained, pick_device
+from delta_world.engines.local.network import Network
+from delta_world.engines.local.sampler import LocalSampler
+from delta_world.engines.loss import weighted_loss
+
+_LOSS_INPUTS = ("advantages", "old_logprobs", "reference_logprobs", "w_policy", "w_predict", "w_kl")
+
+
+class LocalEngine:
+    """An `Engine`, whose methods are described there."""
+
+    def __init__(self, model: str | Path, settings: EngineSettings, optimizer: OptimizerSettings) -> None:
+        device = pick_device(settings.device)
+        if settings.threads is not None:
+            torch.set_num_threads(settings.threads)
+        self.model, self.tokenizer = load_pretrained(model, device)
+        self._settings = settings
+        self._network = Network(self.model, bfloat16=settings.precision == "bfloat16")
+        warn_if_cache_disagrees(self._network)
+        if settings.gradient_checkpointing:
+            self._network.checkpoint_layers()
+        self._reference: Network | None = None
+        self._optimizer = _adamw(self.model, optimizer)
+        self._max_grad_norm = optimizer.max_grad_norm
+        self._in_use = threading.Lock()
+        self._sampler = LocalSampler(self._network, settings, self._in_use)
+
+    async def sample(self, request: SampleRequest) -> Sample:
+        return await self._sampler.sample(request)
+
+    def score(self, requests: Sequence[ScoreRequest], temperature: float, *, reference: bool = False) -> list[Floats]:
+        network = self._reference if reference else self._network
+        if network is None:
+            raise InfrastructureError("The reference model was asked for before it was loaded.")
+        scores = [np.zeros(len(request.tokens), np.float32) for request in requests]
+        with self._working(), torch.no_grad():
+            for places, logprobs in self._passes(network, requests, temperature):
+                parts = logprobs.cpu().split([len(positions) for positions in places.values()])
+                for (index, positions), part in zip(places.items(), parts, strict=True):
+                    scores[index][positions] = part.numpy()
+        return scores
+
+    def update(self, batch: Batch, learning_rate: float) -> Update:
+        requests = [ScoreRequest(example.tokens, _weighted(example)) for example in batch.examples]
+        with self._working():
+            self._optimizer.zero_grad()
+            sums = torch.zeros(3, dtype=torch.float64, device=self._network.device)
+            for places, logprobs in self._passes(self._network, requests, batch.temperature):
+                inputs = {name: _gather(batch.examples, name, places).to(logprobs) for name in _LOSS_INPUTS}
+                terms = weighted_loss(logprobs, **inputs, clip=batch.clip)
+                terms.total.backward()
+                sums += torch.stack(terms).detach()
+            policy, predict, kl = sums.tolist()
+            norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), self._max_grad_norm).item()
+            # With no weight anywhere there are no gradients, and AdamW then leaves weights and moments alone.
+            if math.isfinite(policy + predict + kl + norm):
+                for group in self._optimizer.param_groups:
+                    group["lr"] = learning_rate
+                self._optimizer.step()
+            self._optimizer.zero_grad()
+        return Update(loss=policy + predict + kl, policy_loss=policy, predict_loss=predict, kl_loss=kl, grad_norm=norm)
+
+    def sync_sampler(self) -> None:
+        """The sampler reads the trainer's own weights and keeps nothing between batches, so it is always in step."""
+
+    def load_reference(self, model: Path) -> None:
+        frozen, tokenizer = load_pretrained(model, self._network.device)
+        if tokenizer.get_vocab() != self.tokenizer.get_vocab():
+            raise Refusal(f"The reference model {model} does not have the vocabulary of the model being trained.")
+        self._reference = Network(frozen.requires_grad_(False), bfloat16=self._network.bfloat16)
+
+    def save(self, folder: Path) -> None:
+        with self._working():
+            save_checkpoint(folder, self.model, self.tokenizer, self._optimizer)
+
+    def load(self, folder: Path) -> None:
+        with self._working():
+            load_checkpoint(folder, self.model, self.tokenizer, self._optimizer)
+
+    def export(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        with self._working():
+            self.model.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+
+    def close(self) -> None:
+        self._sampler.close()
+        self._reference = None
+        self._optimizer.state.clear()
+        self.model.to_empty(device="meta")
+        if self._network.device.type == "cuda":
+            torch.cuda.empty_cache()
+
+    def _passes(
+        self, network: Network, requests: Sequence[ScoreRequest], temperature: float
+    ) -> Iterator[tuple[dict[int, NDArray[np.intp]], Tensor]]:
+        """For each micro-batch: the wanted positions of each request in it, and their log-probabilities end to end."""
+        positions = [np.flatnonzero(request.wanted[1:]) + 1 for request in requests]
+        lengths = {index: int(found[-1]) + 1 for index, found in enumerate(positions) if len(found)}
+        for group in by_length(lengths, self._settings.micro_batch_tokens):
+            tokens = pad([requests[index].tokens[: lengths[index]] for index in group], network.device)
+            wanted = pad([requests[index].wanted[: lengths[index]] for index in group], network.device)
+            yield (
+                {index: positions[index] for index in group},
+                network.logprobs(tokens.long(), wanted.bool(), temperature),
+            )
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with self._in_use:
+            if self.model.device.type == "meta":
+                raise InfrastructureError("The engine is closed.")
+            try:
+                yield
+            except torch.OutOfMemoryError as error:
+                advice = "Lower engine.micro_batch_tokens, or set engine.gradient_checkpointing=true."
+                raise InfrastructureError(f"The GPU is out of memory. {advice}") from error
+
+
+def _adamw(model: torch.nn.Module, settings: OptimizerSettings) -> torch.optim.AdamW:
+    groups = [
+        {"params": [weight for weight in model.parameters() if weight.ndim > 1], "weight_decay": settings.weight_decay},
+        {"params": [weight for weight in model.parameters() if weight.ndim <= 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, betas=(settings.beta1, settings.beta2), eps=settings.eps, fused=True)
+
+
+def _weighted(example: Example) -> NDArray[np.bool_]:
+    return ((example.w_policy != 0) & (example.advantages != 0)) | (example.w_predict != 0) | (example.w_kl != 0)
+
+
+def _gather(examples: Sequence[Example], name: str, places: dict[int, NDArray[np.intp]]) -> Tensor:
+    return torch.from_numpy(np.concatenate([getattr(examples[index], name)[at] for index, at in places.items()]))
