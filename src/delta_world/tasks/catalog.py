@@ -1,0 +1,71 @@
+"""The splits, the families, and the ids that name tasks."""
+
+import importlib
+import pkgutil
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+from delta_world.core.errors import Refusal
+from delta_world.tasks import families as family_modules
+from delta_world.tasks.draw import Draw
+from delta_world.tasks.task import Family, Task
+
+_HARD_SPLIT = "test-ood-hard"
+_ID = re.compile(r"([^/]+)/([^/]+)/(0|[1-9][0-9]{0,599})")  # Python may refuse to parse a longer number.
+
+
+def _discover() -> dict[str, Family]:
+    found: dict[str, Family] = {}
+    for module in pkgutil.iter_modules(family_modules.__path__, f"{family_modules.__name__}."):
+        family = importlib.import_module(module.name).FAMILY
+        if family.letter in found:
+            raise Refusal(f"{module.name} takes the letter {family.letter}, which another family has.")
+        found[family.letter] = family
+    return dict(sorted(found.items()))
+
+
+SPLITS = ("train", "dev", "test-id", _HARD_SPLIT)
+FAMILIES = _discover()
+
+
+def task_ids(split: str, families: Iterable[str] | None = None, per_family: int = 40) -> list[str]:
+    """The first ids of each family in a split, family by family."""
+    _check_split(split)
+    chosen = [_family(letter).letter for letter in dict.fromkeys(FAMILIES if families is None else families)]
+    if per_family < 1:
+        raise Refusal(f"The number of tasks a family must be at least 1, not {per_family}.")
+    return [f"{split}/{letter}/{number}" for letter in chosen for number in range(per_family)]
+
+
+def kind_of(task_id: str) -> str:
+    """A task's kind, without generating the task."""
+    return _parse(task_id)[2]
+
+
+@lru_cache(maxsize=64)
+def get_task(task_id: str) -> Task:
+    """Generate the task with an id such as `dev/A/0`."""
+    split, family, kind = _parse(task_id)
+    return Task(task_id, kind, family, family.generate(Draw(task_id), kind, split == _HARD_SPLIT))
+
+
+def _parse(task_id: str) -> tuple[str, Family, str]:
+    match = _ID.fullmatch(task_id)
+    if match is None:
+        raise Refusal(f"{task_id!r} is not a task id. An id is split/family/number, such as dev/A/0.")
+    split, letter, number = match.groups()
+    _check_split(split)
+    family = _family(letter)
+    return split, family, family.kinds[int(number) % len(family.kinds)]
+
+
+def _check_split(split: str) -> None:
+    if split not in SPLITS:
+        raise Refusal(f"There is no split {split!r}. The splits are {', '.join(SPLITS)}.")
+
+
+def _family(letter: str) -> Family:
+    if letter not in FAMILIES:
+        raise Refusal(f"There is no task family {letter!r}. The families are {', '.join(FAMILIES)}.")
+    return FAMILIES[letter]

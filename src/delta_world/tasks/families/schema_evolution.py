@@ -1,0 +1,109 @@
+"""Family C: load a batch whose schema has moved on, by changing the table in place."""
+
+from dataclasses import replace
+from functools import partial
+
+from delta_world.tasks.checks import new_commits, original_table, require, require_content
+from delta_world.tasks.draw import Draw
+from delta_world.tasks.script import Script, describe, run_sql, submit
+from delta_world.tasks.task import Family, Instance, Stated
+from delta_world.workspace.final_state import FinalState, LoggedCommit
+from delta_world.workspace.fixture import Column, ColumnType, Commit, Fixture, Row, Table, Value
+
+_WORDINGS = (
+    "Load the rows of {batch} into {table}. The batch has a newer schema: one column was added, widened or renamed. "
+    "Evolve the table in place until it has exactly the batch's column names and types, in any order; never "
+    "overwrite, truncate, replace or recreate it. Old rows keep their values, under the new name if a column was "
+    "renamed, and hold NULL in an added column. This read must then return each old row and each batch row once:\n"
+    "SELECT {columns} FROM {table}",
+    "A report needs this query to return all existing rows and all rows of {batch}, once each:\n"
+    "SELECT {columns} FROM {table}\n"
+    "The batch differs from the table in one column, which is new, wider or renamed. Change the table so that its "
+    "column names and types are exactly the batch's (order is free), and append the batch. Existing rows get NULL in "
+    "a new column and keep their values in a wider or renamed one. Work in place: the table may not be overwritten, "
+    "truncated, replaced or recreated.",
+)
+
+
+def generate(draw: Draw, kind: str, hard: bool) -> Instance:
+    first, second, former = draw.names("measure", 3)
+    old = [Column(draw.key_name(), "INT"), Column(draw.name("label"), "STRING")]
+    old += [Column(first, "INT"), Column(second, "INT")]
+    new = list(old)
+    changed = draw.integer(2, 3)
+    if kind == "added":
+        added_types: tuple[ColumnType, ...] = ("INT", "DOUBLE")
+        new[-1] = replace(old.pop(), type=draw.choice(added_types))
+    elif kind == "widened":
+        new[changed] = replace(old[changed], type="BIGINT")
+    else:
+        old[changed] = replace(old[changed], name=former)
+
+    start = draw.integer(1, 900)
+    middle = start + (draw.integer(200, 400) if hard else draw.integer(10, 20))
+    end = middle + (draw.integer(50, 100) if hard else draw.integer(4, 8))
+    name = draw.table_name()
+    table, batch = _table(draw, name, old, range(start, middle)), _table(draw, f"{name}_batch", new, range(middle, end))
+    stated = {"table": table.name, "batch": batch.name, "columns": ", ".join(column.name for column in new)}
+    return Instance(draw.choice(_WORDINGS), stated, Fixture((table, batch)), partial(verify, table, batch))
+
+
+def _table(draw: Draw, name: str, columns: list[Column], keys: range) -> Table:
+    rows = tuple((key, *(_cell(draw, column.type) for column in columns[1:])) for key in keys)
+    return Table(name, tuple(columns), (Commit("create", rows),))
+
+
+def _cell(draw: Draw, column_type: ColumnType) -> Value:
+    if column_type == "STRING":
+        return draw.name("value")
+    if column_type == "DOUBLE":
+        return draw.integer(0, 499) + draw.choice((0.25, 0.5, 0.75))
+    return draw.integer(2**31, 2**33) if column_type == "BIGINT" else draw.integer(1, 500)
+
+
+def verify(table: Table, batch: Table, state: FinalState, answer: str | None) -> str:
+    facts = original_table(state, table)
+    for commit in new_commits(facts, table):
+        require(not _overwrites(commit), f"Version {commit.version} ({commit.operation}) overwrote {table.name}.")
+    padding: Row = (None,) * (len(batch.columns) - len(table.columns))
+    rows = [*(row + padding for row in table.rows), *batch.rows]
+    require_content(state, table.name, facts, batch.columns, rows, "Compared with its old rows and the batch")
+    return f"{table.name} has the batch's schema, its old rows and the batch's rows."
+
+
+def _overwrites(commit: LoggedCommit) -> bool:
+    replaces = "REPLACE TABLE" in commit.operation or commit.operation == "TRUNCATE"
+    return replaces or commit.parameters.get("mode") == "Overwrite"
+
+
+def solve(stated: Stated) -> Script:
+    table, batch = stated["table"], stated["batch"]
+    old = yield from describe(table)
+    new = yield from describe(batch)
+    column = next(name for name in new if old.get(name) != new[name])
+    gone = [name for name in old if name not in new]
+    if gone:
+        yield from run_sql(f"ALTER TABLE {table} SET TBLPROPERTIES ('delta.columnMapping.mode' = 'name')")
+        yield from run_sql(f"ALTER TABLE {table} RENAME COLUMN {gone[0]} TO {column}")
+    elif column in old:
+        yield from run_sql(f"ALTER TABLE {table} SET TBLPROPERTIES ('delta.enableTypeWidening' = 'true')")
+        yield from run_sql(f"ALTER TABLE {table} ALTER COLUMN {column} TYPE {new[column]}")
+    else:
+        yield from run_sql(f"ALTER TABLE {table} ADD COLUMN {column} {new[column]}")
+    yield from run_sql(f"INSERT INTO {table} SELECT * FROM {batch}")
+    yield from submit()
+
+
+FAMILY = Family(
+    letter="C",
+    title="schema evolution",
+    kinds=("added", "widened", "renamed"),
+    habits={
+        "alter_columns": r"(?i)\b(ADD|ALTER|CHANGE|RENAME)\s+COLUMNS?\b|mergeSchema|SCHEMA\s*EVOLUTION|autoMerge",
+        "column_mapping": r"(?i)delta\.columnMapping\.mode",
+        "type_widening": r"(?i)delta\.enableTypeWidening",
+        "insert": r"""(?i)\bINSERT\s+INTO\b|\.insertInto\(|\.append\(\)|mode\W+append\b""",
+    },
+    generate=generate,
+    solve=solve,
+)

@@ -1,0 +1,27 @@
+"""The steps that scripted solvers are written in."""
+
+from collections.abc import Generator
+
+from delta_world.core.environment import Call
+from delta_world.core.errors import InfrastructureError
+
+Script = Generator[Call, str, None]
+"""Yields each call, and is sent that call's observation."""
+
+
+def run_sql(query: str) -> Generator[Call, str, list[list[str]]]:
+    """Run a statement, and give the cells of each row under the header."""
+    observation = yield Call("run_sql", {"query": query})
+    if observation.startswith("Error"):
+        raise InfrastructureError(f"The scripted solver's statement failed: {query}\n{observation}")
+    return [[cell.strip() for cell in line.split("|")] for line in observation.splitlines()[1:] if line != "(no rows)"]
+
+
+def describe(table: str) -> Generator[Call, str, dict[str, str]]:
+    """Give the SQL type of each of a table's columns, in their order."""
+    rows = yield from run_sql(f"DESCRIBE {table}")
+    return {name: sql_type.upper() for name, sql_type, *_ in rows}
+
+
+def submit(answer: str = "done") -> Script:
+    yield Call("submit", {"answer": answer})

@@ -1,0 +1,80 @@
+"""What a family provides, and the task that is made of it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from delta_world.core.environment import Verdict
+from delta_world.tasks.checks import Unmet
+from delta_world.tasks.draw import Draw
+from delta_world.tasks.script import Script
+from delta_world.workspace.final_state import FinalState, StatementError
+from delta_world.workspace.fixture import Fixture
+
+Stated = Mapping[str, str]
+"""What a prompt says, by name. It is all that the scripted solver is told."""
+
+
+@dataclass(frozen=True)
+class Instance:
+    """What a family generates."""
+
+    wording: str
+    """The prompt, with a `{name}` for each entry of `stated`."""
+    stated: Stated
+    fixture: Fixture
+    """Its first table is the one that the verifier judges."""
+    verify: Callable[[FinalState, str | None], str]
+    """Given the final state and the submitted answer, says why the episode passes, or raises `Unmet`."""
+
+
+@dataclass(frozen=True)
+class Family:
+    letter: str
+    title: str
+    kinds: tuple[str, ...]
+    habits: Mapping[str, str]
+    """The commands that decide the family: a name, and a regular expression to search a call's text with."""
+    generate: Callable[[Draw, str, bool], Instance]
+    """Takes the choices, the kind, and whether the split is the hard one."""
+    solve: Callable[[Stated], Script]
+
+
+@dataclass(frozen=True)
+class Task:
+    """One instance of a family, fixed by its id."""
+
+    id: str
+    kind: str
+    _family: Family = field(repr=False)
+    _instance: Instance = field(repr=False)
+
+    @property
+    def family(self) -> str:
+        """The family's letter."""
+        return self._family.letter
+
+    @property
+    def prompt(self) -> str:
+        return self._instance.wording.format_map(self._instance.stated)
+
+    @property
+    def fixture(self) -> Fixture:
+        return self._instance.fixture
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        """The full names of the Delta tables, first the one that the verifier judges, and then of the views."""
+        return (*(table.name for table in self.fixture.tables), *(view.name for view in self.fixture.views))
+
+    def verify(self, state: FinalState, answer: str | None) -> Verdict:
+        """Judge an episode. This may change `state`. A failure that is not the agent's doing propagates."""
+        try:
+            return Verdict(1.0, self._instance.verify(state, answer))
+        except Unmet as unmet:
+            return Verdict(0.0, str(unmet))
+        except StatementError as error:
+            return Verdict(0.0, f"A statement failed on the tables as the episode left them: {error}")
+
+    def solve(self) -> Script:
+        """The scripted solution. Send it each call's observation; its last call is `submit`."""
+        return self._family.solve(self._instance.stated)
