@@ -1,0 +1,73 @@
+"""The tiny model's tokenizer: a token for each name, each digit, and each whole phrase between them."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.resources import files
+from itertools import groupby
+from typing import Any
+
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
+
+from delta_world.agent.transcript import ChatFormat, transcribe
+from delta_world.core.rollout import Message
+from delta_world.core.tools import TOOLS
+from delta_world.tasks.names import NAME_POOLS
+
+_END_OF_TURN = "<|im_end|>"
+_MARKUP = (
+    "<|im_start|>",
+    _END_OF_TURN,
+    # The framing that every episode repeats, as one token each.
+    "\n<|im_start|>user\n",
+    "<|im_end|>\n<|im_start|>assistant\n",
+    "\n<|im_start|>user\n<tool_response>\n",
+    "\n</tool_response>\n<|im_end|>\n<|im_start|>assistant\n",
+)
+
+_COMMON_ERRORS = ("Error: the call was not run. A tool call needs <function=NAME>, its parameters, and </function>.",)
+"""Text that no teacher meets and a learner often does."""
+
+_NAMES = sorted({name for pool in NAME_POOLS.values() for name in pool}, key=lambda name: (-len(name), name))
+_VARIABLE = re.compile(
+    "|".join(
+        [
+            *map(re.escape, sorted(_MARKUP, key=len, reverse=True)),
+            rf"(?<![A-Za-z])(?:{'|'.join(map(re.escape, _NAMES))})(?![A-Za-z])",
+            r"\d",
+        ]
+    )
+)
+_WORD = re.compile(r" ?[A-Za-z]+")
+
+
+def build_tokenizer(conversations: Iterable[Sequence[Message]]) -> Any:
+    """A lossless tokenizer that writes these conversations, and others like them, in few tokens."""
+    phrases = {phrase for text in (*_texts(conversations), *_COMMON_ERRORS) for phrase in _VARIABLE.split(text)}
+    words = {word for phrase in phrases for word in _WORD.findall(phrase)}
+    return _tokenizer((phrases | words | set(_NAMES)) - {""})
+
+
+def _texts(conversations: Iterable[Sequence[Message]]) -> Iterator[str]:
+    """Each stretch of text that the agent loop encodes by itself."""
+    chat = ChatFormat(_tokenizer(set()), TOOLS)
+    for messages in conversations:
+        transcript = transcribe(chat, messages)
+        for _, run in groupby(zip(transcript.tokens, transcript.roles, strict=True), key=lambda pair: pair[1]):
+            yield chat.decode([token for token, _ in run])
+
+
+def _tokenizer(pieces: set[str]) -> Any:
+    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    spelled = {as_bytes.pre_tokenize_str(piece)[0][0] for piece in pieces} | set(as_bytes.alphabet())
+    # With equal scores, the likeliest segmentation is the one with the fewest tokens.
+    backend = Tokenizer(models.Unigram([(piece, -1.0) for piece in sorted(spelled)]))
+    backend.pre_tokenizer = as_bytes
+    backend.decoder = decoders.ByteLevel()
+    backend.add_special_tokens(list(_MARKUP))
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        eos_token=_END_OF_TURN,
+        pad_token=_END_OF_TURN,
+        chat_template=(files(__package__) / "chat_template.jinja").read_text(encoding="utf-8"),
+    )
