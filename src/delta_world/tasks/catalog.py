@@ -1,13 +1,11 @@
 """The splits, the families, and the ids that name tasks."""
 
-import importlib
-import pkgutil
 import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from delta_world.core.discovery import public_modules
 from delta_world.core.errors import Refusal
-from delta_world.tasks import families as family_modules
 from delta_world.tasks.draw import Draw
 from delta_world.tasks.task import Family, Task
 
@@ -17,10 +15,10 @@ _ID = re.compile(r"([^/]+)/([^/]+)/(0|[1-9][0-9]{0,599})")  # Python may refuse 
 
 def _discover() -> dict[str, Family]:
     found: dict[str, Family] = {}
-    for module in pkgutil.iter_modules(family_modules.__path__, f"{family_modules.__name__}."):
-        family = importlib.import_module(module.name).FAMILY
+    for module in public_modules("delta_world.tasks.families"):
+        family = module.FAMILY
         if family.letter in found:
-            raise Refusal(f"{module.name} takes the letter {family.letter}, which another family has.")
+            raise Refusal(f"{module.__name__} takes the letter {family.letter}, which another family has.")
         found[family.letter] = family
     return dict(sorted(found.items()))
 

@@ -82,9 +82,10 @@ def generate(draw: Draw, kind: str, hard: bool) -> Instance:
     null_share, dirty_share = (0.2, draw.integer(31, 44) / 100) if hard else (0.1, draw.integer(10, 20) / 100)
     while True:
         records = _records(draw, values, size, null_share, dirty_share)
-        answers = partial(_answers, kind, values[0], records)
-        expected, *ties = answers(_Reading())
-        if not ties and all(expected not in answers(trap) for trap in _TRAPS):
+        expected, *ties = _answers(kind, values[0], records, _Reading())
+        # In both orders, because which copy of a record is kept decides which spelling is seen.
+        trapped = (_answers(kind, values[0], rows, trap) for trap in _TRAPS for rows in (records, records[::-1]))
+        if not ties and all(expected not in answers for answers in trapped):
             break
 
     key, label, measure = draw.key_name(), draw.name("label"), draw.name("measure")
