@@ -7,6 +7,7 @@ from pathlib import Path
 import yaml
 
 from delta_world.cli.options import add_settings_options, settings_from
+from delta_world.cli.stopping import run_until_stopped
 from delta_world.core.errors import Refusal
 from delta_world.core.progress import Progress
 from delta_world.core.settings import DEFAULT_PRESET, PRESETS
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
     from delta_world.training.checks import check_settings
     from delta_world.training.run import train
 
@@ -39,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
         check_settings(settings)
         resolved = settings.model_dump(mode="json")
         progress.record(resolved, yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True).rstrip())
-    elif arguments.out is None:
+        return 0
+    if arguments.out is None:
         raise Refusal("Name the run folder with --out DIR.")
-    else:
-        train(settings, arguments.out, progress)
+    return run_until_stopped(train(settings, arguments.out.expanduser(), progress), "The same command resumes the run.")

@@ -1,12 +1,23 @@
 """The base of every group of settings."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Any, get_origin
+
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 
 
 class Section(BaseModel):
     """A group of settings. A field's docstring is its entry in the reference."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_lists(cls, value: Any, info: ValidationInfo) -> Any:
+        """A list may be written as `A,E`, and an empty one as nothing."""
+        is_list = get_origin(cls.model_fields[str(info.field_name)].annotation) is tuple
+        if is_list and isinstance(value, str | None):
+            return [part.strip() for part in (value or "").split(",") if part.strip()]
+        return value
 
 
 class MayChange:

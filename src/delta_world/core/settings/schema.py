@@ -28,7 +28,7 @@ class Settings(Section):
     optimizer: OptimizerSettings = OptimizerSettings()
     agent: Annotated[AgentSettings, MayChange("concurrency", "retries")] = AgentSettings()
     workspace: Annotated[WorkspaceSettings, MayChange()] = WorkspaceSettings()
-    warm_start: WarmStartSettings = WarmStartSettings()
+    warm_start: Annotated[WarmStartSettings, MayChange("concurrency")] = WarmStartSettings()
     train: TrainSettings = TrainSettings()
     eval: EvalSettings = EvalSettings()
 

@@ -1,18 +1,12 @@
 """Settings of the training loop and its evaluations."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
 from delta_world.core.settings.base import MayChange, Section
 
-
-def _split_commas(value: Any) -> Any:
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
-
-
-_Names = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
 _Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 
 
@@ -25,9 +19,9 @@ class TrainSettings(Section):
     """Tasks in a step."""
     rollouts: int = Field(8, ge=2)
     """Episodes of each task in a step: the size of a group."""
-    families: _Names = ()
+    families: tuple[str, ...] = ()
     """The families to train and evaluate on, such as `A,E`. Empty means all."""
-    tasks: _Names = ()
+    tasks: tuple[str, ...] = ()
     """Ids from the train split to go round, such as `train/E/0,train/E/1`. Empty means new tasks at every step."""
     learning_rate: float = Field(1e-6, gt=0)
     """The learning rate after the warm-up."""

@@ -1,0 +1,47 @@
+"""Pass@1 on held-out tasks."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+from delta_world.agent.loop import Agent
+from delta_world.core.errors import InfrastructureError
+from delta_world.core.formats import Record
+from delta_world.core.progress import Progress
+from delta_world.core.rollout import Rollout
+from delta_world.core.seeds import derive_seed
+from delta_world.signals.measures import endings
+from delta_world.signals.measures.reward import mean_of, mean_reward
+
+
+async def play_groups(
+    agent: Agent, groups: Sequence[Sequence[tuple[str, int]]], progress: Progress, label: str
+) -> list[list[Rollout]]:
+    """Run groups of episodes, each a task id and a seed, all at once."""
+    episodes = [episode for group in groups for episode in group]
+    with progress.bar(label, len(episodes)) as advance:
+        rollouts = iter(await agent.run(episodes, on_done=lambda _: advance()))
+    return [list(islice(rollouts, len(group))) for group in groups]
+
+
+def evaluation_episodes(tasks: Sequence[str], samples: int, seed: int) -> list[list[tuple[str, int]]]:
+    """A group for each task. Every model gets the same seeds, so that luck differs little between them."""
+    return [[(task, derive_seed(seed, "eval", task, sample)) for sample in range(samples)] for task in tasks]
+
+
+def summarize(groups: Sequence[Sequence[Rollout]]) -> Record:
+    """Pass@1 overall and by family, from each task's rollouts. Each task counts once, by its kept rollouts."""
+    families = {}
+    for family in sorted({group[0].family for group in groups}):
+        own = [group for group in groups if group[0].family == family]
+        families[family] = _figures(own)
+        if families[family]["pass_at_1"] is None:
+            cause = own[0][0].reason
+            raise InfrastructureError(
+                f"The evaluation lost every episode of family {family} to our own errors: {cause}"
+            )
+    return {**_figures(groups), "families": families}
+
+
+def _figures(groups: Sequence[Sequence[Rollout]]) -> Record:
+    rates = [rate for group in groups if (rate := mean_reward(group)) is not None]
+    return {"pass_at_1": mean_of(rates), "instances": len(rates), **endings.measure(groups)}

@@ -1,0 +1,141 @@
+"""Take a run folder for writing, whether it is new or an earlier process left it at any moment."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from delta_world.core.errors import Refusal
+from delta_world.core.files import is_partial, remove_folder, remove_partials
+from delta_world.core.formats import Record, read_log, read_record, write_log, write_record
+from delta_world.core.run_folder import RunFolder
+from delta_world.core.settings import Settings
+from delta_world.core.settings.schema import KEYS
+
+_LOCK = ".lock"
+_NOT_CONTENT = (_LOCK, "lost+found")
+
+
+@contextmanager
+def claim(path: Path, settings: Settings) -> Iterator[RunFolder]:
+    """Lock a folder that these settings may start or resume a run in. Nothing in it is changed.
+
+    A new run that is refused before it has an S0 is taken back, so that it does not block the corrected command.
+    """
+    folder = RunFolder(path)
+    _check_is_run_or_empty(folder)
+    existed = path.exists()
+    with _locked(path):
+        is_new = not folder.settings.exists()
+        if not is_new:
+            _check_resumable(folder, settings)
+        try:
+            yield folder
+        except Refusal:
+            if is_new and (settings.train.start or not folder.start.exists()) and not folder.by_step("evals"):
+                _take_back(folder, keep_folder=existed)
+            raise
+
+
+def is_finished(folder: RunFolder, settings: Settings) -> bool:
+    return folder.summary.exists() and read_record(folder.summary)["steps"] == settings.train.steps
+
+
+def rewind(folder: RunFolder, settings: Settings) -> Record:
+    """Drop all that came after the last checkpoint, and store the settings. Gives those that changed."""
+    step = folder.last_checkpoint()
+    metrics = [line for line in folder.read_metrics() if line["step"] <= step]
+    if [line["step"] for line in metrics] != list(range(1, step + 1)):
+        raise Refusal(f"{folder.metrics} is damaged: it should hold each of steps 1 to {step} once.")
+    changes = _differences(folder, settings) if folder.settings.exists() else {}
+    earlier = read_log(folder.changes)
+    # The change is logged before it is stored, so a crash between the two finds it logged already.
+    if changes and not (earlier and earlier[-1]["changes"] == changes):
+        time = datetime.now(UTC).isoformat(timespec="seconds")
+        write_log(folder.changes, [*earlier, {"after_step": step, "time": time, "changes": changes}])
+    write_record(folder.settings, settings.model_dump(mode="json"))
+    folder.summary.unlink(missing_ok=True)
+    remove_partials(folder.path)
+    for later, path in folder.by_step("rollouts") + folder.by_step("evals"):
+        if later > step:
+            path.unlink()
+    for later, path in folder.by_step("checkpoints"):
+        if later > step:
+            remove_folder(path)
+    folder.prune_checkpoints()
+    write_log(folder.metrics, metrics)
+    return changes
+
+
+def describe_changes(changes: Record) -> str:
+    return ", ".join(
+        f"{key} ({json.dumps(change['from']) if 'from' in change else 'unset'} -> {json.dumps(change['to'])})"
+        for key, change in changes.items()
+    )
+
+
+def _check_is_run_or_empty(folder: RunFolder) -> None:
+    if not folder.path.exists():
+        return
+    if not folder.path.is_dir():
+        raise Refusal(f"{folder.path} is a file. A run needs a new or empty folder.")
+    if folder.settings.exists():
+        read_record(folder.settings)
+    elif any(entry.name not in _NOT_CONTENT and not is_partial(entry) for entry in folder.path.iterdir()):
+        raise Refusal(f"{folder.path} is not empty and holds no run. Name a new or empty folder.")
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """The system frees the lock when its process dies, and no program that the process starts inherits it."""
+    lock = FileLock(path / _LOCK, timeout=0)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise Refusal(f"{path} is in use by another run. Wait for it to end, or name another folder.") from None
+    except OSError as error:
+        raise Refusal(f"Cannot write a run to {path}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _check_resumable(folder: RunFolder, settings: Settings) -> None:
+    fixed = {key.name for key in KEYS if not key.may_change}
+    # A setting with no stored value is newer than the run, which cannot have chosen otherwise.
+    clashes = {
+        key: change for key, change in _differences(folder, settings).items() if key in fixed and "from" in change
+    }
+    if clashes:
+        raise Refusal(
+            f"{folder.path} holds a run with other settings: {describe_changes(clashes)}."
+            f" Name another folder, or resume it with --config {folder.settings}."
+        )
+    done = folder.last_checkpoint()
+    if settings.train.steps < done:
+        raise Refusal(f"{folder.path} has already done {done} steps, so train.steps cannot be {settings.train.steps}.")
+
+
+def _differences(folder: RunFolder, settings: Settings) -> Record:
+    stored, wanted = read_record(folder.settings), settings.model_dump(mode="json")
+    differences = {}
+    for key in KEYS:
+        if not key.is_in(stored):
+            differences[key.name] = {"to": key.value_in(wanted)}
+        elif key.value_in(stored) != key.value_in(wanted):
+            differences[key.name] = {"from": key.value_in(stored), "to": key.value_in(wanted)}
+    return differences
+
+
+def _take_back(folder: RunFolder, *, keep_folder: bool) -> None:
+    remove_folder(folder.warm_start)
+    remove_folder(folder.start)
+    for file in (folder.metrics, folder.settings, folder.path / _LOCK):
+        file.unlink(missing_ok=True)
+    if not keep_folder and not any(folder.path.iterdir()):
+        folder.path.rmdir()

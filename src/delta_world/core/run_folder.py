@@ -1,0 +1,80 @@
+"""Where a run keeps each thing, and how to read it. Reading needs no lock."""
+
+import re
+from pathlib import Path
+
+from delta_world.core.files import remove_folder
+from delta_world.core.formats import Record, read_log, read_record, write_record
+
+_RESUMABLE_CHECKPOINTS = 2
+
+
+class RunFolder:
+    """The paths of one run. Each exists only once it is whole."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.settings = path / "settings.json"
+        self.changes = path / "changes.jsonl"
+        self.warm_start = path / "warm_start"
+        self.start = path / "start"
+        self.metrics = path / "metrics.jsonl"
+        self.model = path / "model"
+        self.report = path / "report.html"
+        self.summary = path / "summary.json"
+
+    def rollouts(self, step: int) -> Path:
+        return self.path / "rollouts" / f"{_name(step)}.jsonl.gz"
+
+    def evaluation(self, step: int) -> Path:
+        return self.path / "evals" / f"{_name(step)}.json"
+
+    def evaluation_rollouts(self, step: int) -> Path:
+        return self.path / "evals" / f"{_name(step)}.jsonl.gz"
+
+    def checkpoint_state(self, step: int) -> Path:
+        """The engine's weights and optimizer state, to resume from."""
+        return self.path / "checkpoints" / _name(step) / "state"
+
+    def checkpoint_model(self, step: int) -> Path:
+        """An evaluated step's model, in Hugging Face format."""
+        return self.checkpoint_state(step).with_name("model") if step else self.start
+
+    def read_metrics(self) -> list[Record]:
+        return read_log(self.metrics)
+
+    def read_evaluations(self) -> list[Record]:
+        return [read_record(path) for _, path in self.by_step("evals") if path.suffix == ".json"]
+
+    def last_checkpoint(self) -> int:
+        """The step that the run would resume after; 0 for S0."""
+        steps = self._resumable_steps()
+        return read_record(_checkpoint_mark(self.checkpoint_state(steps[-1])))["step"] if steps else 0
+
+    def prune_checkpoints(self) -> None:
+        """Keep the state of the last two checkpoints, and the model of every evaluated step."""
+        recent = self._resumable_steps()[-_RESUMABLE_CHECKPOINTS:]
+        for step, folder in self.by_step("checkpoints"):
+            if step not in recent:
+                remove_folder(self.checkpoint_state(step) if self.checkpoint_model(step).exists() else folder)
+
+    def by_step(self, part: str) -> list[tuple[int, Path]]:
+        """What `rollouts`, `evals` or `checkpoints` holds, in order of step."""
+        matches = ((re.fullmatch(r"step-(\d+)(\.json|\.jsonl\.gz)?", p.name), p) for p in (self.path / part).glob("*"))
+        return sorted((int(match[1]), path) for match, path in matches if match)
+
+    def _resumable_steps(self) -> list[int]:
+        return [step for step, _ in self.by_step("checkpoints") if self.checkpoint_state(step).is_dir()]
+
+
+def mark_checkpoint(state: Path, step: int) -> None:
+    """Give an engine's saved state its step and its format."""
+    write_record(_checkpoint_mark(state), {"step": step})
+
+
+def _checkpoint_mark(state: Path) -> Path:
+    return state / "checkpoint.json"
+
+
+def _name(step: int) -> str:
+    return f"step-{step:06d}"

@@ -1,0 +1,1 @@
+"""One file a subject, each found by `signals.measure`."""

@@ -1,0 +1,43 @@
+"""What each step does. All of it follows from the settings and the step's number, so a resumed run repeats it."""
+
+from delta_world.core.seeds import derive_seed
+from delta_world.core.settings import Settings
+from delta_world.tasks import FAMILIES
+
+# The teacher takes a family's first instances, so training starts far past them, at a place that the seed picks.
+_FIRST_INSTANCE = 1_000_000
+_STARTING_PLACES = 100_000_000
+
+
+def families(settings: Settings) -> list[str]:
+    return [family for family in FAMILIES if family in (settings.train.families or FAMILIES)]
+
+
+def prompts(settings: Settings, step: int) -> list[str]:
+    """A step's task ids. Families take turns across steps, as kinds do within a family."""
+    count, fixed, letters = settings.train.prompts, settings.train.tasks, families(settings)
+    turns = range((step - 1) * count, step * count)
+    if fixed:
+        return [fixed[turn % len(fixed)] for turn in turns]
+    first = _FIRST_INSTANCE + derive_seed(settings.seed, "prompts") % _STARTING_PLACES
+    return [f"train/{letters[turn % len(letters)]}/{first + turn // len(letters)}" for turn in turns]
+
+
+def episodes(settings: Settings, step: int) -> list[list[tuple[str, int]]]:
+    """A group for each prompt: the task id and the sampling seed of each rollout."""
+    return [
+        [(task, derive_seed(settings.seed, "train", step, slot, rollout)) for rollout in range(settings.train.rollouts)]
+        for slot, task in enumerate(prompts(settings, step))
+    ]
+
+
+def learning_rate(settings: Settings, step: int) -> float:
+    return settings.train.learning_rate * min(1, step / max(settings.train.warmup_steps, 1))
+
+
+def evaluates(settings: Settings, step: int) -> bool:
+    return step % settings.eval.every == 0 or step == settings.train.steps
+
+
+def checkpoints(settings: Settings, step: int) -> bool:
+    return step % settings.train.checkpoint_every == 0 or evaluates(settings, step)
