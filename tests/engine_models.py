@@ -1,12 +1,15 @@
 """Tiny models built from a config, and batches for them."""
 
+import asyncio
+
 import numpy as np
 import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from delta_world.core.batch import Batch, Example
-from delta_world.core.engine import ScoreRequest
+from delta_world.core.engine import SampleRequest, ScoreRequest
 from delta_world.core.settings.engine import EngineSettings, OptimizerSettings
 from delta_world.engines import open_engine
 
@@ -95,5 +98,38 @@ def mixed_batch(engine, lengths=(40, 7, 23, 33, 12), seed=0):
     return Batch(examples, temperature=0.6)
 
 
+def gradient_of(engine, batch):
+    """What the optimizer is given, with no weight changed."""
+    seen = []
+
+    def look(optimizer, *_):
+        seen.extend(weight.grad.flatten().cpu() for group in optimizer.param_groups for weight in group["params"])
+
+    with register_optimizer_step_pre_hook(look):
+        update = engine.update(batch, learning_rate=0.0)
+    return update, torch.cat(seen)
+
+
 def weights_of(engine):
     return torch.cat([weight.detach().flatten().cpu() for weight in engine.model.parameters()])
+
+
+async def multi_turn_gap(engine, prompts, turns=3, new_tokens=20, stop_tokens=frozenset(range(8))):
+    """The widest gap between sampler and trainer, over episodes whose turns and tool results differ in length."""
+
+    async def episode(number, prompt):
+        tokens, sampled = list(prompt), {}
+        for turn in range(turns):
+            sample = await engine.sample(SampleRequest(tokens, new_tokens, 0.6, stop_tokens, 100 * number + turn))
+            sampled.update(enumerate(sample.logprobs, len(tokens)))
+            tokens = [*tokens, *sample.tokens, *range(20, 21 + (5 * number + 3 * turn) % 11)]
+        return ScoreRequest(np.array(tokens), np.isin(np.arange(len(tokens)), list(sampled))), list(sampled.values())
+
+    episodes = await asyncio.gather(*(episode(number, prompt) for number, prompt in enumerate(prompts)))
+    scores = engine.score([request for request, _ in episodes], 0.6)
+    return max(abs(score[request.wanted] - own).max() for score, (request, own) in zip(scores, episodes, strict=True))
+
+
+def random_prompts(lengths=(1, 2, 19, 34)):
+    """Each prompt twice, as in a group."""
+    return [np.random.default_rng(length).integers(VOCABULARY, size=length).tolist() for length in lengths] * 2

@@ -1,9 +1,9 @@
-"""Extend a batch of prompts a token at a time, with transformers' cache."""
+"""Extend a batch of prompts a token at a time."""
 
 import inspect
 import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 import transformers
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from delta_world.core.errors import Refusal
 from delta_world.engines.local.batching import pad
+from delta_world.engines.local.nemotron_decoding import NemotronDecoder
 from delta_world.engines.local.network import Network
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
@@ -19,8 +20,24 @@ _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 _log = logging.getLogger(__name__)
 
 
-class Decoder:
-    """`hidden` holds, for each row, the head's input for the next token. Use it without gradients.
+class Decoder(Protocol):
+    """Rows of tokens that grow together. Use it without gradients."""
+
+    hidden: Tensor
+    """For each row, the head's input for the next token."""
+
+    def advance(self, rows: Sequence[int], tokens: Sequence[int]) -> None:
+        """Make new row i from old row `rows[i]` followed by `tokens[i]`. A row may be dropped or repeated."""
+
+
+def start_decoding(network: Network, prompts: Sequence[Sequence[int]]) -> Decoder:
+    if network.model.config.model_type == "nemotron_h" and network.device.type == "cpu":
+        return NemotronDecoder(network, prompts)
+    return CacheDecoder(network, prompts)
+
+
+class CacheDecoder:
+    """A `Decoder` for any architecture, on transformers' own cache.
 
     Whole prompts go in at once, padded on the left. No cache is kept from one turn to the next: tool results differ
     in length, and padding that follows a Mamba state corrupts it, masked or not.
@@ -34,7 +51,6 @@ class Decoder:
         self.hidden = self._feed(pad(prompts, network.device, left=True))
 
     def advance(self, rows: Sequence[int], tokens: Sequence[int]) -> None:
-        """Make new row i from old row `rows[i]` followed by `tokens[i]`. A row may be dropped or repeated."""
         if list(rows) != list(range(len(self._mask))):
             index = torch.tensor(rows, device=self._network.device)
             self._mask = self._mask[index]
@@ -59,7 +75,7 @@ def warn_if_cache_disagrees(network: Network, tolerance: float = 1e-3) -> None:
     """Compare the sampler's padded, cached pass with the trainer's full one, in float32, on two short sequences."""
     steps = 4
     rows = [[(11 + 37 * i * length) % network.vocabulary for i in range(length)] for length in (16, 9)]
-    decoder = Decoder(network, [row[:-steps] for row in rows])
+    decoder = start_decoding(network, [row[:-steps] for row in rows])
     for step in range(-steps, 0):
         decoder.advance([0, 1], [row[step] for row in rows])
     hidden, _ = network.run_body(input_ids=pad(rows, network.device), use_cache=False)

@@ -15,12 +15,12 @@ from delta_world.core.batch import Batch, Example, Floats
 from delta_world.core.engine import Sample, SampleRequest, ScoreRequest, Update
 from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.core.settings.engine import EngineSettings, OptimizerSettings
-from delta_world.engines.local.batching import by_length, pad
 from delta_world.engines.local.checkpoint import load_checkpoint, save_checkpoint
 from delta_world.engines.local.decoding import warn_if_cache_disagrees
 from delta_world.engines.local.loading import load_pretrained, pick_device
 from delta_world.engines.local.network import Network
 from delta_world.engines.local.sampler import LocalSampler
+from delta_world.engines.local.scoring import Scored, micro_batches
 from delta_world.engines.loss import weighted_loss
 
 _LOSS_INPUTS = ("advantages", "old_logprobs", "reference_logprobs", "w_policy", "w_predict", "w_kl")
@@ -54,10 +54,9 @@ class LocalEngine:
             raise InfrastructureError("The reference model was asked for before it was loaded.")
         scores = [np.zeros(len(request.tokens), np.float32) for request in requests]
         with self._working(), torch.no_grad():
-            for places, logprobs in self._passes(network, requests, temperature):
-                parts = logprobs.cpu().split([len(positions) for positions in places.values()])
-                for (index, positions), part in zip(places.items(), parts, strict=True):
-                    scores[index][positions] = part.numpy()
+            for scored in micro_batches(network, requests, temperature, self._settings.micro_batch_tokens):
+                for index, positions, logprobs in scored:
+                    scores[index][positions] = logprobs.cpu().numpy()
         return scores
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
@@ -65,8 +64,9 @@ class LocalEngine:
         with self._working():
             self._optimizer.zero_grad()
             sums = torch.zeros(3, dtype=torch.float64, device=self._network.device)
-            for places, logprobs in self._passes(self._network, requests, batch.temperature):
-                inputs = {name: _gather(batch.examples, name, places).to(logprobs) for name in _LOSS_INPUTS}
+            for scored in micro_batches(self._network, requests, batch.temperature, self._settings.micro_batch_tokens):
+                logprobs = torch.cat([part.logprobs for part in scored])
+                inputs = {name: _gather(batch.examples, name, scored).to(logprobs) for name in _LOSS_INPUTS}
                 terms = weighted_loss(logprobs, **inputs, clip=batch.clip)
                 terms.total.backward()
                 sums += torch.stack(terms).detach()
@@ -111,20 +111,6 @@ class LocalEngine:
         if self._network.device.type == "cuda":
             torch.cuda.empty_cache()
 
-    def _passes(
-        self, network: Network, requests: Sequence[ScoreRequest], temperature: float
-    ) -> Iterator[tuple[dict[int, NDArray[np.intp]], Tensor]]:
-        """For each micro-batch: the wanted positions of each request in it, and their log-probabilities end to end."""
-        positions = [np.flatnonzero(request.wanted[1:]) + 1 for request in requests]
-        lengths = {index: int(found[-1]) + 1 for index, found in enumerate(positions) if len(found)}
-        for group in by_length(lengths, self._settings.micro_batch_tokens):
-            tokens = pad([requests[index].tokens[: lengths[index]] for index in group], network.device)
-            wanted = pad([requests[index].wanted[: lengths[index]] for index in group], network.device)
-            yield (
-                {index: positions[index] for index in group},
-                network.logprobs(tokens.long(), wanted.bool(), temperature),
-            )
-
     @contextmanager
     def _working(self) -> Iterator[None]:
         with self._in_use:
@@ -149,5 +135,5 @@ def _weighted(example: Example) -> NDArray[np.bool_]:
     return ((example.w_policy != 0) & (example.advantages != 0)) | (example.w_predict != 0) | (example.w_kl != 0)
 
 
-def _gather(examples: Sequence[Example], name: str, places: dict[int, NDArray[np.intp]]) -> Tensor:
-    return torch.from_numpy(np.concatenate([getattr(examples[index], name)[at] for index, at in places.items()]))
+def _gather(examples: Sequence[Example], name: str, scored: list[Scored]) -> Tensor:
+    return torch.from_numpy(np.concatenate([getattr(examples[part.request], name)[part.positions] for part in scored]))

@@ -15,7 +15,7 @@ from torch import Tensor
 from delta_world.core.engine import Sample, SampleRequest
 from delta_world.core.errors import InfrastructureError
 from delta_world.core.settings.engine import EngineSettings
-from delta_world.engines.local.decoding import Decoder
+from delta_world.engines.local.decoding import start_decoding
 from delta_world.engines.local.loading import first_line
 from delta_world.engines.local.network import Network
 
@@ -116,7 +116,7 @@ class LocalSampler:
         """Turns share a row for as long as their tokens are the same, as those of a group often are."""
         self._stop_if_closed()
         prompts, rows = _distinct([turn.prompt for turn in turns])
-        decoder = Decoder(self._network, prompts)
+        decoder = start_decoding(self._network, prompts)
         while True:
             self._draw(turns, decoder.hidden[rows])
             going = [(turn, row) for turn, row in zip(turns, rows, strict=True) if not turn.future.done()]

@@ -1,0 +1,101 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+import transformers
+from engine_models import TEMPLATE, mixed_batch, open_local, weights_of, write_model
+
+from delta_world.core.errors import Refusal
+from delta_world.core.settings.engine import OptimizerSettings
+
+
+@pytest.mark.parametrize("architecture", ["nemotron_h", "gpt2"])
+def test_a_loaded_engine_goes_on_exactly_as_the_saved_one(architecture, tmp_path):
+    first = open_local(write_model(tmp_path / "first", architecture))
+    second = open_local(write_model(tmp_path / "second", architecture, seed=1))
+    batches = [mixed_batch(first, seed=seed) for seed in range(3)]
+    first.update(batches[0], 1e-3)
+    first.save(tmp_path / "saved")
+    second.load(tmp_path / "saved")
+    for batch in batches[1:]:
+        assert first.update(batch, 1e-3) == second.update(batch, 1e-3)
+    assert torch.equal(weights_of(first), weights_of(second))
+
+
+def test_loading_keeps_the_optimizers_present_settings(engine, tiny_folder, tmp_path):
+    engine.save(tmp_path)
+    frozen = open_local(tiny_folder, OptimizerSettings(eps=1e12))
+    frozen.load(tmp_path)
+    frozen.update(mixed_batch(frozen), 1e-2)
+    torch.testing.assert_close(weights_of(frozen), weights_of(engine))
+
+
+@pytest.mark.parametrize("architecture", ["nemotron_h", "gpt2"])
+def test_an_export_is_a_stock_model_with_its_tokenizer_and_template(architecture, tmp_path):
+    engine = open_local(write_model(tmp_path / "start", architecture), gradient_checkpointing=True)
+    engine.update(mixed_batch(engine), 1e-2)
+    engine.export(tmp_path / "out")
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "out")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+    tokens = tokenizer.apply_chat_template([{"role": "user", "content": "w7 w9"}], return_tensors="pt")["input_ids"]
+    assert tokenizer.chat_template == TEMPLATE and tokens.tolist() == [[7, 9]]
+    torch.testing.assert_close(model(tokens).logits, engine.model(tokens).logits)
+
+
+def flip_a_weight(path):
+    weight = torch.load(path)["weights"]["lm_head.weight"].numpy().tobytes()
+    path.write_bytes(path.read_bytes().replace(weight, bytes([weight[0] ^ 1]) + weight[1:]))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: path.unlink(), "engine.pt is missing"),
+        (lambda path: path.write_bytes(b""), "is damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-500]), "is damaged"),
+        (flip_a_weight, "is damaged: a checksum"),
+        (lambda path: torch.save({**torch.load(path), "version": 2}, path), "format version 2"),
+        (lambda path: torch.save([1], path), "format version None"),
+    ],
+)
+def test_a_damaged_checkpoint_is_refused_and_changes_nothing(engine, tmp_path, spoil, message):
+    engine.save(tmp_path)
+    engine.update(mixed_batch(engine), 1e-2)
+    before = weights_of(engine)
+    spoil(tmp_path / "engine.pt")
+    with pytest.raises(Refusal, match=message):
+        engine.load(tmp_path)
+    assert torch.equal(weights_of(engine), before)
+
+
+@pytest.mark.parametrize(
+    ("other", "part"),
+    [({"architecture": "gpt2"}, "architecture"), ({"intermediate_size": 8}, "shape"), ({"word": "x"}, "vocabulary")],
+)
+def test_another_models_checkpoint_is_refused(engine, tmp_path, other, part):
+    open_local(write_model(tmp_path / "other", **other)).save(tmp_path / "saved")
+    with pytest.raises(Refusal, match=f"of another model: its {part}"):
+        engine.load(tmp_path / "saved")
+
+
+def test_a_reference_with_another_vocabulary_is_refused(engine, tmp_path):
+    with pytest.raises(Refusal, match="vocabulary"):
+        engine.load_reference(write_model(tmp_path, word="x"))
+
+
+def test_an_engine_prints_nothing_and_keeps_to_its_threads(tiny_folder, tmp_path):
+    code = """
+import asyncio, pathlib, sys, torch
+from delta_world.core.batch import Batch, Example
+from delta_world.core.engine import SampleRequest
+from delta_world.core.settings.engine import EngineSettings, OptimizerSettings
+from delta_world.engines import open_engine
+engine = open_engine(sys.argv[1], EngineSettings(threads=1), OptimizerSettings())
+engine.model.lm_head.register_forward_hook(lambda *_: print(torch.get_num_threads()))
+asyncio.run(engine.sample(SampleRequest([1, 2], 3, 0.6, frozenset(), 0)))
+engine.update(Batch([Example(torch.arange(5).numpy(), *torch.ones(6, 5).numpy())], 1.0), 1e-3)
+engine.export(pathlib.Path(sys.argv[2]))
+"""
+    result = subprocess.run([sys.executable, "-c", code, tiny_folder, tmp_path], capture_output=True, text=True)
+    assert (result.returncode, result.stderr, set(result.stdout.split())) == (0, "", {"1"})
