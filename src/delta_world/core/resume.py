@@ -117,6 +117,12 @@ def _check_resumable(folder: RunFolder, settings: Settings) -> None:
             f" Name another folder, or resume it with --config {folder.settings}."
         )
     done = folder.last_checkpoint()
+    finished = read_record(folder.summary)["steps"] if folder.summary.exists() else 0
+    if finished > done and finished != settings.train.steps:
+        raise Refusal(
+            f"{folder.checkpoint_state(finished)} is missing, so the run cannot go on from its end."
+            f" To drop what came after step {done} and go on from there, delete {folder.summary}."
+        )
     if settings.train.steps < done:
         raise Refusal(f"{folder.path} has already done {done} steps, so train.steps cannot be {settings.train.steps}.")
 

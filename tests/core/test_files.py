@@ -1,0 +1,48 @@
+import pytest
+from rollouts import rollout
+
+from delta_world.core.errors import Refusal
+from delta_world.core.files import atomic_file, atomic_folder, write_text
+from delta_world.core.formats import append_to_log, read_log, read_record, read_rollouts, write_rollouts
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    write_text(tmp_path / "file", "old")
+    with pytest.raises(KeyboardInterrupt), atomic_file(tmp_path / "file") as partial:
+        partial.write_text("half")
+        raise KeyboardInterrupt
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path):
+    write_text(tmp_path / "model" / "old", "")
+    with pytest.raises(KeyboardInterrupt), atomic_folder(tmp_path / "model") as partial:
+        (partial / "half").touch()
+        raise KeyboardInterrupt
+    assert [path.name for path in tmp_path.rglob("*")] == ["model", "old"]
+    with atomic_folder(tmp_path / "model") as partial:
+        (partial / "new").touch()
+    assert [path.name for path in tmp_path.rglob("*")] == ["model", "new"]
+
+
+def test_a_log_ignores_a_line_cut_short_and_names_a_damaged_one(tmp_path):
+    log = tmp_path / "log.jsonl"
+    append_to_log(log, {"step": 1})
+    log.write_text(log.read_text() + '{"format": 1, "st')
+    assert read_log(log) == [{"step": 1}]
+    log.write_text(log.read_text() + "\n")
+    with pytest.raises(Refusal, match=r"Line 2 of .* is damaged"):
+        read_log(log)
+
+
+def test_an_unknown_format_is_refused(tmp_path):
+    (tmp_path / "record.json").write_text('{"format": 2}')
+    with pytest.raises(Refusal, match="has format 2"):
+        read_record(tmp_path / "record.json")
+
+
+def test_rollouts_come_back_as_stored(tmp_path):
+    said = [{"role": "assistant", "content": "é\n\u2028\ud800"}]
+    groups = [[rollout(1.0, "PAFOHA", messages=said), rollout(None, "", retries=2)], [rollout(0.0)]]
+    write_rollouts(tmp_path / "step.jsonl.gz", groups)
+    assert list(read_rollouts(tmp_path / "step.jsonl.gz")) == [(0, groups[0][0]), (0, groups[0][1]), (1, groups[1][0])]

@@ -1,0 +1,161 @@
+import subprocess
+import sys
+
+import pytest
+
+from delta_world.core.errors import Refusal
+from delta_world.core.files import remove_folder, write_text
+from delta_world.core.formats import append_to_log, read_log, read_record, write_record
+from delta_world.core.resume import claim, rewind
+from delta_world.core.run_folder import RunFolder, mark_checkpoint
+from delta_world.core.settings import load_settings
+
+
+def settings(*overrides):
+    return load_settings(overrides=["train.steps=9", *overrides])
+
+
+def resume(path, *overrides):
+    with claim(path, settings(*overrides)) as folder:
+        return rewind(folder, settings(*overrides))
+
+
+def contents(path):
+    return {file: file.read_bytes() for file in path.rglob("*") if file.is_file()}
+
+
+def steps_in(folder, part):
+    return [step for step, _ in folder.by_step(part)]
+
+
+@pytest.fixture
+def run(tmp_path):
+    """A run that died after step 3, with its checkpoint at step 2."""
+    folder = RunFolder(tmp_path / "run")
+    resume(folder.path)
+    for step in (1, 2, 3):
+        append_to_log(folder.metrics, {"step": step})
+        write_text(folder.rollouts(step), "")
+        write_record(folder.evaluation(step), {"step": step})
+    mark_checkpoint(folder.checkpoint_state(2), 2)
+    return folder
+
+
+def test_everything_past_the_checkpoint_is_dropped(run):
+    run.metrics.write_text(run.metrics.read_text() + '{"format": 1, "step": 4')
+    write_text(run.checkpoint_state(4).with_name(".state.0a1b2c3d.partial") / "engine.pt", "half")
+    write_text(run.path / ".summary.json.0a1b2c3d.partial", "half")
+    assert resume(run.path) == {}
+    append_to_log(run.metrics, {"step": 3})
+    assert run.read_metrics() == [{"step": 1}, {"step": 2}, {"step": 3}]
+    assert (steps_in(run, "rollouts"), steps_in(run, "evals"), steps_in(run, "checkpoints")) == ([1, 2], [1, 2], [2])
+    assert list(run.path.rglob("*.partial")) == []
+    assert not run.changes.exists()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["arm=grpo-kl", "seed=1", "train.steps=20"], r'settings: arm \("grpo" -> "grpo-kl"\), seed \(42 -> 1\)\.'),
+        (["train.steps=1"], "already done 2 steps"),
+    ],
+)
+def test_other_settings_are_refused_and_nothing_is_overwritten(run, overrides, message):
+    before = contents(run.path)
+    with pytest.raises(Refusal, match=message):
+        resume(run.path, *overrides)
+    assert contents(run.path) == before
+
+
+def test_each_allowed_change_is_recorded_once(run):
+    for steps in (20, 20, 9):
+        resume(run.path, f"train.steps={steps}")
+    assert [(line["after_step"], line["changes"]) for line in read_log(run.changes)] == [
+        (2, {"train.steps": {"from": 9, "to": 20}}),
+        (2, {"train.steps": {"from": 20, "to": 9}}),
+    ]
+
+
+def test_settings_of_another_release_do_not_block_a_run(run):
+    stored = read_record(run.settings)
+    del stored["train"]["clip"], stored["eval"]
+    write_record(run.settings, {**stored, "retired": 1})
+    changes = resume(run.path)
+    assert changes["train.clip"] == {"to": 0.2}
+    assert "eval.samples" in changes
+
+
+def test_missing_metrics_are_refused(run):
+    run.metrics.write_text('{"format": 1, "step": 2}\n')
+    with pytest.raises(Refusal, match="each of steps 1 to 2 once"):
+        resume(run.path)
+
+
+def test_a_finished_run_without_its_checkpoint_is_not_started_again(run):
+    write_record(run.summary, {"steps": 2})
+    remove_folder(run.checkpoint_state(2))
+    with pytest.raises(Refusal, match="state is missing"):
+        resume(run.path)
+    assert len(run.read_metrics()) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("thesis.tex", "not empty and holds no run"), ("settings.json", "not written by delta-world")]
+)
+def test_someone_elses_folder_is_left_alone(tmp_path, name, message):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(Refusal, match=message):
+        resume(tmp_path)
+    with pytest.raises(Refusal, match="is a file"):
+        resume(tmp_path / name)
+    with pytest.raises(Refusal, match="Cannot write a run"):
+        resume(tmp_path / name / "run")
+    assert contents(tmp_path) == {tmp_path / name: b"{}"}
+
+
+def test_a_new_volume_counts_as_empty(tmp_path):
+    (tmp_path / "lost+found").mkdir()
+    resume(tmp_path)
+    assert read_record(tmp_path / "settings.json")["train"]["steps"] == 9
+
+
+def test_a_refusal_takes_back_a_new_run_but_never_an_earlier_one_or_an_s0(run, tmp_path):
+    for path in (tmp_path / "new", tmp_path / "with-s0", run.path):
+        with pytest.raises(Refusal, match="bad model"), claim(path, settings()) as folder:
+            rewind(folder, settings())
+            write_text((folder.start if path.name == "with-s0" else folder.warm_start) / "work", "")
+            raise Refusal("bad model")
+    assert sorted(path.parent.parent.name for path in tmp_path.rglob("work")) == ["run", "with-s0"]
+    assert not (tmp_path / "new").exists()
+
+
+HOLDER = """
+import pathlib, subprocess, sys
+from delta_world.core.resume import claim
+from delta_world.core.settings import load_settings
+with claim(pathlib.Path(sys.argv[1]), load_settings()):
+    subprocess.run(["sh", "-c", "echo started; cat"], close_fds=False)
+"""
+
+
+def test_the_lock_refuses_a_second_run_and_dies_with_its_holder_though_a_child_lives(tmp_path):
+    command = [sys.executable, "-c", HOLDER, tmp_path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as holder:
+        assert holder.stdout.readline() == b"started\n"
+        with pytest.raises(Refusal, match="in use by another run"):
+            resume(tmp_path)
+        holder.kill()
+        holder.wait()
+        resume(tmp_path)
+        holder.stdin.write(b"alive\n")
+        assert holder.stdout.readline() == b"alive\n"
+
+
+def test_pruning_keeps_two_states_and_every_evaluated_model(run):
+    for step in (4, 6, 8):
+        mark_checkpoint(run.checkpoint_state(step), step)
+    run.checkpoint_model(4).mkdir()
+    run.prune_checkpoints()
+    kept = sorted(f"{path.parent.name}/{path.name}" for path in run.path.glob("checkpoints/*/*"))
+    assert kept == ["step-000004/model", "step-000006/state", "step-000008/state"]
+    assert run.last_checkpoint() == 8

@@ -1,0 +1,56 @@
+from collections import Counter
+
+import pytest
+
+from delta_world.core.settings import load_settings
+from delta_world.tasks import FAMILIES, kind_of, task_ids
+from delta_world.training import schedule
+
+
+def settings(*overrides):
+    return load_settings(overrides=["train.prompts=8", "train.rollouts=8", *overrides])
+
+
+def prompts(steps, *overrides):
+    chosen = settings(*overrides)
+    return [task for step in range(1, steps + 1) for task in schedule.prompts(chosen, step)]
+
+
+def test_episodes_depend_on_the_seed_and_step_alone():
+    first = schedule.episodes(settings(), 3)
+    assert schedule.episodes(settings("arm=echo-0.02", "train.steps=500", "warm_start.per_family=3"), 3) == first
+    assert not set(prompts(90)) & set(prompts(90, "seed=43"))
+
+
+def test_prompts_are_new_balanced_and_not_the_teachers():
+    tasks = prompts(90)
+    assert len(set(tasks)) == 720
+    assert Counter(task.rpartition("/")[0] for task in tasks) == {f"train/{family}": 144 for family in "ABCDE"}
+    assert {kind_of(task) for task in tasks} == {kind for family in FAMILIES.values() for kind in family.kinds}
+    assert not set(tasks) & set(task_ids("train", per_family=1000))
+
+
+def test_families_narrow_the_prompts_in_any_order():
+    assert prompts(2, "train.families=E,C") == prompts(2, "train.families=C,E,C")
+    assert {task.split("/")[1] for task in prompts(2, "train.families=E,C")} == {"C", "E"}
+
+
+def test_fixed_tasks_go_round_with_a_seed_for_every_rollout():
+    fixed = settings("train.tasks=train/E/0,train/E/1,train/C/0", "train.prompts=2")
+    assert [schedule.prompts(fixed, step) for step in (1, 2)] == [
+        ["train/E/0", "train/E/1"],
+        ["train/C/0", "train/E/0"],
+    ]
+    assert len({seed for step in (1, 2) for group in schedule.episodes(fixed, step) for _, seed in group}) == 32
+
+
+def test_the_learning_rate_warms_up():
+    rates = [schedule.learning_rate(settings("train.learning_rate=1", "train.warmup_steps=4"), s) for s in range(1, 6)]
+    assert rates == pytest.approx([0.25, 0.5, 0.75, 1, 1])
+    assert schedule.learning_rate(settings("train.learning_rate=1", "train.warmup_steps=0"), 1) == 1
+
+
+def test_every_evaluated_step_has_a_checkpoint():
+    chosen = settings("train.steps=35", "eval.every=15", "train.checkpoint_every=10")
+    assert [step for step in range(36) if schedule.evaluates(chosen, step)] == [0, 15, 30, 35]
+    assert [step for step in range(1, 36) if schedule.checkpoints(chosen, step)] == [10, 15, 20, 30, 35]
