@@ -14,7 +14,7 @@ from delta_world.core.engine import Engine
 from delta_world.core.environment import Environment
 from delta_world.core.errors import InfrastructureError
 from delta_world.core.files import atomic_folder
-from delta_world.core.formats import append_to_log, write_record, write_rollouts
+from delta_world.core.formats import Record, append_to_log, write_record, write_rollouts
 from delta_world.core.progress import Progress
 from delta_world.core.run_folder import RunFolder, mark_checkpoint
 from delta_world.core.settings import Settings
@@ -107,7 +107,7 @@ class Loop:
         self._progress.record({"event": "evaluation", **figures}, lines.evaluation(figures))
 
 
-def _check_finite(figures: dict[str, object], step: int) -> None:
+def _check_finite(figures: Record, step: int) -> None:
     broken = [name for name, value in figures.items() if isinstance(value, float) and not math.isfinite(value)]
     if broken:
         raise InfrastructureError(

@@ -35,10 +35,9 @@ async def train(settings: Settings, out: Path, progress: Progress) -> Record:
 
 
 async def _work(settings: Settings, folder: RunFolder, progress: Progress) -> None:
-    # These need the `train` extra, and take seconds to import, which a refusal or a finished run should not wait for.
+    # Imported late, so that a dry run or a finished run needs neither Spark nor the `train` extra.
     from delta_world.service.client import connect
     from delta_world.training.loop import Loop
-    from delta_world.training.warm_start import make_start_model
 
     async with AsyncExitStack() as stack:
 
@@ -51,6 +50,8 @@ async def _work(settings: Settings, folder: RunFolder, progress: Progress) -> No
         environment = await stack.enter_async_context(connect(settings.workspace))
         _begin(settings, folder, progress)
         if engine is None:
+            from delta_world.training.warm_start import make_start_model  # Imports torch.
+
             progress.line(f"Making S0 from the model {settings.model.name}")
             await make_start_model(settings, environment, folder.warm_start, folder.start, progress)
             engine = load(folder.start)

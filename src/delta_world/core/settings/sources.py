@@ -49,7 +49,7 @@ def load_settings(
         layers.append(_read_file(Path(config).expanduser()))
     layers.extend(_read_override(override) for override in overrides)
     try:
-        return Settings.model_validate(reduce(_merge, layers, {}))
+        return Settings.model_validate(reduce(_merge, layers, dict[str, Any]()))
     except ValidationError as error:
         raise Refusal(" ".join(_explain(detail) for detail in error.errors())) from None
 
