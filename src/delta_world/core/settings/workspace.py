@@ -9,12 +9,24 @@ from delta_world.core.settings.base import Section
 
 class WorkspaceSettings(Section):
     url: str | None = None
-    """A running `delta-world serve` to use. Without one, the command starts its own."""
+    """Running `delta-world serve` services to use, separated by commas. Without any, a command starts its own."""
     cache_dir: Path | None = None
     """Where tables and remembered calls are kept. The default is `workspace` in the user's cache folder."""
     cache: bool = True
     """Remember each call's result and each verdict, and share them between episodes."""
+    cache_mb: int = Field(512, ge=1)
+    """The size of the remembered calls on disk. Past it, those unused for longest are dropped."""
     heap_mb: int = Field(2048, ge=512)
     """The Spark server's Java heap."""
+    workers: int | None = Field(None, ge=1)
+    """Calls that run on Spark at once. The default is two more than the number of cores."""
     call_timeout_s: float = Field(30, gt=0)
-    """The time that one tool call may take."""
+    """The time that one statement or Python call may take, not counting its wait for a worker."""
+    max_episodes: int = Field(512, ge=1)
+    """Open episodes in one service. A full service answers 429."""
+    episode_idle_s: float = Field(3600, gt=0)
+    """An episode with no request for this long is freed."""
+    drain_s: float = Field(25, ge=0)
+    """After SIGTERM, how long a service waits for its open episodes to end."""
+    patience_s: float = Field(180, gt=0)
+    """How long a client waits for a working service before it gives an episode up."""

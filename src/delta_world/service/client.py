@@ -1,0 +1,127 @@
+"""Episodes on a pool of services. When a member fails, its episodes are replayed and the policy sees nothing."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+import aiohttp
+
+from delta_world.core.environment import Call, Environment, Episode, ToolResult, Verdict
+from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.settings.workspace import WorkspaceSettings
+from delta_world.service.launcher import own_service
+from delta_world.service.pool import MemberFailed, Members, Pool, members_at
+from delta_world.service.protocol import MAX_BODY_BYTES, token_from_environment
+
+_MAX_REPLAYS = 3
+_CLOSE_TIMEOUT_S = 5
+
+T = TypeVar("T")
+
+
+@asynccontextmanager
+async def connect(settings: WorkspaceSettings, members: Members | None = None) -> AsyncIterator[Environment]:
+    """Use `members`, or the services at `settings.url`, or else a service started for the purpose."""
+    async with AsyncExitStack() as stack:
+        url, token = settings.url, token_from_environment()
+        if members is None:
+            if url is None:
+                service = await stack.enter_async_context(own_service(settings))
+                url, token = service.url, service.token
+            members = members_at(url)
+        http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(total=None),
+            headers={"Authorization": f"Bearer {token}"} if token else None,
+        )
+        pool = Pool(members, await stack.enter_async_context(http), hung_after_s=settings.patience_s / 6)
+        stack.push_async_callback(pool.close)
+        yield _PoolEnvironment(pool, settings.patience_s)
+
+
+class _PoolEnvironment:
+    def __init__(self, pool: Pool, patience_s: float) -> None:
+        self._pool = pool
+        self._patience_s = patience_s
+
+    async def open(self, task: str) -> Episode:
+        episode = _RemoteEpisode(self._pool, task, self._patience_s)
+        await episode.start()
+        return episode
+
+
+class _RemoteEpisode:
+    family: str
+    kind: str
+    prompt: str
+    tools: list[dict[str, Any]]
+
+    def __init__(self, pool: Pool, task: str, patience_s: float) -> None:
+        self.task = task
+        self._pool = pool
+        self._patience_s = patience_s
+        self._history: list[tuple[Call, ToolResult]] = []
+        self._place: tuple[str, str] | None = None
+        """The member that holds the episode, and its path there."""
+
+    async def start(self) -> None:
+        await self._placed(lambda: asyncio.sleep(0))
+
+    async def call(self, call: Call) -> ToolResult:
+        if len(json.dumps([call.tool, call.arguments])) > MAX_BODY_BYTES - 100:
+            return ToolResult(f"Error: A call may be at most {MAX_BODY_BYTES} bytes long.", error=True)
+        result = await self._placed(lambda: self._send(call))
+        self._history.append((call, result))
+        return result
+
+    async def finish(self) -> Verdict:
+        answer = await self._placed(lambda: self._request("POST", "/finish"))
+        self._place = None
+        return Verdict(answer["reward"], answer["reason"])
+
+    async def close(self) -> None:
+        if self._place is not None:
+            with suppress(MemberFailed, Refusal, TimeoutError):
+                await asyncio.wait_for(self._request("DELETE", ""), _CLOSE_TIMEOUT_S)
+            self._place = None
+
+    async def _placed(self, action: Callable[[], Awaitable[T]]) -> T:
+        """Do something to the episode. After a failure that is always a new copy of it, so no call runs twice in one."""
+        replays, pause, deadline = 0, 0.05, None
+        while True:
+            try:
+                if self._place is None:
+                    await self._open_and_replay()
+                return await action()
+            except MemberFailed as failure:
+                if self._place is not None:
+                    replays += 1
+                    member, path = self._place
+                    self._pool.in_background(self._pool.request(member, "DELETE", path))
+                    self._place = None
+                deadline = None if failure.status == 429 else deadline or time.monotonic() + self._patience_s
+                if replays > _MAX_REPLAYS or (deadline and time.monotonic() > deadline):
+                    raise InfrastructureError(f"The workspace could not run {self.task}: {failure}") from None
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, 1)
+
+    async def _open_and_replay(self) -> None:
+        member = await self._pool.member_for(self.task)
+        opened = await self._pool.request(member, "POST", "/episodes", {"task": self.task})
+        self._place = member, f"/episodes/{opened['id']}"
+        self.family, self.kind, self.prompt, self.tools = (opened[k] for k in ("family", "kind", "prompt", "tools"))
+        for call, seen in self._history:
+            if await self._send(call) != seen:
+                raise InfrastructureError(f"A service failed, and {self.task} went otherwise when it was replayed.")
+
+    async def _send(self, call: Call) -> ToolResult:
+        answer = await self._request("POST", "/calls", {"tool": call.tool, "arguments": call.arguments})
+        return ToolResult(answer["observation"], answer["error"], answer["done"])
+
+    async def _request(self, method: str, suffix: str, body: Any = None) -> dict[str, Any]:
+        assert self._place is not None
+        member, path = self._place
+        return await self._pool.request(member, method, path + suffix, body)

@@ -1,0 +1,157 @@
+"""One episode inside a service. It shares states and results with other episodes for as long as it can."""
+
+import re
+from dataclasses import astuple, dataclass
+
+from delta_world.core.environment import Call, ToolResult, Verdict
+from delta_world.core.errors import InfrastructureError
+from delta_world.core.tools import ARGUMENT_OF, call_fault
+from delta_world.service.call_cache import CallCache, digest
+from delta_world.service.simulator import Simulator
+from delta_world.service.states import StatePool
+from delta_world.tasks import Task
+from delta_world.workspace.inspection import Inspection
+from delta_world.workspace.render import render_error
+from delta_world.workspace.sandbox import Outcome, Sandbox
+from delta_world.workspace.statement import KEYWORDS, Statement, split_statements
+
+MAX_STATEMENTS = 32
+
+
+@dataclass(frozen=True)
+class _Private:
+    """A sandbox whose state has no name, since something happened in it that cannot be repeated."""
+
+    pool: StatePool
+    sandbox: Sandbox
+
+
+class LiveEpisode:
+    """Takes one request at a time. After an `InfrastructureError` it is good only for `close`."""
+
+    def __init__(self, simulator: Simulator, task: Task) -> None:
+        self.submitted = False
+        self._simulator = simulator
+        self._task = task
+        self._state = simulator.first_state(task.id)
+        self._private: _Private | None = None
+        self._answer: str | None = None
+
+    async def call(self, call: Call) -> ToolResult:
+        if fault := call_fault(call):
+            return ToolResult(render_error(fault), error=True)
+        # JSON can carry half of a surrogate pair, which no encoding takes.
+        text = str(call.arguments[ARGUMENT_OF[call.tool]]).encode(errors="replace").decode()
+        if call.tool == "submit":
+            self._answer, self.submitted = text.strip(), True
+            return ToolResult("Submitted.", done=True)
+        return await (self._run_sql(text) if call.tool == "run_sql" else self._run_python(text))
+
+    async def verdict(self) -> Verdict:
+        cache = self._shared_cache
+        if cache is None:
+            private = await self._go_private()
+            inspection = Inspection(private.sandbox)
+            return await private.pool.work("verification", lambda: self._task.verify(inspection, self._answer))
+        async with self._simulator.in_flight(self._state.name):
+            return await self._shared_verdict(cache)
+
+    async def close(self) -> None:
+        if private := self._private:
+            self._private = None
+            await private.pool.discard(private.sandbox)
+
+    @property
+    def _shared_cache(self) -> CallCache | None:
+        return None if self._private else self._simulator.cache
+
+    async def _run_sql(self, sql: str) -> ToolResult:
+        statements = split_statements(sql)
+        if not 0 < len(statements) <= MAX_STATEMENTS:
+            return ToolResult(render_error(f"A query must hold from 1 to {MAX_STATEMENTS} statements."), error=True)
+        for statement in statements:
+            outcome = await self._run_statement(statement)
+            if outcome.error:
+                break
+        return ToolResult(outcome.observation, outcome.error)
+
+    async def _run_python(self, code: str) -> ToolResult:
+        private = await self._go_private()
+        return await private.pool.work("calls", lambda: private.pool.workspace.run_python(private.sandbox, code))
+
+    async def _run_statement(self, statement: Statement) -> Outcome:
+        cache = self._shared_cache
+        if cache is None:
+            self._count("statement", hit=False)
+            private = await self._go_private()
+            return await private.pool.work("calls", lambda: private.sandbox.run(statement))
+        normal, exact = self._keys(statement)
+        async with self._simulator.in_flight(normal):
+            remembered = cache.get(exact) or cache.get(normal)
+            self._count("statement", hit=remembered is not None)
+            outcome = Outcome(*remembered) if remembered else await self._run_shared(statement)
+            key = self._key_for(statement, outcome)
+            if outcome.repeatable and not remembered:
+                cache.put(key, astuple(outcome))
+        if outcome.changed and outcome.repeatable:
+            self._state = self._state.after(statement, outcome.error, key)
+        return outcome
+
+    async def _run_shared(self, statement: Statement) -> Outcome:
+        pool, state = await self._simulator.pool(), self._state
+        if statement.surely_reads:
+            async with pool.reading(state) as shared:
+                return await pool.work("calls", lambda: shared.run(statement))
+        sandbox = await pool.take(state)
+        async with pool.discarding_on_failure(sandbox):
+            outcome = await pool.work("calls", lambda: sandbox.run(statement))
+        if not outcome.changed:
+            await pool.give(state, sandbox)
+        elif outcome.repeatable:
+            await pool.give(state.after(statement, outcome.error, self._key_for(statement, outcome)), sandbox)
+        else:
+            self._private = _Private(pool, sandbox)
+        return outcome
+
+    async def _shared_verdict(self, cache: CallCache) -> Verdict:
+        key = digest("verdict", self._state.name, repr(self._answer))
+        remembered = cache.get(key)
+        self._count("verdict", hit=remembered is not None)
+        if remembered:
+            return Verdict(*remembered)
+        pool = await self._simulator.pool()
+        sandbox = await pool.take(self._state)
+        inspection = Inspection(sandbox)
+        async with pool.discarding_on_failure(sandbox):
+            verdict = await pool.work("verification", lambda: self._task.verify(inspection, self._answer))
+        await (pool.discard(sandbox) if inspection.changed else pool.give(self._state, sandbox))
+        if inspection.repeatable:
+            cache.put(key, astuple(verdict))
+        return verdict
+
+    async def _go_private(self) -> _Private:
+        if self._private is None:
+            pool = await self._simulator.pool()
+            self._private = _Private(pool, await pool.take(self._state))
+        if not self._private.pool.workspace.server.alive:
+            raise InfrastructureError("The Spark server stopped during the episode.")
+        return self._private
+
+    def _keys(self, statement: Statement) -> tuple[str, str]:
+        name = self._state.name
+        return digest("normal", name, statement.normal_form), digest("exact", name, statement.text)
+
+    def _key_for(self, statement: Statement, outcome: Outcome) -> str:
+        """Other spellings share a result unless it may quote this one, as errors and a keyword in a header do."""
+        normal, exact = self._keys(statement)
+        quoted = not outcome.changed and KEYWORDS.intersection(re.findall(r"\w+", _quotable(outcome).upper()))
+        return exact if outcome.error or quoted or statement.tokens[0].upper == "EXPLAIN" else normal
+
+    def _count(self, kind: str, *, hit: bool) -> None:
+        self._simulator.metrics.lookups.labels(kind, "hit" if hit else "miss").inc()
+
+
+def _quotable(outcome: Outcome) -> str:
+    """The parts of a result that can hold names from the statement: the header, and the fields of a struct."""
+    header, _, body = outcome.observation.partition("\n")
+    return " ".join([header, *re.findall(r"(\w+): ", body)])

@@ -1,0 +1,79 @@
+"""A service's open episodes: how many there may be, one request at a time for each, and their end."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+
+from delta_world.core.environment import ToolResult
+from delta_world.core.errors import InfrastructureError
+from delta_world.service.episode import LiveEpisode
+from delta_world.service.simulator import Simulator
+from delta_world.tasks import Task
+
+
+class NoSuchEpisode(Exception):
+    pass
+
+
+@dataclass
+class OpenEpisode:
+    live: LiveEpisode
+    results: list[ToolResult] = field(default_factory=list)
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    last_used: float = field(default_factory=time.monotonic)
+
+
+class Episodes:
+    def __init__(self, simulator: Simulator) -> None:
+        self.simulator = simulator
+        self.draining = False
+        self._open: dict[str, OpenEpisode] = {}
+        simulator.metrics.open_episodes.set_function(lambda: len(self._open))
+
+    @property
+    def full(self) -> bool:
+        return len(self._open) >= self.simulator.settings.max_episodes
+
+    def open(self, task: Task) -> str:
+        episode_id = secrets.token_hex(16)
+        self._open[episode_id] = OpenEpisode(LiveEpisode(self.simulator, task))
+        return episode_id
+
+    @asynccontextmanager
+    async def using(self, episode_id: str) -> AsyncIterator[OpenEpisode]:
+        """Hold an episode for one request. A failure of ours frees it, since its state is then unknown."""
+        if (episode := self._open.get(episode_id)) is None:
+            raise NoSuchEpisode(episode_id)
+        async with episode.lock:
+            if episode_id not in self._open:
+                raise NoSuchEpisode(episode_id)
+            try:
+                yield episode
+            except Exception:
+                await self.free(episode_id, "failed")
+                raise
+            finally:
+                episode.last_used = time.monotonic()
+
+    async def free(self, episode_id: str, end: str) -> None:
+        if episode := self._open.pop(episode_id, None):
+            self.simulator.metrics.episodes.labels(end).inc()
+            with suppress(InfrastructureError):
+                await episode.live.close()
+
+    async def expire(self) -> None:
+        idle_s = self.simulator.settings.episode_idle_s
+        while True:
+            await asyncio.sleep(min(idle_s / 4, 10))
+            for episode_id, episode in list(self._open.items()):
+                if not episode.lock.locked() and time.monotonic() - episode.last_used > idle_s:
+                    await self.free(episode_id, "expired")
+
+    async def drain(self) -> None:
+        self.draining = True
+        deadline = time.monotonic() + self.simulator.settings.drain_s
+        while self._open and time.monotonic() < deadline:
+            await asyncio.sleep(0.1)

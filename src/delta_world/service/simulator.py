@@ -1,0 +1,78 @@
+"""The workspace behind a service: it starts the Spark server, watches it, and replaces it when it dies or hangs."""
+
+import asyncio
+import logging
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+from delta_world.core.errors import InfrastructureError
+from delta_world.core.settings.workspace import WorkspaceSettings
+from delta_world.service.call_cache import CallCache, digest, simulator_version
+from delta_world.service.locks import KeyedLocks
+from delta_world.service.metrics import ServiceMetrics
+from delta_world.service.states import State, StatePool
+from delta_world.workspace.workspace import Workspace, cache_folder
+
+_WATCH_EVERY_S = 1
+_HUNG_AFTER_S = 60
+
+_log = logging.getLogger(__name__)
+
+
+class Simulator:
+    def __init__(self, settings: WorkspaceSettings) -> None:
+        self.settings = settings
+        self.metrics = ServiceMetrics()
+        self.cache = CallCache(cache_folder(settings), settings.cache_mb * 2**20) if settings.cache else None
+        self.in_flight = KeyedLocks()
+        self._version = simulator_version()
+        self._workers = ThreadPoolExecutor(settings.workers or (os.cpu_count() or 1) + 2)
+        self._pool: StatePool | None = None
+        self._starting = asyncio.Lock()
+
+    @property
+    def healthy(self) -> bool:
+        return self._pool is not None and self._pool.workspace.server.alive
+
+    def first_state(self, task: str) -> State:
+        return State(task, digest(self._version, task))
+
+    async def pool(self) -> StatePool:
+        """The pool of the running Spark server, which is started first if there is none."""
+        async with self._starting:
+            if self._pool is not None and not self.healthy:
+                _log.warning("The Spark server stopped. Starting another.")
+                self.metrics.restarts.inc()
+                self._stop_workspace()
+            if self._pool is None:
+                workspace = await asyncio.to_thread(Workspace, self.settings)
+                pool = StatePool(workspace, self._workers, self.metrics)
+                try:
+                    await pool.work("setup", workspace.warm_up)
+                except BaseException:
+                    workspace.stop()
+                    raise
+                self._pool = pool
+            return self._pool
+
+    async def watch(self) -> None:
+        while True:
+            await asyncio.sleep(_WATCH_EVERY_S)
+            try:
+                server = (await self.pool()).workspace.server
+            except (InfrastructureError, OSError) as error:
+                _log.warning("%s", error)
+                continue
+            if not await asyncio.to_thread(server.answers, _HUNG_AFTER_S):
+                server.stop()
+
+    def stop(self) -> None:
+        self._stop_workspace()
+        self._workers.shutdown(cancel_futures=True)
+        if self.cache is not None:
+            self.cache.close()
+
+    def _stop_workspace(self) -> None:
+        if self._pool is not None:
+            self._pool.workspace.stop()
+            self._pool = None

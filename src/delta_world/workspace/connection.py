@@ -1,0 +1,119 @@
+"""Run a statement in one Spark Connect session and fetch its result."""
+
+import re
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+import grpc
+import pyarrow as pa
+from google.rpc import error_details_pb2
+from grpc_status import rpc_status
+from pyspark.sql.connect import proto
+
+from delta_world.core.errors import InfrastructureError
+from delta_world.workspace.final_state import StatementError
+from delta_world.workspace.gateway import Admitted, Effect
+from delta_world.workspace.server import USER, SparkServer
+
+MAX_RESULT_ROWS = 200_000
+MAX_RESULT_BYTES = 64 * 2**20
+
+_TOO_LARGE = f"[RESULT_TOO_LARGE] The result is over {MAX_RESULT_ROWS} rows or {MAX_RESULT_BYTES // 2**20} MiB."
+_OUR_FAULT = re.compile(r"No space left on device|Too many open files|stopped SparkContext|SparkContext was shut down")
+
+
+class LimitExceeded(StatementError):
+    """A call ran past its time or its size. The agent is told, but the result is never remembered."""
+
+
+@dataclass(frozen=True)
+class Result:
+    columns: list[str]
+    rows: list[tuple[Any, ...]]
+
+
+class Connection:
+    """Speaks the protocol itself: pyspark's client takes several round trips a statement and logs every error."""
+
+    def __init__(self, server: SparkServer, session_id: str) -> None:
+        self._server = server
+        self._session_id = session_id
+
+    def run(self, statement: Admitted, timeout_s: float) -> Result:
+        """Raises `StatementError` for the statement's own failure, and `InfrastructureError` for ours."""
+        relation = statement.relation
+        if statement.effect is not Effect.QUERY:
+            command = proto.Command(sql_command=proto.SqlCommand(input=relation))
+            responses = self._execute(proto.Plan(command=command), timeout_s)
+            relation = next(r.sql_command_result.relation for r in responses if r.HasField("sql_command_result"))
+            if relation.HasField("local_relation"):
+                return _decode([relation.local_relation.data])
+        return _decode([r.arrow_batch.data for r in self._execute(proto.Plan(root=relation), timeout_s)])
+
+    def interrupt(self, operation_id: str | None = None) -> None:
+        """Cancel one operation, or else all that the session is running."""
+        types = proto.InterruptRequest
+        request = proto.InterruptRequest(
+            session_id=self._session_id,
+            user_context=proto.UserContext(user_id=USER),
+            interrupt_type=types.INTERRUPT_TYPE_OPERATION_ID if operation_id else types.INTERRUPT_TYPE_ALL,
+            operation_id=operation_id,
+        )
+        try:
+            self._server.stub.Interrupt(request, metadata=self._server.credentials, timeout=30)
+        except grpc.RpcError as error:
+            raise InfrastructureError(f"The Spark server does not answer: {error.details()}") from error
+
+    def _execute(self, plan: proto.Plan, timeout_s: float) -> list[proto.ExecutePlanResponse]:
+        operation, user = str(uuid.uuid4()), proto.UserContext(user_id=USER)
+        request = proto.ExecutePlanRequest(
+            session_id=self._session_id, user_context=user, operation_id=operation, plan=plan
+        )
+        stream = self._server.stub.ExecutePlan(request, metadata=self._server.credentials, timeout=timeout_s)
+        responses, rows, size = [], 0, 0
+        limit = _TOO_LARGE
+        try:
+            for response in stream:
+                responses.append(response)
+                rows += response.arrow_batch.row_count
+                size += response.ByteSize()
+                if rows > MAX_RESULT_ROWS or size > MAX_RESULT_BYTES:
+                    break
+            else:
+                return responses
+        except grpc.RpcError as error:
+            if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+                limit = f"[TIMEOUT] The call was cancelled after {timeout_s:g} seconds."
+            elif error.code() is not grpc.StatusCode.RESOURCE_EXHAUSTED:
+                raise _failure(error) from None
+        stream.cancel()
+        self.interrupt(operation)
+        raise LimitExceeded(limit)
+
+
+def _failure(error: grpc.RpcError) -> Exception:
+    message = error.details() or ""
+    status = rpc_status.from_call(error)
+    info = error_details_pb2.ErrorInfo()
+    from_spark = status is not None and any(detail.Unpack(info) for detail in status.details)
+    if not from_spark or info.metadata.get("errorClass", "").startswith("INVALID_HANDLE") or _OUR_FAULT.search(message):
+        return InfrastructureError(f"The Spark server failed: {error.code().name}: {message[:300]}")
+    message = message.strip()
+    return StatementError(message if message.startswith("[") else f"[{info.reason.rpartition('.')[2]}] {message}")
+
+
+def _decode(streams: list[bytes]) -> Result:
+    result = Result([], [])
+    for stream in filter(None, streams):
+        table = pa.ipc.open_stream(stream).read_all()
+        result.columns[:] = table.column_names
+        result.rows.extend(zip(*map(_values, table.columns), strict=True))
+    return result
+
+
+def _values(column: pa.ChunkedArray) -> list[Any]:
+    try:
+        return list(column.to_pylist(maps_as_pydicts="lossy"))
+    except (OverflowError, ValueError, TypeError, KeyError) as error:
+        raise StatementError(f"[UNSUPPORTED_RESULT] A value cannot be shown: {error}. Cast it to STRING.") from None

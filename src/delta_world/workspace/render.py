@@ -1,0 +1,136 @@
+"""The one renderer of tool results, for training and evaluation alike."""
+
+import math
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from delta_world.workspace.dialect import SPARK_CATALOG
+from delta_world.workspace.fixture import CATALOG
+
+MAX_TOKENS = 800
+
+SCRATCH_PREFIX = "delta-world-scratch-"
+"""Every path of the server's passes through a folder whose name starts so."""
+
+# The workspace knows no tokenizer. This counts a token for each digit, each mark and up to six letters.
+_TOKEN = re.compile(r"[^\W\d_]{1,6}|\S|\n| {8}")
+
+_NEAR_NOW = timedelta(days=30)
+_TIMESTAMP = re.compile(r"\b(\d{4}-\d\d-\d\d)[ T]\d\d:\d\d:\d\d(\.\d+)?(Z|\+00:?00)?")
+_PATH = re.compile(rf"(file:/*)?(/[^/\n'\"`|,:]+)*?/{SCRATCH_PREFIX}[^\s'\"`,)\]}}]*(?<![.:;])")
+_SERVER_DETAILS = (
+    (re.compile(r"\bpart-\d{5}-[\w.-]+\.parquet"), "<PATH>"),
+    (re.compile(r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"), "<ID>"),
+    (re.compile(r"(\wTimeMs['\"]?\s*[:=]\s*['\"]?)\d+"), r"\1<MS>"),
+    (re.compile(r"\b[A-Z][a-z]{2} [A-Z][a-z]{2} \d\d \d\d:\d\d:\d\d UTC \d{4}"), "<TS>"),
+    (re.compile(r"(?<=[\w)`])#\d+L?"), ""),
+    (re.compile(r"\b(plan_id=|TID |stage )\d+"), r"\1<ID>"),
+    (re.compile(rf"\b{SPARK_CATALOG}\b"), CATALOG),
+)
+# A stack trace, or the logical plan that Spark appends to an analysis error.
+_ERROR_TAIL = re.compile(r"\n\s+at [\w$.]+\(.*|\n\s*(JVM|Driver) stacktrace.*|(?<=\d);\n['A-Z].*", re.DOTALL)
+
+
+def render_table(columns: Sequence[str], rows: Sequence[Sequence[Any]], *, ordered: bool, describes: bool) -> str:
+    """A header and `a | b` rows. `describes` says that the cells may be the server's own ids and names."""
+    if not columns:
+        return "OK"
+    if not ordered:
+        rows = sorted(rows, key=lambda row: tuple(map(_sort_key, row)))
+    omitted = max(0, len(rows) - 2 * MAX_TOKENS)
+    shown = [*rows[:MAX_TOKENS], *rows[-MAX_TOKENS:]] if omitted else rows
+    lines = [_mask(" | ".join(map(_cell, row)), describes) for row in shown] or ["(no rows)"]
+    header = _clip(_mask(" | ".join(columns), describes), MAX_TOKENS // 2)
+    return "\n".join([header, *_fit(lines, MAX_TOKENS - count_tokens(header), "rows", omitted)])
+
+
+def render_text(text: str) -> str:
+    """What Python printed."""
+    return "\n".join(_fit(_mask(text.rstrip(), True).split("\n"), MAX_TOKENS, "lines")) or "OK"
+
+
+def render_error(message: str) -> str:
+    """An error's class and message, with no stack trace."""
+    return render_text(f"Error: {_ERROR_TAIL.sub('', message.strip())}")
+
+
+def count_tokens(text: str) -> int:
+    return sum(1 for _ in _TOKEN.finditer(text))
+
+
+def _cell(value: Any) -> str:
+    match value:
+        case None:
+            return "NULL"
+        case bool():
+            return str(value).lower()
+        case float() if math.isfinite(value):
+            # The order of a sum moves the last digits.
+            return repr(float(f"{value:.15g}"))
+        case str():
+            return value.replace("\n", "\\n")
+        case bytes():
+            return "0x" + value.hex()
+        case Decimal():
+            return f"{value:f}"
+        case datetime():
+            return value.replace(tzinfo=None).isoformat(" ")
+        case list() | tuple():
+            return f"[{', '.join(map(_cell, value))}]"
+        case dict():
+            return "{" + ", ".join(f"{_cell(key)}: {_cell(item)}" for key, item in value.items()) + "}"
+    return str(value)
+
+
+def _sort_key(value: Any) -> tuple[int, Any]:
+    if value is None:
+        return 0, 0
+    if isinstance(value, int | float | Decimal) and value == value:
+        return 1, value
+    return 2, _cell(value)
+
+
+def _mask(text: str, describes: bool) -> str:
+    if SCRATCH_PREFIX in text:
+        text = _PATH.sub("<PATH>", text)
+    text = _TIMESTAMP.sub(_mask_clock_time, text)
+    for pattern, replacement in _SERVER_DETAILS if describes else ():
+        text = pattern.sub(replacement, text)
+    return text
+
+
+def _mask_clock_time(match: re.Match[str]) -> str:
+    """A time near now came from the server's clock; any other is the agent's data."""
+    today = datetime.now(UTC).date()
+    return "<TS>" if str(today - _NEAR_NOW) <= match[1] <= str(today + _NEAR_NOW) else match[0]
+
+
+def _fit(lines: list[str], budget: int, unit: str, omitted: int = 0) -> list[str]:
+    """All the lines if they fit, or else the first and the last around a count of the rest."""
+    if not omitted and _take(lines, budget) == lines:
+        return lines
+    budget -= 16
+    if len(lines) == 1:
+        return [_clip(lines[0], budget)]
+    head = _take(lines[:-1], budget // 2) or [_clip(lines[0], budget // 2)]
+    tail = _take(lines[: len(head) - 1 : -1], budget // 2)[::-1] or [_clip(lines[-1], budget // 2)]
+    omitted += len(lines) - len(head) - len(tail)
+    return [*head, f"... {omitted} {unit} omitted ...", *tail] if omitted else head + tail
+
+
+def _take(lines: list[str], budget: int) -> list[str]:
+    for index, line in enumerate(lines):
+        budget -= count_tokens(line[: 16 * MAX_TOKENS]) + 1
+        if budget < 0:
+            return lines[:index]
+    return lines
+
+
+def _clip(line: str, budget: int) -> str:
+    for count, token in enumerate(_TOKEN.finditer(line)):
+        if count == budget:
+            return line[: token.start()] + "..."
+    return line

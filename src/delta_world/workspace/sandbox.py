@@ -1,0 +1,141 @@
+"""A live copy of a workspace: a folder of tables, a catalog and a Spark Connect session, all its own."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from delta_world.workspace.catalog import Catalog, Entry
+from delta_world.workspace.connection import Connection, LimitExceeded, Result
+from delta_world.workspace.delta_writer import write_table
+from delta_world.workspace.final_state import StatementError
+from delta_world.workspace.fixture import Fixture, Table
+from delta_world.workspace.gateway import Effect, Gateway
+from delta_world.workspace.render import render_error, render_table
+from delta_world.workspace.server import SparkServer
+from delta_world.workspace.statement import Statement
+
+
+@dataclass(frozen=True)
+class Outcome:
+    observation: str
+    error: bool
+    changed: bool
+    """Whether the sandbox may now differ in anything that an agent can see."""
+    repeatable: bool
+    """Whether the same statement in the same state would give all this again."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A sandbox's tables and catalog at one moment."""
+
+    folder: Path
+    source: Path
+    """The folder that the entries' locations lie in."""
+    schemas: list[Any]
+    entries: list[Entry]
+
+
+class Session:
+    """A Spark Connect session on a sandbox's catalog."""
+
+    def __init__(self, server: SparkServer, catalog: Catalog, folder: Path) -> None:
+        self.server = server
+        self.id, java_session = server.open_session(catalog.base_session)
+        java_session.sessionState().conf().setConfString("spark.sql.warehouse.dir", str(folder))
+        # Delta's catalog keeps whichever session is active when it is first asked for, so that must be this one.
+        java_session.sql("USE default")
+        self.gateway = Gateway(java_session)
+        self.connection = Connection(server, self.id)
+
+    def query(self, sql: str, timeout_s: float) -> Result:
+        return self.connection.run(self.gateway.admit(sql), timeout_s)
+
+    def close(self) -> None:
+        self.server.close_session(self.id)
+
+
+class Sandbox:
+    """Starts empty: `build` or `fork` fills it. One thread uses it at a time."""
+
+    def __init__(self, server: SparkServer, catalog: Catalog, folder: Path, timeout_s: float) -> None:
+        self.server = server
+        self.catalog = catalog
+        self.folder = folder
+        self.timeout_s = timeout_s
+        self.session_changed = False
+        self.session = self.new_session()
+
+    def new_session(self) -> Session:
+        return Session(self.server, self.catalog, self.folder)
+
+    def build(self, fixture: Fixture) -> None:
+        for schema in {"default", *(item.name.split(".")[1] for item in (*fixture.tables, *fixture.views))}:
+            self.catalog.add_schema(schema, self._schema_folder(schema))
+        for table in fixture.tables:
+            self.add_table(table, table.name.split(".")[2])
+        for view in fixture.views:
+            self.session.query(f"CREATE VIEW {view.name} AS {view.query}", 10 * self.timeout_s)
+
+    def add_table(self, table: Table, folder_name: str) -> None:
+        _, schema, name = table.name.split(".")
+        location = self._schema_folder(schema) / folder_name
+        write_table(table, location)
+        self.catalog.add_delta_table(schema, name, location)
+
+    def fork(self, snapshot: Snapshot) -> None:
+        _link_tree(snapshot.folder, self.folder)
+        for schema in snapshot.schemas:
+            self.catalog.add_schema(schema.name(), self._schema_folder(schema.name()), schema)
+        for entry in snapshot.entries:
+            self.catalog.add_copy(entry, entry.location and self.folder / entry.location.relative_to(snapshot.source))
+
+    def snapshot(self, folder: Path) -> Snapshot | None:
+        """`None` if the sandbox holds anything that a fork would lose."""
+        if self.session_changed:
+            return None
+        entries = self.catalog.entries()
+        if any(e.location and not (e.delta and e.location.is_relative_to(self.folder)) for e in entries):
+            return None
+        _link_tree(self.folder, folder)
+        return Snapshot(folder, self.folder, self.catalog.schemas(), entries)
+
+    def run(self, statement: Statement) -> Outcome:
+        try:
+            admitted = self.session.gateway.admit(statement.text)
+        except StatementError as error:
+            return Outcome(render_error(str(error)), error=True, changed=False, repeatable=True)
+        effect = admitted.effect
+        files_before = self._files() if effect is Effect.TABLES else None
+        self.session_changed |= effect is Effect.SESSION
+        try:
+            result = self.session.connection.run(admitted, self.timeout_s)
+        except LimitExceeded as error:
+            return Outcome(render_error(str(error)), error=True, changed=not effect.reads_only, repeatable=False)
+        except StatementError as error:
+            changed = effect is Effect.SESSION or (effect is Effect.TABLES and self._files() != files_before)
+            return Outcome(render_error(str(error)), True, changed, not statement.volatile)
+        ordered = statement.sorts or effect is not Effect.QUERY
+        observation = render_table(result.columns, result.rows, ordered=ordered, describes=admitted.describes)
+        return Outcome(observation, False, not effect.reads_only, not statement.volatile)
+
+    def close(self) -> None:
+        self.session.close()
+        self.catalog.clear()
+
+    def _schema_folder(self, schema: str) -> Path:
+        return self.folder / f"{schema}.db"
+
+    def _files(self) -> set[Path]:
+        return set(self.folder.rglob("*"))
+
+
+def _link_tree(source: Path, target: Path) -> None:
+    """Delta never changes a data or commit file, so links will do. Its `_last_*` files are rewritten in place."""
+
+    def link(old: str, new: str) -> None:
+        (shutil.copy2 if Path(old).name.startswith("_last_") else os.link)(old, new)
+
+    shutil.copytree(source, target, copy_function=link, dirs_exist_ok=True)

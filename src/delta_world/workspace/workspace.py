@@ -1,0 +1,83 @@
+"""The running workspace: a Spark server, a scratch folder, and the sandboxes made from them."""
+
+import itertools
+import shutil
+import tempfile
+from collections import deque
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from delta_world.core.settings.workspace import WorkspaceSettings
+from delta_world.workspace.catalog import Catalog
+from delta_world.workspace.jars import user_cache
+from delta_world.workspace.render import SCRATCH_PREFIX
+from delta_world.workspace.sandbox import Sandbox
+from delta_world.workspace.server import SparkServer
+from delta_world.workspace.warm_up import warm_up
+
+
+def cache_folder(settings: WorkspaceSettings) -> Path:
+    return (settings.cache_dir or user_cache() / "workspace").expanduser().resolve()
+
+
+class Workspace:
+    """Lasts as long as its Spark server. Safe to use from several threads."""
+
+    def __init__(self, settings: WorkspaceSettings) -> None:
+        self._settings = settings
+        self._numbers = itertools.count()
+        # A catalog leaves a little behind in the server for good, so each is used again.
+        self._spare_catalogs: deque[Catalog] = deque()
+        self._scratch, self._lock = _claim_scratch(cache_folder(settings))
+        try:
+            self.server = SparkServer(self._scratch / "server", settings.heap_mb)
+        except BaseException:
+            self._remove_scratch()
+            raise
+
+    def warm_up(self) -> None:
+        sandbox = self.new_sandbox()
+        warm_up(sandbox)
+        self.discard(sandbox)
+
+    def new_folder(self) -> Path:
+        return self._scratch / str(next(self._numbers))
+
+    def new_sandbox(self) -> Sandbox:
+        try:
+            catalog = self._spare_catalogs.pop()
+        except IndexError:
+            catalog = Catalog(self.server)
+        return Sandbox(self.server, catalog, self.new_folder(), self._settings.call_timeout_s)
+
+    def discard(self, sandbox: Sandbox) -> None:
+        try:
+            sandbox.close()
+            self._spare_catalogs.append(sandbox.catalog)
+        finally:
+            shutil.rmtree(sandbox.folder, ignore_errors=True)
+
+    def stop(self) -> None:
+        self.server.stop()
+        self._remove_scratch()
+
+    def _remove_scratch(self) -> None:
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._lock.release()
+
+
+def _claim_scratch(parent: Path) -> tuple[Path, FileLock]:
+    """Make a scratch folder and hold its lock, after removing those whose owners were killed."""
+    parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(parent / "scratch.lock"):
+        for folder in parent.glob(f"{SCRATCH_PREFIX}*"):
+            try:
+                with FileLock(folder / "owner.lock", timeout=0):
+                    shutil.rmtree(folder, ignore_errors=True)
+            except (Timeout, OSError):
+                continue
+        folder = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=parent))
+        lock = FileLock(folder / "owner.lock", thread_local=False)
+        lock.acquire()
+    return folder, lock

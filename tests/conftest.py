@@ -1,0 +1,23 @@
+"""One real service, with its Spark server, for the whole test run."""
+
+import os
+
+import pytest
+from services import running_service
+
+from delta_world.core.settings.workspace import WorkspaceSettings
+from delta_world.service.client import connect
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+
+@pytest.fixture(scope="session")
+def service_url(tmp_path_factory):
+    with running_service(tmp_path_factory.mktemp("workspace")) as service:
+        yield service.url
+
+
+@pytest.fixture
+async def environment(service_url):
+    async with connect(WorkspaceSettings(url=service_url)) as environment:
+        yield environment

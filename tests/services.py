@@ -1,0 +1,35 @@
+"""Start real services and talk to them."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from delta_world.core.environment import Call
+from delta_world.service.protocol import READY
+
+COMMAND = [sys.executable, "-m", "delta_world"]
+
+
+@dataclass
+class Service:
+    url: str
+    process: subprocess.Popen
+
+
+@contextmanager
+def running_service(cache_dir, env=None, **settings):
+    overrides = [f"--set=workspace.{key}={value}" for key, value in {"cache_dir": cache_dir, **settings}.items()]
+    command = [*COMMAND, "serve", "--port=0", "--until-stdin-closes", *overrides]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env) as process:
+        line = process.stdout.readline().strip()
+        assert line.startswith(READY), "the service did not start"
+        yield Service(line.removeprefix(READY), process)
+
+
+def sql(query):
+    return Call("run_sql", {"query": query})
+
+
+def python(code):
+    return Call("run_python", {"code": code})
