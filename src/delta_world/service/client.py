@@ -89,7 +89,7 @@ class _RemoteEpisode:
             self._place = None
 
     async def _placed(self, action: Callable[[], Awaitable[T]]) -> T:
-        """Do something to the episode. After a failure that is always a new copy of it, so no call runs twice in one."""
+        """Act on the episode. After a failure that is a new copy of it, so no call runs twice in one."""
         replays, pause, deadline = 0, 0.05, None
         while True:
             try:

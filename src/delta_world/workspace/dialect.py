@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from delta_world.workspace.fixture import CATALOG
 from delta_world.workspace.lexer import Token, closing, tokenize, words_at
@@ -42,7 +43,7 @@ def _use_catalog(tokens: list[Token]) -> Iterator[Edit]:
 
 def _version_suffix(tokens: list[Token]) -> Iterator[Edit]:
     """`table@v3`."""
-    for at, version in zip(tokens, tokens[1:], strict=False):
+    for at, version in pairwise(tokens):
         if at.text == "@" and re.fullmatch(r"V\d+", version.upper):
             yield at.start, version.end, f" VERSION AS OF {version.text[1:]}"
 

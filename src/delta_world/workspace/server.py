@@ -43,9 +43,8 @@ class SparkServer:
         self._session_lock = threading.Lock()
         self._process = self._launch(folder, heap_mb)
         try:
-            self._gateway = self._attach()
-            self.jvm = self._gateway.jvm
-            self._start_spark(folder, conf)
+            self.jvm = self._start_spark(self._attach(), folder, conf).jvm
+            self._find_connect()
         except (Py4JError, ValueError) as error:
             self.stop()
             cause = self._log.read_text(errors="replace").strip()[-500:] or str(error)[:500]
@@ -132,12 +131,20 @@ class SparkServer:
         gateway.jvm.System.setOut(gateway.jvm.System.err)
         return gateway
 
-    def _start_spark(self, folder: Path, conf: Mapping[str, str]) -> None:
-        builder = self.jvm.org.apache.spark.sql.classic.SparkSession.builder()
+    def _start_spark(self, first: JavaGateway, folder: Path, conf: Mapping[str, str]) -> JavaGateway:
+        builder = first.jvm.org.apache.spark.sql.classic.SparkSession.builder()
         own = {"spark.sql.warehouse.dir": str(folder / "warehouse"), "spark.connect.authenticate.token": self._token}
         for key, value in {**conf, **own}.items():
             builder.config(key, value)
-        self._context = builder.getOrCreate().sparkContext()
+        builder.getOrCreate()
+        # On a thread with no active session, Spark's parser and catalogs silently use Spark's defaults in place of our
+        # settings. The threads of a gateway that is started from this one inherit its session.
+        second = first.jvm.py4j.GatewayServer.GatewayServerBuilder().javaPort(0).authToken(self._token).build()
+        second.start()
+        return JavaGateway(gateway_parameters=GatewayParameters(port=second.getListeningPort(), auth_token=self._token))
+
+    def _find_connect(self) -> None:
+        self._context = self.jvm.org.apache.spark.sql.classic.SparkSession.getActiveSession().get().sparkContext()
         self._connect = self.scala_object("org.apache.spark.sql.connect.service.SparkConnectService")
         options = [("grpc.max_receive_message_length", 2**27), ("grpc.max_metadata_size", 2**20)]
         options += [("grpc.enable_http_proxy", 0)]
