@@ -19,6 +19,7 @@ from delta_world.workspace.server import USER, SparkServer
 MAX_RESULT_ROWS = 200_000
 MAX_RESULT_BYTES = 64 * 2**20
 
+_STUCK_AFTER_S = 300
 _TOO_LARGE = f"[RESULT_TOO_LARGE] The result is over {MAX_RESULT_ROWS} rows or {MAX_RESULT_BYTES // 2**20} MiB."
 _OUR_FAULT = re.compile(r"No space left on device|Too many open files|stopped SparkContext|SparkContext was shut down")
 
@@ -70,20 +71,23 @@ class Connection:
         request = proto.ExecutePlanRequest(
             session_id=self._session_id, user_context=user, operation_id=operation, plan=plan
         )
-        stream = self._server.stub.ExecutePlan(request, metadata=self._server.credentials, timeout=timeout_s)
+        stream = self._server.stub.ExecutePlan(
+            request, metadata=self._server.credentials, timeout=_STUCK_AFTER_S + 20 * timeout_s
+        )
         responses, rows, size = [], 0, 0
         limit = _TOO_LARGE
         try:
-            for response in stream:
-                responses.append(response)
-                rows += response.arrow_batch.row_count
-                size += response.ByteSize()
-                if rows > MAX_RESULT_ROWS or size > MAX_RESULT_BYTES:
-                    break
-            else:
-                return responses
+            with self._server.clock.allow(timeout_s, stream.cancel) as allowance:
+                for response in stream:
+                    responses.append(response)
+                    rows += response.arrow_batch.row_count
+                    size += response.ByteSize()
+                    if rows > MAX_RESULT_ROWS or size > MAX_RESULT_BYTES:
+                        break
+                else:
+                    return responses
         except grpc.RpcError as error:
-            if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+            if allowance.spent:
                 limit = f"[TIMEOUT] The call was cancelled after {timeout_s:g} seconds."
             elif error.code() is not grpc.StatusCode.RESOURCE_EXHAUSTED:
                 raise _failure(error) from None

@@ -20,6 +20,7 @@ from delta_world.core.errors import InfrastructureError
 from delta_world.workspace.jars import ensure_jars, spark_jars
 from delta_world.workspace.java import find_java
 from delta_world.workspace.spark_conf import JAVA_OPTIONS, SPARK_CONF
+from delta_world.workspace.work_clock import WorkClock
 
 USER = "agent"
 
@@ -43,6 +44,7 @@ class SparkServer:
         self._session_lock = threading.Lock()
         self._process = self._launch(folder, heap_mb)
         try:
+            self.clock = WorkClock(self._process.pid)
             self.jvm = self._start_spark(self._attach(), folder, conf).jvm
             self._find_connect()
         except (Py4JError, ValueError) as error:
