@@ -47,7 +47,7 @@ class ScriptedSampler:
 
 @dataclass
 class EchoEnvironment:
-    """Answers a query with its own text, unless `outputs` has another. `failures` lists the methods that fail, in order."""
+    """Answers a query with its own text, unless `outputs` has another. `failures` lists the methods to fail."""
 
     outputs: dict = field(default_factory=dict)
     failures: list = field(default_factory=list)

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from scripted import SMOLLM, EchoEnvironment, ScriptedSampler, runs, sql, submit
 from transformers import AutoTokenizer
 
 from delta_world.agent.loop import Agent
@@ -10,7 +11,6 @@ from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.core.rollout import Ending, Role
 from delta_world.core.settings.agent import AgentSettings
 from delta_world.tasks import kind_of
-from scripted import SMOLLM, EchoEnvironment, ScriptedSampler, runs, sql, submit
 
 TASK = "dev/A/0"
 

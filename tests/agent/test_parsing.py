@@ -1,8 +1,8 @@
 import pytest
+from scripted import sql, submit
 
 from delta_world.agent.parsing import Malformed, format_call, parse_turn
 from delta_world.core.environment import Call
-from scripted import sql, submit
 
 SELECT = Call("run_sql", {"query": "SELECT 1"})
 

@@ -3,6 +3,7 @@
 from importlib.resources import files
 
 import pytest
+from scripted import SMOLLM, EchoEnvironment, ScriptedSampler, runs, sql, submit
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
@@ -14,7 +15,6 @@ from delta_world.core.errors import Refusal
 from delta_world.core.rollout import Role
 from delta_world.core.settings.agent import AgentSettings
 from delta_world.core.tools import TOOLS
-from scripted import SMOLLM, EchoEnvironment, ScriptedSampler, runs, sql, submit
 
 XML = (files("delta_world.training.tiny") / "chat_template.jinja").read_text()
 

@@ -56,5 +56,6 @@ async def _verified(environment: Environment, task: str, retries: int) -> Demons
             continue
         if shown.verdict.reward == 1:
             return shown
-        reason = shown.verdict.reason
+        _, last = shown.calls[-1]
+        reason = last.observation if last.error else shown.verdict.reason
     raise InfrastructureError(f"the solver could not do {task}: {reason}")

@@ -43,7 +43,7 @@ async def make_start_model(
         episodes = episodes or await collect(taught, environment, episodes_file, settings, progress)
         transcripts = _transcribe(engine, {task: episodes[task] for task in taught}, settings.agent.context_tokens)
         lessons = Lessons(transcripts, settings.seed, Renamer(engine.tokenizer) if tiny else None)
-        await train_supervised(engine, lessons, settings.warm_start, checkpoints, progress)
+        await train_supervised(engine, lessons, settings.warm_start, checkpoints, progress, settings.agent.temperature)
         with atomic_folder(out) as folder:
             engine.export(folder)
     remove_folder(checkpoints)

@@ -13,7 +13,7 @@ class WarmStartSettings(Section):
     concurrency: int = Field(8, ge=1)
     """Solver episodes played at once."""
     epochs: int = Field(3, ge=1)
-    """The most passes over the episodes. `tiny` sees freshly renamed copies in each, and needs hundreds."""
+    """The most passes over the episodes. `tiny` sees freshly renamed copies in each, and needs dozens."""
     batch_size: int = Field(8, ge=1)
     """Episodes in one optimizer step."""
     learning_rate: float = Field(2e-5, gt=0)
@@ -22,6 +22,8 @@ class WarmStartSettings(Section):
     """Steps over which the learning rate rises."""
     cooldown_steps: int = Field(20, ge=0)
     """Steps over which the learning rate falls, at the end."""
+    hold_probability: float | None = Field(None, gt=0, lt=1)
+    """Train each episode towards this chance of being sampled whole, and back down if it is above. Leaves RL room."""
     target_probability: float | None = Field(None, gt=0, lt=1)
     """Start the cooldown early, once the model writes a whole episode with this mean probability at temperature 1."""
     checkpoint_every: int = Field(100, ge=1)

@@ -27,7 +27,7 @@ _SHAPE: dict[str, Any] = {
     "chunk_size": 32,
 }
 _EMBEDDING_SCALE = 0.1
-_COPY_SCALE = 0.3
+_COPY_SCALE = 0.6
 
 
 def write_tiny_model(folder: Path, conversations: Iterable[Sequence[Message]], seed: int) -> None:

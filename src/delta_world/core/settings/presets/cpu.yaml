@@ -2,16 +2,15 @@
 model:
   name: tiny
 agent:
-  max_turns: 8
+  max_turns: 7
   max_new_tokens: 64
   context_tokens: 768
 warm_start:
-  epochs: 80
-  learning_rate: 2.0e-3
+  epochs: 40
+  learning_rate: 7.0e-4
   warmup_steps: 20
-  cooldown_steps: 0
-  target_probability: 0.45
-  checkpoint_every: 50
+  cooldown_steps: 200
+  hold_probability: 0.6
 train:
   steps: 10
   learning_rate: 1.0e-4
