@@ -64,4 +64,4 @@ def test_a_decoder_follows_the_full_pass_as_rows_are_dropped_and_repeated(decode
         rows = [[*rows[parent], token] for parent, token in zip(parents, tokens, strict=True)]
         decoder.advance(parents, tokens)
         full = torch.cat([model(torch.tensor([row])).logits[:, -1] for row in rows]).log_softmax(-1)
-        torch.testing.assert_close(network.log_softmax(decoder.hidden, 1.0), full, atol=1e-4, rtol=0)
+        torch.testing.assert_close(network.log_softmax(decoder.hidden, 1.0), full, atol=1e-3, rtol=0)

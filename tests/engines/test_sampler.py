@@ -166,7 +166,8 @@ def test_the_sampler_has_the_new_weights_and_serves_any_event_loop(engine):
     assert asyncio.run(engine.sample(REQUEST)).tokens == lesson
 
 
-def test_a_cache_that_disagrees_with_the_full_pass_is_reported(tmp_path, caplog):
+@pytest.mark.parametrize(("limit", "fault"), [((0.5, 1.0), "differ by"), ((1e-9, 1e9), "can differ")])
+def test_a_cache_that_disagrees_with_the_full_pass_is_reported(tmp_path, caplog, limit, fault):
     # transformers limits the time step in Mamba-2's full pass, and not in its cached one.
-    open_local(write_model(tmp_path, "mamba2", time_step_limit=(0.5, 1.0)))
-    assert "the cached and full passes of Mamba2ForCausalLM differ" in caplog.text
+    open_local(write_model(tmp_path, "mamba2", time_step_limit=limit))
+    assert f"the cached and full passes of Mamba2ForCausalLM {fault}" in caplog.text

@@ -6,7 +6,7 @@ import torch
 import transformers
 from engine_models import TEMPLATE, mixed_batch, open_local, weights_of, write_model
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.core.settings.engine import OptimizerSettings
 
 
@@ -77,6 +77,13 @@ def test_another_models_checkpoint_is_refused(engine, tmp_path, other, part):
     open_local(write_model(tmp_path / "other", **other)).save(tmp_path / "saved")
     with pytest.raises(Refusal, match=f"of another model: its {part}"):
         engine.load(tmp_path / "saved")
+
+
+@pytest.mark.parametrize(("method", "name"), [("save", "engine.pt"), ("export", "tokenizer.json")])
+def test_a_full_disk_is_named(engine, tmp_path, method, name):
+    (tmp_path / name).symlink_to("/dev/full")
+    with pytest.raises(InfrastructureError, match=r"Cannot write the model .*No space left"):
+        getattr(engine, method)(tmp_path)
 
 
 def test_a_reference_with_another_vocabulary_is_refused(engine, tmp_path):

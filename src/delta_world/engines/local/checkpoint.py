@@ -16,7 +16,6 @@ FILE_NAME = "engine.pt"
 
 
 def save_checkpoint(folder: Path, model: Any, tokenizer: Any, optimizer: torch.optim.Optimizer) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
     stored = {
         "version": FORMAT_VERSION,
         "identity": _identity(model, tokenizer),

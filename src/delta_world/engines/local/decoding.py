@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import math
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -72,9 +73,11 @@ class CacheDecoder:
 
 @torch.no_grad()
 def warn_if_cache_disagrees(network: Network, tolerance: float = 1e-3) -> None:
-    """Compare the sampler's padded, cached pass with the trainer's full one, in float32, on two short sequences."""
+    """Compare the sampler's padded, cached pass with the trainer's full one, in float32, on two sequences."""
     steps = 4
-    rows = [[(11 + 37 * i * length) % network.vocabulary for i in range(length)] for length in (16, 9)]
+    # The longer row spans several chunks of a Mamba scan, since a fault may lie between chunks.
+    lengths = (2 * getattr(network.model.config, "chunk_size", 8) + 3 * steps, 9)
+    rows = [[(11 + 37 * i * length) % network.vocabulary for i in range(length)] for length in lengths]
     decoder = start_decoding(network, [row[:-steps] for row in rows])
     for step in range(-steps, 0):
         decoder.advance([0, 1], [row[step] for row in rows])
@@ -82,8 +85,19 @@ def warn_if_cache_disagrees(network: Network, tolerance: float = 1e-3) -> None:
     last = torch.stack([hidden[i, len(row) - 1] for i, row in enumerate(rows)])
     gap = (network.log_softmax(decoder.hidden, 1.0) - network.log_softmax(last, 1.0)).abs().max().item()
     if gap > tolerance:
-        _log.warning(
-            f"Warning: with transformers {transformers.__version__}, the cached and full passes of "
-            f"{type(network.model).__name__} differ by {gap:.2g} nats, so the policy that is sampled is not quite the "
-            "one that is trained. A newer transformers may mend this (5.27.1 does for NemotronH)."
-        )
+        fault = f"differ by {gap:.2g} nats"
+    elif isinstance(decoder, CacheDecoder) and _limits_time_step(network.model):
+        # Only some tokens reach the limit, so two sequences can miss it.
+        fault = "can differ, because only the full one limits Mamba's time step"
+    else:
+        return
+    _log.warning(
+        f"Warning: with transformers {transformers.__version__}, the cached and full passes of "
+        f"{type(network.model).__name__} {fault}, so the policy that is sampled is not quite the one that is trained. "
+        "A newer transformers may mend this (5.27.1 does for NemotronH)."
+    )
+
+
+def _limits_time_step(model: torch.nn.Module) -> bool:
+    unlimited = (0.0, math.inf)
+    return any(tuple(getattr(module, "time_step_limit", unlimited)) != unlimited for module in model.modules())

@@ -17,7 +17,7 @@ from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.core.settings.engine import EngineSettings, OptimizerSettings
 from delta_world.engines.local.checkpoint import load_checkpoint, save_checkpoint
 from delta_world.engines.local.decoding import warn_if_cache_disagrees
-from delta_world.engines.local.loading import load_pretrained, pick_device
+from delta_world.engines.local.loading import first_line, load_pretrained, pick_device
 from delta_world.engines.local.network import Network
 from delta_world.engines.local.sampler import LocalSampler
 from delta_world.engines.local.scoring import Scored, micro_batches
@@ -90,7 +90,7 @@ class LocalEngine:
         self._reference = Network(frozen.requires_grad_(False), bfloat16=self._network.bfloat16)
 
     def save(self, folder: Path) -> None:
-        with self._working():
+        with self._working(), _writing(folder):
             save_checkpoint(folder, self.model, self.tokenizer, self._optimizer)
 
     def load(self, folder: Path) -> None:
@@ -98,10 +98,9 @@ class LocalEngine:
             load_checkpoint(folder, self.model, self.tokenizer, self._optimizer)
 
     def export(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        with self._working():
+        with self._working(), _writing(folder):
             self.model.save_pretrained(folder)
-        self.tokenizer.save_pretrained(folder)
+            self.tokenizer.save_pretrained(folder)
 
     def close(self) -> None:
         self._sampler.close()
@@ -121,6 +120,16 @@ class LocalEngine:
             except torch.OutOfMemoryError as error:
                 advice = "Lower engine.micro_batch_tokens, or set engine.gradient_checkpointing=true."
                 raise InfrastructureError(f"The GPU is out of memory. {advice}") from error
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except Exception as error:  # torch, safetensors and tokenizers each report a full disk in a way of their own.
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        raise InfrastructureError(f"Cannot write the model to {folder}: {first_line(cause)}") from error
 
 
 def _adamw(model: torch.nn.Module, settings: OptimizerSettings) -> torch.optim.AdamW:

@@ -38,17 +38,18 @@ def load_pretrained(source: str | Path, device: torch.device) -> tuple[Any, Any]
     silence_transformers()
     name = _locate(source)
     with _refusing(name):
-        model, found = transformers.AutoModelForCausalLM.from_pretrained(
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, ignore_mismatched_sizes=True
         )
+        model, found = loaded
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        placed = torch.nn.Module.to(model, device).eval()
+        model.to(device).eval()
     # transformers makes up whatever a folder lacks: random weights, or a tokenizer with no words.
     if unfit := sorted({*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}):
         raise Refusal(f"Cannot load the model {name}: {len(unfit)} weight(s) are missing or misshapen ({unfit[0]}).")
     if not set(tokenizer.get_vocab()) - set(tokenizer.all_special_tokens):
         raise Refusal(f"Cannot load the model {name}: it has no tokenizer files.")
-    return placed, tokenizer
+    return model, tokenizer
 
 
 def first_line(error: BaseException) -> str:
