@@ -28,7 +28,7 @@ def test_the_observation_loss_reads_tool_output_and_the_gap_reads_actions():
     first = rollout(1.0, "PAHOO", sampler_logprobs=[0, -1, 0, 0, 0], trainer_logprobs=[0, -0.75, -9, -1, -2])
     second = rollout(0.0, "PAO", sampler_logprobs=[0, -1, 0], trainer_logprobs=[0, -1.5, -6])
     figures = measure([[first, second]])
-    assert (figures["observation_loss"], figures["max_logprob_gap"]) == pytest.approx((3, 0.5))
+    assert (figures["observation_loss"], figures["max_logprob_gap"]) == pytest.approx((3.75, 0.5))
 
 
 def test_nothing_to_measure_is_none():

@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 
 from delta_world.core.rollout import Role, Rollout
+from delta_world.signals.measures.reward import mean_of
 
 
 def measure(groups: Sequence[Sequence[Rollout]]) -> dict[str, Any]:
-    scored = [r for r in chain.from_iterable(groups) if r.reward is not None and r.trainer_logprobs]
-    roles = np.fromiter(chain.from_iterable(r.roles for r in scored), np.int8)
-    trainer = np.fromiter(chain.from_iterable(r.trainer_logprobs for r in scored), float)
-    sampler = np.fromiter(chain.from_iterable(r.sampler_logprobs for r in scored), float)
-    observed = trainer[roles == Role.OBSERVATION]
-    gaps = np.abs(trainer - sampler)[roles == Role.ACTION]
-    return {
-        "observation_loss": -float(observed.mean()) if observed.size else None,
-        "max_logprob_gap": float(gaps.max()) if gaps.size else None,
-    }
+    losses: list[float] = []
+    gaps: list[float] = []
+    for rollout in chain.from_iterable(groups):
+        if rollout.reward is None or not rollout.trainer_logprobs:
+            continue
+        roles, trainer = np.array(rollout.roles), np.array(rollout.trainer_logprobs)
+        # Each rollout counts once, as in ECHO's loss, so that one long error message does not swamp a step.
+        if (observed := trainer[roles == Role.OBSERVATION]).size:
+            losses.append(-observed.mean())
+        if (sampled := np.abs(trainer - rollout.sampler_logprobs)[roles == Role.ACTION]).size:
+            gaps.append(sampled.max())
+    return {"observation_loss": mean_of(losses), "max_logprob_gap": float(np.max(gaps)) if gaps else None}

@@ -1,0 +1,262 @@
+"""Whole runs of a real tiny model on real Spark. They share one S0, which can solve its tasks but mostly guesses."""
+
+import asyncio
+import json
+import signal
+import subprocess
+import sys
+from contextlib import asynccontextmanager, closing
+from dataclasses import replace
+from statistics import fmean
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from engine_models import open_local
+from safetensors.numpy import load_file
+
+from delta_world.agent.teachers import demonstrate
+from delta_world.agent.transcript import ChatFormat, transcribe
+from delta_world.core.environment import Call, ToolResult
+from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.formats import read_log, read_record, read_rollouts
+from delta_world.core.progress import Progress
+from delta_world.core.rollout import Role
+from delta_world.core.run_folder import RunFolder
+from delta_world.core.settings import Settings, load_settings
+from delta_world.core.settings.warm_start import WarmStartSettings
+from delta_world.core.settings.workspace import WorkspaceSettings
+from delta_world.core.tools import TOOLS
+from delta_world.service import client
+from delta_world.training.run import train
+from delta_world.training.supervised import Lessons, train_supervised
+from delta_world.training.tiny import write_tiny_model
+
+TASKS = ["train/E/0", "train/E/1"]
+
+RECIPE = {
+    "engine": {"device": "cpu", "threads": 1},
+    "agent": {"temperature": 1.0, "max_turns": 5, "max_new_tokens": 48, "context_tokens": 768, "retries": 1},
+    # Enough steps to be interrupted in, and too gentle to change what the model does.
+    "warm_start": {
+        "per_family": len(TASKS),
+        "epochs": 20,
+        "batch_size": 2,
+        "learning_rate": 1e-7,
+        "checkpoint_every": 4,
+    },
+    "train": {"families": ["E"], "tasks": TASKS, "prompts": 2, "rollouts": 8, "learning_rate": 1e-4},
+    "eval": {"per_family": 1, "samples": 16},
+}
+
+
+async def write_undecided_model(path, url):
+    """Teach a model each task's solution, and just as often each of two guesses that skip the work.
+
+    The dev task is among them, so that an evaluation has something to show.
+    """
+    async with client.connect(WorkspaceSettings(url=url)) as environment:
+        solved = [await demonstrate(environment, task) for task in [*TASKS, "dev/E/0"]]
+    guesses = [(Call("submit", {"answer": answer}), ToolResult("", done=True)) for answer in ("0", "1")]
+    guessed = [replace(shown, calls=[shown.calls[0], guess]) for shown in solved for guess in guesses]
+    episodes = [shown.messages for shown in solved + guessed]
+    write_tiny_model(path / "untrained", episodes, seed=0)
+    with closing(open_local(path / "untrained", threads=1)) as engine:
+        chat = ChatFormat(engine.tokenizer, TOOLS)
+        lessons = Lessons([transcribe(chat, messages) for messages in episodes], seed=0)
+        plan = WarmStartSettings(epochs=60, batch_size=len(episodes), learning_rate=2e-3, cooldown_steps=30)
+        await train_supervised(engine, lessons, plan, path / "checkpoints", Progress())
+        engine.export(path / "undecided")
+    return path / "undecided"
+
+
+class Lab:
+    """Starts runs of the recipe from one shared S0."""
+
+    def __init__(self, path, url):
+        self.url = url
+        self.config = path / "recipe.json"
+        model = asyncio.run(write_undecided_model(path, url))
+        self.config.write_text(Settings(**RECIPE, model={"name": str(model)}).model_dump_json())
+        self.s0 = RunFolder(path / "s0")
+        self.train(self.s0.path, "train.steps=0", "train.start=")
+
+    def train(self, out, *overrides):
+        shared = [f"workspace.url={self.url}", f"train.start={self.s0.path}"]
+        asyncio.run(train(load_settings(config=self.config, overrides=[*shared, *overrides]), out, Progress()))
+        return RunFolder(out)
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory, service_url):
+    return Lab(tmp_path_factory.mktemp("lab"), service_url)
+
+
+@pytest.fixture(scope="module")
+def arms(lab, tmp_path_factory):
+    return {
+        arm: lab.train(tmp_path_factory.mktemp(arm), f"arm={arm}", "train.steps=12") for arm in ("grpo", "echo-0.02")
+    }
+
+
+def column(run, name):
+    return [line[name] for line in run.read_metrics()]
+
+
+def rollouts(run, step):
+    return [rollout for _, rollout in read_rollouts(run.rollouts(step))]
+
+
+def distance(left, right):
+    left, right = (load_file(model / "model.safetensors") for model in (left, right))
+    return max(abs(left[name] - right[name]).max() for name in left)
+
+
+def stamps(run):
+    return {path: path.stat().st_mtime_ns for path in run.path.rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+@pytest.mark.parametrize("arm", ["grpo", "echo-0.02"])
+def test_reward_rises(arms, arm):
+    rewards = column(arms[arm], "reward")
+    assert fmean(rewards[-4:]) > rewards[0] + 0.25
+    assert max(column(arms[arm], "max_logprob_gap")) < 1e-3
+    assert sum(column(arms[arm], "environment_errors")) == 0
+
+
+def test_only_echo_learns_to_predict_the_tools(arms):
+    grpo, echo = (column(run, "observation_loss") for run in arms.values())
+    assert fmean(echo[-4:]) < 0.8 * min(echo[0], fmean(grpo[-4:]))
+    assert set(column(arms["grpo"], "predict_loss")) == {0}
+
+
+def test_arms_share_s0_and_their_first_step(lab, arms):
+    grpo, echo = arms.values()
+    assert distance(grpo.start, lab.s0.start) == 0
+    assert [r.tokens for r in rollouts(grpo, 1)] == [r.tokens for r in rollouts(echo, 1)]
+
+
+def test_the_folder_of_a_finished_run(arms):
+    run = arms["grpo"]
+    summary, evaluations = read_record(run.summary), run.read_evaluations()
+    assert [(e["step"], e["pass_at_1"]) for e in evaluations] == [
+        (0, summary["start_pass_at_1"]),
+        (12, summary["final_pass_at_1"]),
+    ]
+    assert summary["start_pass_at_1"] < summary["final_pass_at_1"] == summary["final_by_family"]["E"]
+    assert {rollout.task for _, rollout in read_rollouts(run.evaluation_rollouts(12))} == {"dev/E/0"}
+    assert distance(run.model, run.checkpoint_model(12)) == 0 < distance(run.model, run.start)
+    assert f"<td>12</td><td>{column(run, 'reward')[-1]:.3f}</td>" in run.report.read_text()
+    assert fmean(rollout.reward for rollout in rollouts(run, 1)) == column(run, "reward")[0]
+    for rollout in rollouts(run, 1):
+        scored = {role for role, logprob in zip(rollout.roles, rollout.trainer_logprobs, strict=True) if logprob}
+        assert scored == {Role.ACTION, Role.OBSERVATION} & set(rollout.roles)
+
+
+def test_a_finished_run_is_left_alone_and_more_steps_continue_it(lab, arms, tmp_path, capsys):
+    run = lab.train(tmp_path, "train.steps=1")
+    before = stamps(run)
+    capsys.readouterr()
+    lab.train(tmp_path, "train.steps=1", "workspace.url=")
+    assert capsys.readouterr().out.startswith("Finished 1 steps of grpo")
+    assert stamps(run) == before
+
+    lab.train(tmp_path, "train.steps=3")
+    assert column(run, "grad_norm") == pytest.approx(column(arms["grpo"], "grad_norm")[:3], rel=1e-3)
+    assert read_record(run.summary)["steps"] == 3
+    with pytest.raises(Refusal, match="already done 3 steps"):
+        lab.train(tmp_path, "train.steps=2")
+
+
+def test_the_kl_term_is_against_s0_even_after_resuming(lab, tmp_path):
+    for steps in (1, 2):
+        run = lab.train(tmp_path, "arm=grpo-kl", f"train.steps={steps}", f"train.start={lab.s0.model}")
+    first, second = column(run, "kl_loss")
+    assert abs(first) < 1e-9 < 1e-6 < second
+
+
+def test_later_updates_of_a_step_are_against_the_policy_that_sampled(lab, arms, tmp_path):
+    """A group's advantages sum to 0, so the policy loss is 0 until the ratio leaves 1."""
+    run = lab.train(tmp_path, "train.steps=1", "train.updates_per_step=2", "train.warmup_steps=3")
+    assert column(run, "policy_loss")[0] < -1e-4 < -abs(column(arms["grpo"], "policy_loss")[0])
+    assert column(run, "learning_rate") == pytest.approx([RECIPE["train"]["learning_rate"] / 3])
+
+
+def test_environment_errors_are_left_out_and_a_lost_step_stops_the_run(lab, arms, tmp_path, monkeypatch):
+    real_connect = client.connect
+
+    @asynccontextmanager
+    async def failing_connect(settings):
+        async def open_or_fail(task):
+            if task == TASKS[1] or RunFolder(tmp_path).read_metrics():
+                raise InfrastructureError("The server went away.")
+            return await environment.open(task)
+
+        async with real_connect(settings) as environment:
+            yield SimpleNamespace(open=open_or_fail)
+
+    with monkeypatch.context() as patch, pytest.raises(InfrastructureError, match=r"Step 2 lost.*went away.*resumes"):
+        patch.setattr(client, "connect", failing_connect)
+        lab.train(tmp_path, "train.steps=2")
+    run = lab.train(tmp_path, "train.steps=2")
+    assert column(run, "environment_errors") == column(run, "retries") == [8, 0]
+    assert column(run, "reward")[0] == fmean(r.reward for r in rollouts(arms["grpo"], 1) if r.task == TASKS[0]) > 0
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(lab, tmp_path):
+    with pytest.raises(InfrastructureError, match=r"Step 1 .* not finite"):
+        lab.train(tmp_path, "arm=echo-1e39", "train.steps=1")
+    assert (RunFolder(tmp_path).read_metrics(), RunFolder(tmp_path).last_checkpoint()) == ([], 0)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["train.start=", "model.name=/no/such/model"], "no such folder"),
+        (["agent.context_tokens=16"], "context_tokens is 16"),
+        (["engine.device=tpu"], "engine.device"),
+    ],
+)
+def test_a_refusal_from_the_model_leaves_no_folder(lab, tmp_path, overrides, message):
+    with pytest.raises(Refusal, match=message):
+        lab.train(tmp_path / "run", *overrides)
+    assert not (tmp_path / "run").exists()
+
+
+def interrupt(command, trigger, number):
+    """Signal the command once it has printed `trigger`. Gives its exit code, later output and descendants."""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        try:
+            before = []
+            while not (before and before[-1].startswith(trigger)):
+                before.append(process.stdout.readline())
+                assert before[-1], "".join(before)
+            descendants = psutil.Process(process.pid).children(recursive=True)
+            assert "java" in [descendant.name() for descendant in descendants]
+            process.send_signal(number)
+            return process.stdout.read(), process.wait(), descendants
+        finally:
+            process.kill()
+
+
+def test_the_command_resumes_after_each_signal_and_leaves_no_process(lab, arms, tmp_path):
+    run = RunFolder(tmp_path / "run")
+    command = [sys.executable, "-m", "delta_world", "train", "--config", lab.config, "--out", run.path, "--steps", "12"]
+    command += ["--set", "train.checkpoint_every=2", "--set", f"workspace.cache_dir={tmp_path / 'cache'}"]
+    stops = {signal.SIGINT: "warm start: step 4", signal.SIGTERM: "step  1/", signal.SIGKILL: "step  3/"}
+    for number, trigger in stops.items():
+        output, code, descendants = interrupt(command, trigger, number)
+        assert code == (-number if number == signal.SIGKILL else 128 + number)
+        assert "Traceback" not in output
+        _, alive = psutil.wait_procs(descendants, timeout=60)
+        assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+
+    last = subprocess.run([*command, "--set", f"workspace.url={lab.url}", "--json"], capture_output=True, text=True)
+    assert last.returncode == 0, last.stderr
+    events = [json.loads(line) for line in last.stdout.splitlines()]
+    assert [event["event"] for event in events] == ["step"] * 10 + ["evaluation", "summary"]
+    assert column(run, "step") == list(range(1, 13))
+    assert column(run, "reward") == column(arms["grpo"], "reward")
+    assert distance(run.model, arms["grpo"].model) < 1e-5
+    assert [line["changes"] for line in read_log(run.changes)] == [{"workspace.url": {"from": None, "to": lab.url}}]
+    assert [step for step, _ in run.by_step("checkpoints")] == [10, 12]
