@@ -1,7 +1,9 @@
 """Run a statement in one Spark Connect session and fetch its result."""
 
 import re
+import time
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,7 @@ from pyspark.sql.connect import proto
 from delta_world.core.errors import InfrastructureError
 from delta_world.workspace.final_state import StatementError
 from delta_world.workspace.gateway import Admitted, Effect
+from delta_world.workspace.seal.disk import DiskQuota
 from delta_world.workspace.server import USER, SparkServer
 
 MAX_RESULT_ROWS = 200_000
@@ -22,10 +25,20 @@ MAX_RESULT_BYTES = 64 * 2**20
 _STUCK_AFTER_S = 300
 _TOO_LARGE = f"[RESULT_TOO_LARGE] The result is over {MAX_RESULT_ROWS} rows or {MAX_RESULT_BYTES // 2**20} MiB."
 _OUR_FAULT = re.compile(r"No space left on device|Too many open files|stopped SparkContext|SparkContext was shut down")
+# Errors about the agent's own text or data quote it, so their words prove nothing.
+_QUOTING_STATES = ("0A", "22", "23", "42", "P0")
 
 
 class LimitExceeded(StatementError):
     """A call ran past its time or its size. The agent is told, but the result is never remembered."""
+
+
+class SparkError(StatementError):
+    """Spark's own error, with what a client needs to raise it as the right class."""
+
+    def __init__(self, message: str, metadata: Mapping[str, str]) -> None:
+        super().__init__(message)
+        self.metadata = metadata
 
 
 @dataclass(frozen=True)
@@ -37,7 +50,10 @@ class Result:
 class Connection:
     """Speaks the protocol itself: pyspark's client takes several round trips a statement and logs every error."""
 
-    def __init__(self, server: SparkServer, session_id: str) -> None:
+    def __init__(self, server: SparkServer, session_id: str, quota: DiskQuota) -> None:
+        self.charged_s = 0.0
+        """The time that its requests have been charged so far."""
+        self._quota = quota
         self._server = server
         self._session_id = session_id
 
@@ -46,11 +62,11 @@ class Connection:
         relation = statement.relation
         if statement.effect is not Effect.QUERY:
             command = proto.Command(sql_command=proto.SqlCommand(input=relation))
-            responses = self._execute(proto.Plan(command=command), timeout_s)
+            responses = self.execute(proto.Plan(command=command), timeout_s)
             relation = next(r.sql_command_result.relation for r in responses if r.HasField("sql_command_result"))
             if relation.HasField("local_relation"):
                 return _decode([relation.local_relation.data])
-        return _decode([r.arrow_batch.data for r in self._execute(proto.Plan(root=relation), timeout_s)])
+        return _decode([r.arrow_batch.data for r in self.execute(proto.Plan(root=relation), timeout_s)])
 
     def interrupt(self, operation_id: str | None = None) -> None:
         """Cancel one operation, or else all that the session is running."""
@@ -66,7 +82,26 @@ class Connection:
         except grpc.RpcError as error:
             raise InfrastructureError(f"The Spark server does not answer: {error.details()}") from error
 
-    def _execute(self, plan: proto.Plan, timeout_s: float) -> list[proto.ExecutePlanResponse]:
+    def ask(self, method: str, request: Any, timeout_s: float) -> Any:
+        """Send a request that has one response, in this session whichever it names."""
+        request.session_id = self._session_id
+        request.user_context.CopyFrom(proto.UserContext(user_id=USER))
+        call = getattr(self._server.stub, method).future(
+            request, metadata=self._server.credentials, timeout=_STUCK_AFTER_S + 20 * timeout_s
+        )
+        with self._server.clock.allow(timeout_s, call.cancel) as allowance:
+            try:
+                return call.result()
+            except grpc.FutureCancelledError:
+                raise LimitExceeded(timed_out(timeout_s)) from None
+            except grpc.RpcError as error:
+                raise _failure(error) from None
+            finally:
+                self.charged_s += timeout_s - allowance.left_s
+
+    def execute(self, plan: proto.Plan, timeout_s: float) -> list[proto.ExecutePlanResponse]:
+        """The plan must have passed the gateway."""
+        start = time.time()
         operation, user = str(uuid.uuid4()), proto.UserContext(user_id=USER)
         request = proto.ExecutePlanRequest(
             session_id=self._session_id, user_context=user, operation_id=operation, plan=plan
@@ -77,7 +112,10 @@ class Connection:
         responses, rows, size = [], 0, 0
         limit = _TOO_LARGE
         try:
-            with self._server.clock.allow(timeout_s, stream.cancel) as allowance:
+            with (
+                self._server.clock.allow(timeout_s, stream.cancel) as allowance,
+                self._quota.watching(stream.cancel) as disk_full,
+            ):
                 for response in stream:
                     responses.append(response)
                     rows += response.arrow_batch.row_count
@@ -88,12 +126,22 @@ class Connection:
                     return responses
         except grpc.RpcError as error:
             if allowance.spent:
-                limit = f"[TIMEOUT] The call was cancelled after {timeout_s:g} seconds."
+                limit = timed_out(timeout_s)
+            elif disk_full.is_set():
+                limit = f"[DISK_LIMIT] The call was cancelled: the tables may take {self._quota.megabytes} MiB in all."
             elif error.code() is not grpc.StatusCode.RESOURCE_EXHAUSTED:
                 raise _failure(error) from None
+        finally:
+            self.charged_s += timeout_s - allowance.left_s
         stream.cancel()
         self.interrupt(operation)
+        if disk_full.is_set():
+            self._quota.undo_since(start)
         raise LimitExceeded(limit)
+
+
+def timed_out(timeout_s: float) -> str:
+    return f"[TIMEOUT] The call was cancelled after {timeout_s:g} seconds."
 
 
 def _failure(error: grpc.RpcError) -> Exception:
@@ -101,10 +149,12 @@ def _failure(error: grpc.RpcError) -> Exception:
     status = rpc_status.from_call(error)
     info = error_details_pb2.ErrorInfo()
     from_spark = status is not None and any(detail.Unpack(info) for detail in status.details)
-    if not from_spark or info.metadata.get("errorClass", "").startswith("INVALID_HANDLE") or _OUR_FAULT.search(message):
+    ours = _OUR_FAULT.search(message) and not info.metadata.get("sqlState", "").startswith(_QUOTING_STATES)
+    if not from_spark or info.metadata.get("errorClass", "").startswith("INVALID_HANDLE") or ours:
         return InfrastructureError(f"The Spark server failed: {error.code().name}: {message[:300]}")
     message = message.strip()
-    return StatementError(message if message.startswith("[") else f"[{info.reason.rpartition('.')[2]}] {message}")
+    named = message if message.startswith("[") else f"[{info.reason.rpartition('.')[2]}] {message}"
+    return SparkError(named, dict(info.metadata))
 
 
 def _decode(streams: list[bytes]) -> Result:

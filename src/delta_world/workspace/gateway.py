@@ -1,17 +1,20 @@
-"""The one way from an agent to Spark: it translates a statement, parses it, and says what it can change."""
+"""The one way from an agent to Spark: it translates a statement, checks it, and says what it can change."""
 
 import re
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from py4j.protocol import Py4JJavaError
 from pyspark.sql.connect import proto
 
-from delta_world.workspace.dialect import translate
+from delta_world.workspace.dialect import Directory, translate
 from delta_world.workspace.final_state import StatementError
 from delta_world.workspace.fixture import CATALOG
-from delta_world.workspace.lexer import tokenize
+from delta_world.workspace.seal.allowed import INSPECTING_NODES, SCRIPT_NODES, SESSION_NODES, WRITING_NODES
+from delta_world.workspace.seal.checks import Checks
+from delta_world.workspace.seal.parsing import Seal
+
+MAX_STATEMENT_LENGTH = 2**20
 
 
 class Effect(Enum):
@@ -37,31 +40,24 @@ class Admitted:
     """Whether its result may hold the server's own ids and names, and not only the agent's data."""
 
 
-_INSPECTS = re.compile(r"Describe|Show|Explain")
-_WRITES = re.compile(
-    r"InsertIntoStatement|DeleteFromTable|UpdateTable|MergeIntoTable|RestoreTableStatement|OptimizeTableCommand"
-    r"|AlterTable\w+|AlterColumns|AddColumns|DropColumns|RenameColumn|SetTableProperties|UnsetTableProperties"
-    r"|(Create|Replace)Table(AsSelect)?|CreateView|CreateNamespace|TruncateTable"
-)
-_QUERY_STARTS = ("SELECT", "WITH", "FROM", "VALUES", "TABLE", "(")
-
-
 class Gateway:
     """The gateway of one Spark session."""
 
-    def __init__(self, session: Any) -> None:
-        state = session.sessionState()
-        self._parser = state.sqlParser()
-        self._catalog_manager = state.catalogManager()
+    def __init__(self, seal: Seal, session: Any, directory: Directory) -> None:
+        self._directory = directory
+        self.checks = Checks(seal, session)
+        self._catalog_manager = session.sessionState().catalogManager()
         self._spellings: set[str] = set()
         self.learn_catalog_name(CATALOG)
 
     def admit(self, sql: str) -> Admitted:
-        """Raises `StatementError` if the statement does not parse."""
+        """Raises `StatementError` if the statement does not parse, or is not allowed."""
+        if len(sql) > MAX_STATEMENT_LENGTH:
+            raise StatementError(f"[STATEMENT_TOO_LONG] A statement may hold {MAX_STATEMENT_LENGTH} characters.")
         self.learn_catalog_name(sql)
-        translation = translate(sql)
+        translation = translate(sql, self._directory)
         relation = proto.Relation(sql=proto.SQL(query=translation.sql))
-        effect = self._effect(translation.sql)
+        effect = _effect(self.checks.statement(translation.sql))
         if translation.commands:
             relation = proto.Relation(with_relations=proto.WithRelations(root=relation))
             for name, command in translation.commands.items():
@@ -81,18 +77,13 @@ class Gateway:
             catalogs.get(self._catalog_manager).put(spelling, self._catalog_manager.v2SessionCatalog())
             self._spellings.add(spelling)
 
-    def _effect(self, sql: str) -> Effect:
-        try:
-            plan = self._parser.parsePlan(sql)
-        except Py4JJavaError as error:
-            cause = error.java_exception
-            raise StatementError(cause.getMessage() or cause.getClass().getSimpleName()) from None
-        name = plan.getClass().getSimpleName()
-        if _INSPECTS.match(name):
-            return Effect.INSPECT
-        if _WRITES.fullmatch(name):
-            return Effect.TABLES
-        tokens = tokenize(sql)
-        if tokens[0].upper in _QUERY_STARTS:
-            return Effect.TABLES if _WRITES.search(plan.treeString()) else Effect.QUERY
+
+def _effect(kinds: list[str]) -> Effect:
+    """From the kinds of a plan's nodes, the root's first."""
+    if not SCRIPT_NODES.isdisjoint(kinds):
+        return Effect.SESSION  # Even under EXPLAIN: Spark runs these while it analyses them.
+    if kinds[0] in INSPECTING_NODES:
+        return Effect.INSPECT
+    if not SESSION_NODES.isdisjoint(kinds):
         return Effect.SESSION
+    return Effect.QUERY if WRITING_NODES.isdisjoint(kinds) else Effect.TABLES

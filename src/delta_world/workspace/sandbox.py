@@ -9,10 +9,13 @@ from typing import Any
 from delta_world.workspace.catalog import Catalog, Entry
 from delta_world.workspace.connection import Connection, LimitExceeded, Result
 from delta_world.workspace.delta_writer import write_table
+from delta_world.workspace.directory import SessionDirectory
 from delta_world.workspace.final_state import StatementError
 from delta_world.workspace.fixture import Fixture, Table
 from delta_world.workspace.gateway import Effect, Gateway
 from delta_world.workspace.render import render_error, render_table
+from delta_world.workspace.seal.disk import DiskQuota
+from delta_world.workspace.seal.parsing import Seal
 from delta_world.workspace.server import SparkServer
 from delta_world.workspace.statement import Statement
 
@@ -41,14 +44,14 @@ class Snapshot:
 class Session:
     """A Spark Connect session on a sandbox's catalog."""
 
-    def __init__(self, server: SparkServer, catalog: Catalog, folder: Path) -> None:
+    def __init__(self, server: SparkServer, seal: Seal, catalog: Catalog, quota: DiskQuota) -> None:
         self.server = server
         self.id, java_session = server.open_session(catalog.base_session)
-        java_session.sessionState().conf().setConfString("spark.sql.warehouse.dir", str(folder))
+        java_session.sessionState().conf().setConfString("spark.sql.warehouse.dir", str(quota.folder))
         # Delta's catalog keeps whichever session is active when it is first asked for, so that must be this one.
-        java_session.sql("USE default")
-        self.gateway = Gateway(java_session)
-        self.connection = Connection(server, self.id)
+        java_session.sql("SHOW SCHEMAS")
+        self.gateway = Gateway(seal, java_session, SessionDirectory(catalog, java_session))
+        self.connection = Connection(server, self.id, quota)
 
     def query(self, sql: str, timeout_s: float) -> Result:
         return self.connection.run(self.gateway.admit(sql), timeout_s)
@@ -60,16 +63,18 @@ class Session:
 class Sandbox:
     """Starts empty: `build` or `fork` fills it. One thread uses it at a time."""
 
-    def __init__(self, server: SparkServer, catalog: Catalog, folder: Path, timeout_s: float) -> None:
+    def __init__(self, server: SparkServer, seal: Seal, catalog: Catalog, quota: DiskQuota, timeout_s: float) -> None:
         self.server = server
         self.catalog = catalog
-        self.folder = folder
+        self.folder = quota.folder
+        self._seal = seal
+        self._quota = quota
         self.timeout_s = timeout_s
         self.session_changed = False
         self.session = self.new_session()
 
     def new_session(self) -> Session:
-        return Session(self.server, self.catalog, self.folder)
+        return Session(self.server, self._seal, self.catalog, self._quota)
 
     def build(self, fixture: Fixture) -> None:
         for schema in {"default", *(item.name.split(".")[1] for item in (*fixture.tables, *fixture.views))}:

@@ -8,11 +8,15 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from delta_world.core.environment import ToolResult
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.workspace.catalog import Catalog
 from delta_world.workspace.jars import user_cache
+from delta_world.workspace.kernel.kernels import Kernels, check_confinement
 from delta_world.workspace.render import SCRATCH_PREFIX
 from delta_world.workspace.sandbox import Sandbox
+from delta_world.workspace.seal.disk import DiskQuota
+from delta_world.workspace.seal.parsing import Seal
 from delta_world.workspace.server import SparkServer
 from delta_world.workspace.warm_up import warm_up
 
@@ -25,6 +29,7 @@ class Workspace:
     """Lasts as long as its Spark server. Safe to use from several threads."""
 
     def __init__(self, settings: WorkspaceSettings) -> None:
+        check_confinement(settings.require_confinement)
         self._settings = settings
         self._numbers = itertools.count()
         # A catalog leaves a little behind in the server for good, so each is used again.
@@ -35,6 +40,8 @@ class Workspace:
         except BaseException:
             self._remove_scratch()
             raise
+        self._seal = Seal(self.server)
+        self._kernels = Kernels(settings, self._scratch)
 
     def warm_up(self) -> None:
         sandbox = self.new_sandbox()
@@ -49,16 +56,22 @@ class Workspace:
             catalog = self._spare_catalogs.pop()
         except IndexError:
             catalog = Catalog(self.server)
-        return Sandbox(self.server, catalog, self.new_folder(), self._settings.call_timeout_s)
+        quota = DiskQuota(self.new_folder(), self._settings.episode_disk_mb)
+        return Sandbox(self.server, self._seal, catalog, quota, self._settings.call_timeout_s)
+
+    def run_python(self, sandbox: Sandbox, code: str) -> ToolResult:
+        return self._kernels.run(sandbox, code)
 
     def discard(self, sandbox: Sandbox) -> None:
         try:
+            self._kernels.end(sandbox)
             sandbox.close()
             self._spare_catalogs.append(sandbox.catalog)
         finally:
             shutil.rmtree(sandbox.folder, ignore_errors=True)
 
     def stop(self) -> None:
+        self._kernels.stop()
         self.server.stop()
         self._remove_scratch()
 

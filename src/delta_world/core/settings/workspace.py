@@ -22,6 +22,12 @@ class WorkspaceSettings(Section):
     """Calls that run on Spark at once. The default is two more than the number of cores."""
     call_timeout_s: float = Field(30, gt=0)
     """The time that one statement or Python call may take, not counting its wait for a worker."""
+    episode_disk_mb: int = Field(64, ge=1)
+    """The size that one episode's tables may reach. A statement that writes past it is cancelled."""
+    python_memory_mb: int = Field(1024, ge=128)
+    """The memory that one episode's Python may take, beyond the libraries that it starts with."""
+    require_confinement: bool = False
+    """Refuse to start, and not only warn, on a system that cannot confine an episode's Python."""
     max_episodes: int = Field(512, ge=1)
     """Open episodes in one service. A full service answers 429."""
     episode_idle_s: float = Field(3600, gt=0)

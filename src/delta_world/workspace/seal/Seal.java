@@ -1,0 +1,152 @@
+import java.util.ArrayList;
+import java.util.IdentityHashMap;
+import java.util.List;
+import java.util.Map;
+import org.apache.spark.sql.catalyst.FunctionIdentifier;
+import org.apache.spark.sql.catalyst.analysis.ExpressionWithUnresolvedIdentifier;
+import org.apache.spark.sql.catalyst.analysis.PlanWithUnresolvedIdentifier;
+import org.apache.spark.sql.catalyst.expressions.Concat;
+import org.apache.spark.sql.catalyst.expressions.Expression;
+import org.apache.spark.sql.catalyst.expressions.Literal;
+import org.apache.spark.sql.catalyst.parser.ParserInterface;
+import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
+import org.apache.spark.sql.catalyst.plans.logical.ScriptTransformation;
+import org.apache.spark.sql.catalyst.trees.TreeNode;
+import org.apache.spark.sql.classic.SparkSession;
+import org.apache.spark.sql.execution.SparkStrategy;
+import org.apache.spark.sql.types.DataType;
+
+/**
+ * The seal's part inside the server. Janino, which Spark brings, compiles it at start-up: no generics, no lambdas.
+ *
+ * Spark's own toJSON leaves out maps and URIs, and so a plan's options, properties and some locations.
+ */
+public class Seal {
+    /** Every node of a parsed text, as a JSON list with the root first. A node refers to another as {"#": index}. */
+    public String plan(ParserInterface parser, String sql) throws Exception {
+        return new Writer(parser).write(parser.parsePlan(sql));
+    }
+
+    public String expression(ParserInterface parser, String sql) throws Exception {
+        return new Writer(parser).write(parser.parseExpression(sql));
+    }
+
+    /** Close a session to SQL that Spark parses by itself, such as an expression in a column's metadata. */
+    public void lock(SparkSession session) {
+        session.sessionState().conf().setConfString("spark.sql.runSQLOnFiles", "false");
+        session.sessionState().tableFunctionRegistry().dropFunction(new FunctionIdentifier("table_changes_by_path"));
+        scala.collection.immutable.List none = scala.collection.immutable.Nil$.MODULE$;
+        session.experimental().extraStrategies_$eq(none.$colon$colon(new NoScripts()));
+    }
+
+    public static class NoScripts extends SparkStrategy {
+        public scala.collection.immutable.Seq apply(LogicalPlan plan) {
+            if (plan instanceof ScriptTransformation) {
+                throw new UnsupportedOperationException("TRANSFORM is not allowed in this workspace.");
+            }
+            return scala.collection.immutable.Nil$.MODULE$;
+        }
+    }
+
+    static class Writer {
+        private final ParserInterface parser;
+        private final List nodes = new ArrayList();
+        private final Map indexes = new IdentityHashMap();
+        private final StringBuilder out = new StringBuilder();
+
+        Writer(ParserInterface parser) {
+            this.parser = parser;
+        }
+
+        String write(Object root) throws Exception {
+            nodes.add(named(root));
+            for (int index = 0; index < nodes.size(); index++) {
+                out.append(index == 0 ? "[" : ",");
+                node((scala.Product) nodes.get(index));
+            }
+            return out.append("]").toString();
+        }
+
+        /** IDENTIFIER keeps part of its statement in a closure, which only a name opens. */
+        private Object named(Object value) throws Exception {
+            if (value instanceof PlanWithUnresolvedIdentifier) {
+                PlanWithUnresolvedIdentifier plan = (PlanWithUnresolvedIdentifier) value;
+                Object name = name(plan.identifierExpr());
+                return name == null ? value : named(plan.planBuilder().apply(name, plan.children()));
+            }
+            if (value instanceof ExpressionWithUnresolvedIdentifier) {
+                ExpressionWithUnresolvedIdentifier call = (ExpressionWithUnresolvedIdentifier) value;
+                Object name = name(call.identifierExpr());
+                return name == null ? value : named(call.exprBuilder().apply(name, call.otherExprs()));
+            }
+            return value;
+        }
+
+        private Object name(Expression text) throws Exception {
+            return constant(text) ? parser.parseMultipartIdentifier(String.valueOf(text.eval(null))) : null;
+        }
+
+        private boolean constant(Expression text) {
+            boolean constant = text instanceof Literal || text instanceof Concat && text.resolved();
+            for (int index = 0; constant && index < text.children().length(); index++) {
+                constant = constant((Expression) text.children().apply(index));
+            }
+            return constant;
+        }
+
+        private void node(scala.Product node) throws Exception {
+            out.append("[");
+            string(node.productPrefix());
+            out.append(",").append(node instanceof LogicalPlan).append(",{\"curried\":");
+            value(node instanceof LogicalPlan ? node.getClass().getMethod("otherCopyArgs").invoke(node) : null);
+            for (int index = 0; index < node.productArity(); index++) {
+                out.append(",");
+                string(node.productElementName(index));
+                out.append(":");
+                value(node.productElement(index));
+            }
+            out.append("}]");
+        }
+
+        private void value(Object given) throws Exception {
+            Object value = named(given);
+            if (value == null || value instanceof Boolean) {
+                out.append(String.valueOf(value));
+            } else if (value instanceof scala.Option) {
+                scala.Option option = (scala.Option) value;
+                value(option.isEmpty() ? null : option.get());
+            } else if (value instanceof scala.collection.Iterable) {
+                items(((scala.collection.Iterable) value).iterator());
+            } else if (value instanceof scala.Tuple2) {
+                items(((scala.Product) value).productIterator());
+            } else if (value instanceof Map) {
+                items(scala.jdk.javaapi.CollectionConverters.asScala((Map) value).iterator());
+            } else if (value instanceof scala.Product && !(value instanceof DataType)) {
+                if (!indexes.containsKey(value)) {
+                    indexes.put(value, Integer.valueOf(nodes.size()));
+                    nodes.add(value);
+                }
+                out.append("{\"#\":").append(indexes.get(value)).append("}");
+            } else if (value instanceof TreeNode) {
+                throw new UnsupportedOperationException(value.getClass().getSimpleName() + " cannot be checked.");
+            } else {
+                string(value.toString());
+            }
+        }
+
+        private void items(scala.collection.Iterator items) throws Exception {
+            out.append("[");
+            while (items.hasNext()) {
+                value(items.next());
+                out.append(items.hasNext() ? "," : "");
+            }
+            out.append("]");
+        }
+
+        private void string(String text) {
+            out.append('"');
+            out.append(com.fasterxml.jackson.core.io.JsonStringEncoder.getInstance().quoteAsString(text));
+            out.append('"');
+        }
+    }
+}

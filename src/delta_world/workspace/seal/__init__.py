@@ -1,0 +1,1 @@
+"""What an episode may ask of Spark. Whatever is not listed here is refused."""
