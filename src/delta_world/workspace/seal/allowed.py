@@ -22,13 +22,12 @@ FUNCTIONS = words(files(__package__).joinpath("functions.txt").read_text())
 
 # The kinds of node in a parsed plan, by what they can change.
 QUERY_NODES = words("""
-    Aggregate CollectMetrics Deduplicate Distinct Except Filter Generate
-    GlobalLimit Intersect Join LateralJoin LocalLimit LocalRelation Offset OneRowRelation PipeOperator Pivot Project
-    RelationTimeTravel RepartitionByExpression Sample Sort SubqueryAlias TimeTravel Union Unpivot UnresolvedHaving
-    UnresolvedHint UnresolvedInlineTable UnresolvedRelation UnresolvedSubqueryColumnAliases UnresolvedTVFAliases
-    UnresolvedTableValuedFunction UnresolvedWith WithWindowDefinition ResolvedInlineTable
-    CurrentNamespace UnresolvedFunctionName UnresolvedIdentifier UnresolvedNamespace UnresolvedTable
-    UnresolvedTableOrView UnresolvedView
+    Aggregate CollectMetrics CurrentNamespace Deduplicate Distinct Except Filter Generate GlobalLimit Intersect Join
+    LateralJoin LocalLimit LocalRelation Offset OneRowRelation PipeOperator Pivot Project RelationTimeTravel
+    RepartitionByExpression ResolvedInlineTable Sample Sort SubqueryAlias TimeTravel Union Unpivot
+    UnresolvedFunctionName UnresolvedHaving UnresolvedHint UnresolvedIdentifier UnresolvedInlineTable
+    UnresolvedNamespace UnresolvedRelation UnresolvedSubqueryColumnAliases UnresolvedTVFAliases UnresolvedTable
+    UnresolvedTableOrView UnresolvedTableValuedFunction UnresolvedView UnresolvedWith WithWindowDefinition
 """)
 INSPECTING_NODES = words("""
     DescribeColumn DescribeDeltaDetailCommand DescribeDeltaHistory DescribeFunction DescribeNamespace
@@ -37,20 +36,20 @@ INSPECTING_NODES = words("""
     ShowTableExtended ShowTablePartition ShowTableProperties ShowTables ShowTablesExtended ShowViews
 """)
 WRITING_NODES = words("""
-    AddCheckConstraint AddColumns AddConstraint AlterColumns AlterTableAddConstraint AlterTableClusterBy
-    AlterTableDropConstraint AlterTableDropFeature AlterViewAs AlterViewSchemaBinding CommentOnNamespace CommentOnTable
-    CreateNamespace CreateTable CreateTableAsSelect CreateTableLikeCommand CreateView DeleteFromTable DeltaReorgTable
-    DropColumns DropConstraint DropNamespace DropTable DropView InsertIntoStatement MergeIntoTable OptimizeTableCommand
-    OverwriteByExpression RenameColumn RenameTable ReplaceColumns ReplaceTable ReplaceTableAsSelect
-    RestoreTableStatement SetNamespaceProperties SetTableProperties SetViewProperties TruncateTable
+    AddCheckConstraint AddColumns AddConstraint AlterColumnSyncIdentity AlterColumns AlterTableAddConstraint
+    AlterTableClusterBy AlterTableDropConstraint AlterTableDropFeature AlterViewAs AlterViewSchemaBinding
+    CommentOnNamespace CommentOnTable CreateNamespace CreateTable CreateTableAsSelect CreateTableLikeCommand CreateView
+    DeleteFromTable DeltaReorgTable DropColumns DropConstraint DropNamespace DropTable DropView InsertIntoStatement
+    MergeIntoTable OptimizeTableCommand OverwriteByExpression RenameColumn RenameTable ReplaceColumns ReplaceTable
+    ReplaceTableAsSelect RestoreTableStatement SetNamespaceProperties SetTableProperties SetViewProperties TruncateTable
     UnsetNamespacePropertiesCommand UnsetTableProperties UnsetViewProperties UpdateTable VacuumTableCommand
 """)
 # A shallow clone is here because it points into its sandbox's folder, and a function because a fork leaves it out.
 SESSION_NODES = words("""
     AnalyzeColumn AnalyzeTable CacheTable CacheTableAsSelect ClearCacheCommand CloneTableStatement
-    CreateUserDefinedFunction CreateVariable CreateViewCommand DropFunction DropFunctionCommand DropVariable
-    RefreshTable ResetCommand SetCatalogAndNamespace SetCatalogCommand SetCommand SetNamespaceCommand SetVariable
-    UncacheTable
+    CreateSQLFunctionCommand CreateUserDefinedFunction CreateVariable CreateViewCommand DropFunction DropFunctionCommand
+    DropVariable RefreshTable ResetCommand SetCatalogAndNamespace SetCatalogCommand SetCommand SetNamespaceCommand
+    SetVariable UncacheTable
 """)
 SCRIPT_NODES = words("""
     CompoundBody ExceptionHandler ForStatement IfElseStatement IterateStatement LeaveStatement LoopStatement
@@ -67,7 +66,7 @@ OPTIONS = _keys(
     readChangeData readChangeFeed replaceWhere startingTimestamp startingVersion storageLevel timestampAsOf txnAppId
     txnVersion userMetadata versionAsOf
     """,
-)
+) | {"__required_write_privileges__"}  # The parser's own mark on the target of a write.
 
 _FEATURES = """
     allowColumnDefaults appendOnly changeDataFeed checkConstraints clustering columnMapping deletionVectors

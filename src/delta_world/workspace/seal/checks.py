@@ -147,7 +147,7 @@ class Checks:
                 if node["args"]:
                     raise refusal("EXECUTE IMMEDIATE with USING")
                 return self.statement(_text(node["sqlStmtStr"], "EXECUTE IMMEDIATE"), nesting)
-            case "CreateUserDefinedFunction":
+            case "CreateUserDefinedFunction" | "CreateSQLFunctionCommand":
                 expressions = [node["exprText"], node["queryText"] and f"EXISTS ({node['queryText']}\n)"]
             case "ColumnDefinition":
                 expressions = [node["generationExpression"]]
@@ -156,7 +156,7 @@ class Checks:
             case "OptimizeTableCommand":
                 expressions = node["userPartitionPredicates"]
             case "DeltaReorgTable":
-                expressions = node["predicates"]
+                expressions = node["curried"][0]
         for expression in filter(None, expressions):
             self.expression(expression, nesting)
         return []

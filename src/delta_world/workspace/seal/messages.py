@@ -11,7 +11,7 @@ from delta_world.workspace.fixture import CATALOG
 from delta_world.workspace.gateway import Gateway
 from delta_world.workspace.seal.allowed import refusal, words
 from delta_world.workspace.seal.parsing import Node
-from delta_world.workspace.seal.sizes import check_partitions, check_size
+from delta_world.workspace.seal.sizes import check_partitions, check_range, check_size
 
 _WRITE = "input mode options partitioning_columns clustering_columns"
 
@@ -84,6 +84,8 @@ def admit_message(gateway: Gateway, message: Any, depth: int = 0) -> None:
                 admit_message(gateway, child, depth + 1)
     if isinstance(message, proto.Expression):
         check_size(_as_node(message, 4))
+    elif isinstance(message, proto.Range):
+        check_range(message.start, message.end, message.step)
     elif isinstance(message, proto.Relation):
         _admit_relation(gateway, message)
 

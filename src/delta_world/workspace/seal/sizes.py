@@ -10,6 +10,7 @@ from delta_world.workspace.seal.parsing import Node
 
 MAX_LENGTH = 1_000_000
 MAX_PARTITIONS = 256
+MAX_RANGE = 10_000_000
 
 _LENGTH_AT = {"array_insert": 1, "lpad": 1, "randstr": 0, "rpad": 1, "space": 0}
 _REPEATS = ("repeat", "array_repeat")
@@ -30,11 +31,17 @@ def check_size(node: Node) -> None:
     if node.kind == "UnresolvedHint":
         arguments = node["parameters"]
     elif node.kind == "UnresolvedTableValuedFunction" and node["name"][-1].lower() == "range":
-        arguments = node["functionArgs"][3:]
+        bounds, arguments = [_number(bound, _DEPTH) for bound in node["functionArgs"][:3]], node["functionArgs"][3:]
+        check_range(*([0, *bounds] if len(bounds) == 1 else bounds))
     else:
         return
     for argument in arguments:
         check_partitions(_number(argument, _DEPTH) or 0)
+
+
+def check_range(start: float | None = None, stop: float | None = None, step: float | None = 1) -> None:
+    if _steps(start, stop, step) > MAX_RANGE:
+        raise StatementError(f"[VALUE_TOO_LARGE] A range may hold at most {MAX_RANGE} rows.")
 
 
 def check_partitions(count: float) -> None:
@@ -62,12 +69,15 @@ def _length(node: Node, depth: int) -> float:
         return max(_length(arguments[0], depth - 1), 1) * (numbers[1] or 1)
     if _LENGTH_AT.get(name, len(numbers)) < len(numbers):
         return abs(numbers[_LENGTH_AT[name]] or 1)
-    if name == "sequence" and len(numbers) > 1 and None not in numbers:
-        start, stop, step = (number or 0 for number in (*numbers, 1)[:3])
-        return abs((stop - start) / (step or 1))
+    if name == "sequence" and len(numbers) > 1:
+        return _steps(*numbers)
     if name in ("format_string", "printf") and arguments[0].kind == "Literal":
         return sum(map(float, re.findall(r"%[^%a-zA-Z]*?(\d+)[a-zA-Z]", str(arguments[0]["value"]))))
     return 1
+
+
+def _steps(start: float | None, stop: float | None, step: float | None = 1) -> float:
+    return 1 if start is None or stop is None or not step else abs((stop - start) / step)
 
 
 def _number(node: Node, depth: int) -> float | None:
