@@ -103,7 +103,7 @@ class Agent:
             replies = []
             for attempt in turn.attempts:
                 if isinstance(attempt, Malformed):
-                    replies.append(Reply(f"Error: the call was not run. {attempt.fault}", Role.HARNESS))
+                    replies.append(Reply(attempt.reply, Role.HARNESS))
                     continue
                 result = await episode.call(attempt)
                 if result.done:

@@ -24,6 +24,10 @@ class Malformed:
 
     fault: str
 
+    @property
+    def reply(self) -> str:
+        return f"Error: the call was not run. {self.fault}"
+
 
 @dataclass(frozen=True)
 class Turn:

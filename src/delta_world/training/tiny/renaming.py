@@ -43,6 +43,7 @@ class Renamer:
         digits = np.flatnonzero(np.isin(tokens, self._digits))
         numbers = np.split(digits, np.flatnonzero(np.diff(digits) > 1) + 1)[-2:]
         # Only the phrase that closes the call, and the end-of-turn token, follow an answer.
-        if len(numbers) == 2 and digits[-1] == len(tokens) - 3 and np.array_equal(*(tokens[at] for at in numbers)):
+        ends_the_episode = len(numbers) == 2 and digits[-1] == len(tokens) - 3
+        if ends_the_episode and np.array_equal(tokens[numbers[0]], tokens[numbers[1]]):
             return np.stack(numbers)
         return np.empty((2, 0), np.intp)

@@ -9,6 +9,7 @@ from typing import Any
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
+from delta_world.agent.parsing import Malformed, parse_turn
 from delta_world.agent.transcript import ChatFormat, transcribe
 from delta_world.core.rollout import Message
 from delta_world.core.tools import TOOLS
@@ -25,8 +26,19 @@ _MARKUP = (
     "\n</tool_response>\n<|im_end|>\n<|im_start|>assistant\n",
 )
 
-_COMMON_ERRORS = ("Error: the call was not run. A tool call needs <function=NAME>, its parameters, and </function>.",)
-"""Text that no teacher meets and a learner often does."""
+_SPARK_ERRORS = (
+    "Error: [PARSE_SYNTAX_ERROR] Syntax error at or near '0'. SQLSTATE: 0 (line 0, pos 0)\n\n== SQL ==\n0^^^",
+    "Error: [TABLE_OR_VIEW_NOT_FOUND] The table or view `workspace`.`0`.`0` cannot be found. Verify the spelling and "
+    "correctness of the schema and catalog.\nIf you did not qualify the name with a schema, verify the "
+    "current_schema() output, or qualify the name with the correct schema and catalog.\nTo tolerate the error on drop "
+    "use DROP VIEW IF EXISTS or DROP TABLE IF EXISTS. SQLSTATE: 0; line 0 pos 0",
+    "Error: [UNRESOLVED_COLUMN.WITH_SUGGESTION] A column, variable, or function parameter with name `0` cannot be "
+    "resolved. Did you mean one of the following? [`0`, `0`]. SQLSTATE: 0",
+    "Error: [DELTA_CANNOT_RESTORE_TABLE_VERSION] Cannot restore table to version 0. Available versions: [0, 0].",
+    "0".join("-" * 4**power for power in (1, 2, 3)),
+)
+"""What no teacher meets and a learner often does, with a digit for each part that varies. Dashes point into SQL."""
+_HARNESS_ERRORS = tuple(a.reply for a in parse_turn("<tool_call>").attempts if isinstance(a, Malformed))
 
 _NAMES = sorted({name for pool in NAME_POOLS.values() for name in pool}, key=lambda name: (-len(name), name))
 _VARIABLE = re.compile(
@@ -43,7 +55,8 @@ _WORD = re.compile(r" ?[A-Za-z]+")
 
 def build_tokenizer(conversations: Iterable[Sequence[Message]]) -> Any:
     """A lossless tokenizer that writes these conversations, and others like them, in few tokens."""
-    phrases = {phrase for text in (*_texts(conversations), *_COMMON_ERRORS) for phrase in _VARIABLE.split(text)}
+    texts = (*_texts(conversations), *_SPARK_ERRORS, *_HARNESS_ERRORS)
+    phrases = {phrase for text in texts for phrase in _VARIABLE.split(text)}
     words = {word for phrase in phrases for word in _WORD.findall(phrase)}
     return _tokenizer((phrases | words | set(_NAMES)) - {""})
 
