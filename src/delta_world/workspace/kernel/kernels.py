@@ -9,6 +9,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from py4j.protocol import Py4JError
+
 from delta_world.core.environment import ToolResult
 from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.core.settings.workspace import WorkspaceSettings
@@ -18,7 +20,7 @@ from delta_world.workspace.kernel.budget import Budget
 from delta_world.workspace.kernel.confinement import gaps
 from delta_world.workspace.kernel.parent import Parent
 from delta_world.workspace.kernel.proxy import forward, status_of
-from delta_world.workspace.kernel.wire import MAX_OUTPUT_BYTES, MAX_REQUEST_BYTES, Frame, Wire
+from delta_world.workspace.kernel.wire import MAX_OUTPUT_BYTES, MAX_REQUEST_BYTES, Broken, Frame, Wire
 from delta_world.workspace.render import render_error, render_text
 from delta_world.workspace.sandbox import Sandbox, Session
 
@@ -58,8 +60,10 @@ class Kernels:
             error, lost = kernel.run(code, sandbox.session, sandbox.timeout_s), False
         except TimeoutError:
             error, lost = f"{timed_out(sandbox.timeout_s)} {_RESTARTED}", True
-        except ConnectionError:
+        except Broken:
             error, lost = f"[PYTHON_STOPPED] The code ended its own process. {_RESTARTED}", True
+        except Py4JError as failure:
+            raise InfrastructureError(f"The Spark server failed: {str(failure)[:300]}") from failure
         # This goes through the parent, so it raises if the parent's death is what ended the kernel.
         kernel.pause()
         printed = kernel.take_output()
@@ -104,7 +108,7 @@ class _Kernel:
         self._wire.time_left = Budget(self._pid, _START_S).left
         try:
             self._wire.receive()
-        except OSError as error:
+        except (Broken, TimeoutError) as error:
             cause = self.take_output().strip()[-500:]
             self.end()
             raise InfrastructureError(f"A Python kernel did not start: {cause}") from error
@@ -125,7 +129,7 @@ class _Kernel:
                 self._wire.send(Frame.RESPONSE, response)
             self._wire.send(Frame.END, status)
         if received[0] != Frame.DONE:
-            raise ConnectionError("The kernel sent nonsense.")
+            raise Broken
         return received[1].decode(errors="replace")
 
     def pause(self) -> None:

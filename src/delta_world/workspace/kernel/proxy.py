@@ -64,7 +64,8 @@ def _answer(session: Session, request: Any, timeout_s: float) -> list[Any]:
     if isinstance(request, proto.ConfigRequest):
         _check_settings(session, request.operation)
         return [session.connection.ask("Config", request, timeout_s)]
-    admit_message(session.gateway, request)
+    if not admit_message(session.gateway, request):
+        raise refusal("Analysing a statement that writes")  # Spark would run a script, and nothing could cancel it.
     return [session.connection.ask("AnalyzePlan", request, timeout_s)]
 
 

@@ -3,7 +3,6 @@
 import socket
 import struct
 from collections.abc import Callable
-from contextlib import suppress
 from enum import IntEnum
 from typing import TypeVar
 
@@ -27,8 +26,12 @@ class Frame(IntEnum):
     """Follows a call's responses. Holds a `google.rpc.Status` if the call failed."""
 
 
+class Broken(Exception):
+    """The other side is gone, or sent nonsense."""
+
+
 class Wire:
-    """Raises `ConnectionError` when the other side is gone or sends nonsense, and `TimeoutError` when time is up."""
+    """Raises `Broken`, and `TimeoutError` when time is up."""
 
     def __init__(self, connection: socket.socket, max_bytes: int = 2**31) -> None:
         self.time_left: Callable[[], float] | None = None
@@ -43,7 +46,7 @@ class Wire:
     def receive(self) -> tuple[int, bytes]:
         frame, size = _HEADER.unpack(self._read(_HEADER.size))
         if size > self._max_bytes:
-            raise ConnectionError("The frame is too large.")
+            raise Broken
         return frame, self._read(size)
 
     def close(self) -> None:
@@ -54,7 +57,7 @@ class Wire:
         while len(data) < size:
             piece = self._in_time(self._socket.recv, min(size - len(data), 2**20))
             if not piece:
-                raise ConnectionError("The other side is gone.")
+                raise Broken
             data += piece
         return bytes(data)
 
@@ -63,6 +66,10 @@ class Wire:
             return operation(argument)
         while (left := self.time_left()) > 0:
             self._socket.settimeout(left)
-            with suppress(TimeoutError):
+            try:
                 return operation(argument)
+            except TimeoutError:
+                continue  # Some of that time may have been forgiven.
+            except ConnectionError:
+                raise Broken from None
         raise TimeoutError

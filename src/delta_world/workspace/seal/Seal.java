@@ -34,6 +34,8 @@ public class Seal {
     /** Close a session to SQL that Spark parses by itself, such as an expression in a column's metadata. */
     public void lock(SparkSession session) {
         session.sessionState().conf().setConfString("spark.sql.runSQLOnFiles", "false");
+        // Parquet holds a row group in the heap, where the disk quota cannot see it.
+        session.sessionState().conf().setConfString("parquet.block.size", "4194304");
         session.sessionState().tableFunctionRegistry().dropFunction(new FunctionIdentifier("table_changes_by_path"));
         scala.collection.immutable.List none = scala.collection.immutable.Nil$.MODULE$;
         session.experimental().extraStrategies_$eq(none.$colon$colon(new NoScripts()));

@@ -42,7 +42,7 @@ class DiskQuota:
         """Remove what a cancelled statement wrote, unless it made a commit, which may name those files."""
         time.sleep(_EVERY_S)  # Spark's tasks notice a cancellation between rows.
         new = [path for path, status in self._entries() if status.st_mtime >= start]
-        if not any(path.parent.name == "_delta_log" for path in new):
+        if not any(path.match("_delta_log/*.json") for path in new):
             for path in sorted(new, reverse=True):
                 with suppress(OSError):
                     if not path.is_dir():

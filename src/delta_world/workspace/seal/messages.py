@@ -66,36 +66,43 @@ _IN_WORDS = {
 _MAX_DEPTH = 200
 
 
-def admit_message(gateway: Gateway, message: Any, depth: int = 0) -> None:
-    """Rewrite a message, in place, into what Spark is to run. Raises `StatementError` for what is not allowed."""
+def admit_message(gateway: Gateway, message: Any, depth: int = 0) -> bool:
+    """Rewrite a message, in place, into what Spark is to run, and say whether all the SQL in it only reads.
+
+    Raises `StatementError` for what is not allowed.
+    """
     if depth > _MAX_DEPTH:
         raise refusal("A plan this deep")
-    kind = message.DESCRIPTOR
+    kind, reads_only = message.DESCRIPTOR, True
     permitted = _FIELDS.get(kind.full_name)
     for field, value in message.ListFields():
         if permitted is not None and field.name not in permitted:
             raise refusal(_IN_WORDS.get(field.name, f"The operation {field.name}"))
         if field.name == "extension":
-            _admit_extension(gateway, value, _EXTENSIONS[kind.name](), depth)
+            reads_only &= _admit_extension(gateway, value, _EXTENSIONS[kind.name](), depth)
         elif field.message_type is None or field.message_type.GetOptions().map_entry:
             _admit_value(gateway, message, field.name, value)
         else:
             for child in [value] if hasattr(value, "ListFields") else value:
-                admit_message(gateway, child, depth + 1)
+                reads_only &= admit_message(gateway, child, depth + 1)
     if isinstance(message, proto.Expression):
         check_size(_as_node(message, 4))
+    elif isinstance(message, proto.Hint):
+        check_size(Node("UnresolvedHint", True, {"parameters": [_as_node(value, 4) for value in message.parameters]}))
     elif isinstance(message, proto.Range):
         check_range(message.start, message.end, message.step)
     elif isinstance(message, proto.Relation):
-        _admit_relation(gateway, message)
+        reads_only &= _admit_relation(gateway, message)
+    return reads_only
 
 
-def _admit_extension(gateway: Gateway, packed: Any, inner: Any, depth: int) -> None:
+def _admit_extension(gateway: Gateway, packed: Any, inner: Any, depth: int) -> bool:
     if not packed.Unpack(inner):
         raise refusal("This extension of Spark Connect")
     inner.DiscardUnknownFields()
-    admit_message(gateway, inner, depth + 1)
+    reads_only = admit_message(gateway, inner, depth + 1)
     packed.Pack(inner)
+    return reads_only
 
 
 def _admit_value(gateway: Gateway, message: Any, field: str, value: Any) -> None:
@@ -129,12 +136,13 @@ def _admit_value(gateway: Gateway, message: Any, field: str, value: Any) -> None
             check_partitions(value)
 
 
-def _admit_relation(gateway: Gateway, relation: proto.Relation) -> None:
+def _admit_relation(gateway: Gateway, relation: proto.Relation) -> bool:
     if relation.HasField("sql"):
-        admitted = gateway.admit(relation.sql.query).relation
+        admitted = gateway.admit(relation.sql.query)
         relation.ClearField("sql")
-        relation.MergeFrom(admitted)
-    elif relation.with_relations.root.HasField("with_relations"):
+        relation.MergeFrom(admitted.relation)
+        return admitted.effect.reads_only
+    if relation.with_relations.root.HasField("with_relations"):
         # Spark wants the SQL directly under the relations that it names.
         inner = proto.WithRelations()
         inner.CopyFrom(relation.with_relations.root.with_relations)
@@ -143,6 +151,7 @@ def _admit_relation(gateway: Gateway, relation: proto.Relation) -> None:
     elif relation.HasField("extension") and (masks := list(_masks(relation))):
         masked = proto.WithColumns(input=proto.Relation(extension=relation.extension), aliases=masks)
         relation.with_columns.CopyFrom(masked)
+    return True
 
 
 def _masks(relation: proto.Relation) -> Iterator[proto.Expression.Alias]:
