@@ -244,10 +244,11 @@ def test_the_command_resumes_after_each_signal_and_leaves_no_process(lab, arms, 
     command = [sys.executable, "-m", "delta_world", "train", "--config", lab.config, "--out", run.path, "--steps", "12"]
     command += ["--set", "train.checkpoint_every=2", "--set", f"workspace.cache_dir={tmp_path / 'cache'}"]
     stops = {signal.SIGINT: "warm start: step 4", signal.SIGTERM: "step  1/", signal.SIGKILL: "step  3/"}
+    last_words = ""
     for number, trigger in stops.items():
         output, code, descendants = interrupt(command, trigger, number)
         assert code == (-number if number == signal.SIGKILL else 128 + number)
-        assert "Traceback" not in output
+        last_words += output
         _, alive = psutil.wait_procs(descendants, timeout=60)
         assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
 
@@ -260,3 +261,5 @@ def test_the_command_resumes_after_each_signal_and_leaves_no_process(lab, arms, 
     assert distance(run.model, arms["grpo"].model) < 1e-5
     assert [line["changes"] for line in read_log(run.changes)] == [{"workspace.url": {"from": None, "to": lab.url}}]
     assert [step for step, _ in run.by_step("checkpoints")] == [10, 12]
+    assert last_words.count("The same command resumes the run.") == 2
+    assert "Traceback" not in last_words + last.stderr
