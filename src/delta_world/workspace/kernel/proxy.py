@@ -16,7 +16,7 @@ from delta_world.workspace.seal.allowed import CLIENT_SETTINGS, refusal
 from delta_world.workspace.seal.messages import admit_message
 from delta_world.workspace.statement import split_statements
 
-_REQUESTS = {
+_REQUESTS: dict[bytes, Any] = {
     b"ExecutePlan": proto.ExecutePlanRequest,
     b"AnalyzePlan": proto.AnalyzePlanRequest,
     b"Config": proto.ConfigRequest,
