@@ -1,0 +1,103 @@
+"""Scripted attempts at tasks, each with the verdict that it must get, played at once on real Spark."""
+
+import asyncio
+import re
+from dataclasses import dataclass
+
+from services import sql
+
+from delta_world.agent.teachers import demonstrate
+from delta_world.core.environment import Call
+from delta_world.tasks import FAMILIES, get_task, task_ids
+from delta_world.tasks.names import NAME_POOLS
+
+POOL_WORDS = {word for pool in NAME_POOLS.values() for word in pool}
+_AT_ONCE = 4
+
+
+def words(text):
+    return set(re.findall(r"[a-z]+", text.lower()))
+
+
+def submit(answer):
+    return Call("submit", {"answer": answer})
+
+
+@dataclass(frozen=True)
+class Refused:
+    """A statement that must fail, with this in its error."""
+
+    query: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Case:
+    """Each step is SQL, a `Call` or a `Refused`. With no `reason` the case scores 1; with one, 0 for that reason."""
+
+    name: str
+    task: str
+    steps: list
+    reason: str | None = None
+
+
+async def wrong_verdicts(environment, cases):
+    """Play the cases, and say what went wrong with each that did not get its verdict."""
+    faults = await _gather(_fault(environment, case) for case in cases)
+    return {case.name: fault for case, fault in zip(cases, faults, strict=True) if fault}
+
+
+async def _fault(environment, case):
+    episode = await environment.open(case.task)
+    try:
+        for step in case.steps:
+            refused = isinstance(step, Refused)
+            call = step if isinstance(step, Call) else sql(step.query if refused else step)
+            result = await episode.call(call)
+            if result.error != refused or (refused and step.message not in result.observation):
+                return f"{call} gave {result.observation}"
+        verdict = await episode.finish()
+    finally:
+        await episode.close()
+    right = verdict.reward == 1 if case.reason is None else verdict.reward == 0 and case.reason in verdict.reason
+    return None if right else str(verdict)
+
+
+async def check_solver(environment, letter):
+    """The solver passes every kind of dev and one hard task, shows every habit, and meets no name but the task's."""
+    family = FAMILIES[letter]
+    tasks = [*task_ids("dev", [letter], len(family.kinds)), f"test-ood-hard/{letter}/1"]
+    episodes = await _gather(demonstrate(environment, task) for task in tasks)
+    for episode in episodes:
+        assert episode.verdict.reward == 1, episode
+        assert [call.tool for call, _ in episode.calls] == ["run_sql"] * (len(episode.calls) - 1) + ["submit"]
+        transcript = " ".join(f"{text} {result.observation}" for call, result in episode.calls for text in _texts(call))
+        assert words(transcript) & POOL_WORDS <= names_in(get_task(episode.task).fixture)
+
+    queries = [text for episode in episodes for call, _ in episode.calls for text in _texts(call)]
+    for habit, pattern in family.habits.items():
+        assert any(re.search(pattern, query) for query in queries), habit
+
+
+def names_in(fixture):
+    names = set()
+    for table in fixture.tables:
+        names |= {table.name, *(column.name for column in table.columns), *(commit.job for commit in table.commits)}
+        names |= {cell for row in table.rows[:1000] for cell in row}
+    return words(" ".join(name for name in names if isinstance(name, str)))
+
+
+def _texts(call):
+    return call.arguments.values()
+
+
+async def _gather(coroutines):
+    turn = asyncio.Semaphore(_AT_ONCE)
+
+    async def in_turn(coroutine):
+        async with turn:
+            return await coroutine
+
+    async with asyncio.TaskGroup() as group:
+        running = [group.create_task(in_turn(coroutine)) for coroutine in coroutines]
+    return [task.result() for task in running]
