@@ -80,6 +80,10 @@ async def test_the_dataframe_api_works(episode):
     ]
 
 
+async def test_a_dataframe_of_several_megabytes_can_be_made(episode):
+    assert await shown(episode, "spark.createDataFrame([('x' * 10000,)] * 300).count()") == "300"
+
+
 async def test_tables_are_written_and_changed_by_their_workspace_names(episode):
     steps = (
         "name = 'workspace.default.t'; rows = lambda *ids: spark.createDataFrame([(i,) for i in ids], 'id INT')",

@@ -36,6 +36,8 @@ public class Seal {
         session.sessionState().conf().setConfString("spark.sql.runSQLOnFiles", "false");
         // Parquet holds a row group in the heap, where the disk quota cannot see it.
         session.sessionState().conf().setConfString("parquet.block.size", "4194304");
+        // Past this size createDataFrame would upload its rows as an artifact, and those are refused.
+        session.sessionState().conf().setConfString("spark.sql.session.localRelationCacheThreshold", "1073741824");
         session.sessionState().tableFunctionRegistry().dropFunction(new FunctionIdentifier("table_changes_by_path"));
         scala.collection.immutable.List none = scala.collection.immutable.Nil$.MODULE$;
         session.experimental().extraStrategies_$eq(none.$colon$colon(new NoScripts()));
