@@ -4,6 +4,9 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
+from urllib.request import urlopen
+
+from prometheus_client.parser import text_string_to_metric_families
 
 from delta_world.core.environment import Call
 from delta_world.service.protocol import READY
@@ -33,3 +36,12 @@ def sql(query):
 
 def python(code):
     return Call("run_python", {"code": code})
+
+
+def metric(url, name, **labels):
+    with urlopen(f"{url}/metrics") as response:
+        families = text_string_to_metric_families(response.read().decode())
+    samples = (sample for family in families for sample in family.samples)
+    return sum(
+        s.value for s in samples if s.name == f"delta_world_service_{name}" and labels.items() <= s.labels.items()
+    )

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from delta_world.core.errors import InfrastructureError, Refusal
 
-COMMANDS = ("train", "serve", "tasks", "solve", "play")
+COMMANDS = ("train", "serve", "tasks", "solve", "play", "bench")
 
 EXIT_FAILED = 1
 EXIT_REFUSED = 2

@@ -32,7 +32,8 @@ def digest(*parts: str) -> str:
 def simulator_version() -> str:
     """Changes with anything that can change a result: Spark, the jars' pins, the renderer, a task's generator."""
     folders = [Path(package.__path__[0]) for package in (workspace, tasks, sys.modules[__package__])]
-    sources = [path.read_text(encoding="utf-8") for folder in folders for path in sorted(folder.rglob("*.py"))]
+    files = [path for folder in folders for path in sorted(folder.rglob("*.*")) if "__pycache__" not in path.parts]
+    sources = [path.read_text(encoding="utf-8", errors="replace") for path in files]
     return digest(version("pyspark"), version("pyarrow"), *sources)
 
 

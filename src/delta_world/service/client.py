@@ -23,10 +23,12 @@ T = TypeVar("T")
 
 
 @asynccontextmanager
-async def connect(settings: WorkspaceSettings, members: Members | None = None) -> AsyncIterator[Environment]:
+async def connect(
+    settings: WorkspaceSettings, members: Members | None = None, *, token: str | None = None
+) -> AsyncIterator[Environment]:
     """Use `members`, or the services at `settings.url`, or else a service started for the purpose."""
     async with AsyncExitStack() as stack:
-        url, token = settings.url, token_from_environment()
+        url, token = settings.url, token or token_from_environment()
         if members is None:
             if url is None:
                 service = await stack.enter_async_context(own_service(settings))

@@ -51,7 +51,7 @@ class LiveEpisode:
         cache = self._shared_cache
         if cache is None:
             private = await self._go_private()
-            inspection = Inspection(private.sandbox)
+            inspection = Inspection(private.sandbox, read_files=self._simulator.shortcuts)
             return await private.pool.work("verification", lambda: self._task.verify(inspection, self._answer))
         async with self._simulator.in_flight(self._state.name):
             return await self._shared_verdict(cache)

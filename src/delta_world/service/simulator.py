@@ -23,9 +23,12 @@ class Simulator:
     def __init__(self, settings: WorkspaceSettings) -> None:
         self.settings = settings
         self.metrics = ServiceMetrics()
-        self.cache = CallCache(cache_folder(settings), settings.cache_mb * 2**20) if settings.cache else None
+        self.shortcuts = settings.profile != "study"
+        remembers = settings.cache and self.shortcuts
+        self.cache = CallCache(cache_folder(settings), settings.cache_mb * 2**20) if remembers else None
         self.in_flight = KeyedLocks()
-        self._version = simulator_version()
+        limits = (settings.call_timeout_s, settings.episode_disk_mb)
+        self._version = digest(simulator_version(), repr(limits))
         self._workers = ThreadPoolExecutor(settings.workers or (os.cpu_count() or 1) + 2)
         self._pool: StatePool | None = None
         self._starting = asyncio.Lock()
@@ -46,7 +49,7 @@ class Simulator:
                 self._stop_workspace()
             if self._pool is None:
                 workspace = await asyncio.to_thread(Workspace, self.settings)
-                pool = StatePool(workspace, self._workers, self.metrics)
+                pool = StatePool(workspace, self._workers, self.metrics, forks=self.shortcuts)
                 try:
                     await pool.work("setup", workspace.warm_up)
                 except BaseException:

@@ -62,7 +62,8 @@ class StatePool:
     It lasts as long as its workspace's Spark server, and is used from one event loop.
     """
 
-    def __init__(self, workspace: Workspace, workers: Executor, metrics: ServiceMetrics) -> None:
+    def __init__(self, workspace: Workspace, workers: Executor, metrics: ServiceMetrics, *, forks: bool) -> None:
+        self._forks = forks
         self.workspace = workspace
         self._workers = workers
         self._metrics = metrics
@@ -149,7 +150,7 @@ class StatePool:
         return sandbox
 
     async def _keep_snapshot(self, state: State, sandbox: Sandbox) -> None:
-        if state.name in self._snapshots:
+        if state.name in self._snapshots or not self._forks:
             return
         snapshot = await self.work("setup", lambda: sandbox.snapshot(self.workspace.new_folder()))
         if snapshot is not None and self._snapshots.setdefault(state.name, snapshot) is not snapshot:

@@ -1,4 +1,4 @@
-"""Read a Delta table from its files, in milliseconds. Only verifiers do; the agent is always answered by Spark."""
+"""Read a Delta table from its files, in milliseconds. An agent's queries never do: Spark answers those."""
 
 import json
 from pathlib import Path
@@ -22,11 +22,11 @@ class DeltaLog:
         self._folder = folder
         self._commits: list[LoggedCommit] = []
         self._files: dict[tuple[str, str], dict[str, Any]] = {}
-        self._metadata: dict[str, Any] = {}
+        self.metadata: dict[str, Any] = {}
         self._clustering: list[list[str]] = []
         for path in sorted(folder.glob(f"_delta_log/{'[0-9]' * 20}.json")):
             self._replay(int(path.stem), [json.loads(line) for line in path.read_bytes().splitlines()])
-        self._fields = json.loads(self._metadata["schemaString"])["fields"] if self._metadata else []
+        self._fields = json.loads(self.metadata["schemaString"])["fields"] if self.metadata else []
         self._names = {
             f["metadata"].get("delta.columnMapping.physicalName", f["name"]): f["name"] for f in self._fields
         }
@@ -36,12 +36,16 @@ class DeltaLog:
         """Whether the log is there from its first commit on. An agent can have Delta delete the early ones."""
         return bool(self._commits) and self._commits[0].version == 0
 
+    @property
+    def clustering(self) -> tuple[str, ...]:
+        return tuple(self._names.get(path[0], path[0]) for path in self._clustering)
+
     def facts(self, name: str) -> TableFacts:
         return TableFacts(
-            original=self._metadata["id"] == table_id(name),
+            original=self.metadata["id"] == table_id(name),
             columns=tuple((field["name"], _sql_type(field["type"])) for field in self._fields),
             commits=tuple(self._commits),
-            clustering=tuple(self._names.get(path[0], path[0]) for path in self._clustering),
+            clustering=self.clustering,
             files=tuple(map(self._data_file, self._files.values())),
         )
 
@@ -50,7 +54,7 @@ class DeltaLog:
         paths = [self._folder / unquote(file["path"]) for file in self._files.values()]
         if (
             not self.whole
-            or self._metadata["partitionColumns"]
+            or self.metadata["partitionColumns"]
             or any(field["type"] not in _PLAIN_TYPES for field in self._fields)
             or any(file.get("deletionVector") for file in self._files.values())
             or not all(path.is_file() for path in paths)
@@ -68,7 +72,7 @@ class DeltaLog:
         changes_data = False
         for action in actions:
             info = action.get("commitInfo", info)
-            self._metadata = action.get("metaData", self._metadata)
+            self.metadata = action.get("metaData", self.metadata)
             if (domain := action.get("domainMetadata")) and domain["domain"] == "delta.clustering":
                 self._clustering = [] if domain["removed"] else json.loads(domain["configuration"])["clusteringColumns"]
             if file := action.get("add") or action.get("remove"):

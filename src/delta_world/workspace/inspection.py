@@ -12,7 +12,8 @@ from delta_world.workspace.sandbox import Sandbox
 
 
 class Inspection:
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, *, read_files: bool = True) -> None:
+        self._read_files = read_files
         self._sandbox = sandbox
         self.changed = False
         """Whether the verifier may have changed the sandbox."""
@@ -24,7 +25,7 @@ class Inspection:
 
     def rows(self, name: str) -> list[Row]:
         log = self._log(name)
-        rows = log.rows() if log else None
+        rows = log.rows() if log and self._read_files else None
         return self.sql(f"SELECT * FROM {name}") if rows is None else rows
 
     def is_view(self, name: str) -> bool:

@@ -38,6 +38,8 @@ def render_table(columns: Sequence[str], rows: Sequence[Sequence[Any]], *, order
     """A header and `a | b` rows. `describes` says that the cells may be the server's own ids and names."""
     if not columns:
         return "OK"
+    if len(columns) == len(rows) == 1 and isinstance(text := rows[0][0], str) and "\n" in text:
+        rows, ordered = [[line] for line in text.rstrip().split("\n")], True  # A plan, or a table's definition.
     if not ordered:
         rows = sorted(rows, key=lambda row: tuple(map(_sort_key, row)))
     omitted = max(0, len(rows) - 2 * MAX_TOKENS)

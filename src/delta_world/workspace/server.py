@@ -6,7 +6,6 @@ import secrets
 import subprocess
 import threading
 import uuid
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,33 +18,34 @@ from pyspark.sql.connect.proto.base_pb2_grpc import SparkConnectServiceStub
 from delta_world.core.errors import InfrastructureError
 from delta_world.workspace.jars import ensure_jars, spark_jars
 from delta_world.workspace.java import find_java
-from delta_world.workspace.spark_conf import JAVA_OPTIONS, SPARK_CONF
+from delta_world.workspace.patches import write_patches
+from delta_world.workspace.spark_conf import Profile
 from delta_world.workspace.work_clock import WorkClock
 
 USER = "agent"
 
-# py4j logs a traceback for every call that meets a dead server, and raises as well.
+# py4j logs a traceback for every call that meets a dead server, at times on the root logger, and raises as well.
 logging.getLogger("py4j").setLevel(logging.CRITICAL)
+logging.getLogger().addFilter(lambda record: record.module != "java_gateway")
 
-_LOG_SETTINGS = """\
-rootLogger.level = off
-"""
+_OVERRIDES = "overrides"
+"""A folder that is first on the class path."""
 
 
 class SparkServer:
     """Starts the server and holds py4j's handle on it, for what Spark Connect has no message for."""
 
-    def __init__(self, folder: Path, heap_mb: int, conf: Mapping[str, str] = SPARK_CONF) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
+    def __init__(self, folder: Path, heap_mb: int, profile: Profile) -> None:
+        (folder / _OVERRIDES).mkdir(parents=True)
         self._token = secrets.token_hex(16)
         self.credentials = (("authorization", f"Bearer {self._token}"),)
         self._log = folder / "java.log"
         self._objects: dict[str, Any] = {}
         self._session_lock = threading.Lock()
-        self._process = self._launch(folder, heap_mb)
+        self._process = self._launch(folder, heap_mb, profile)
         try:
             self.clock = WorkClock(self._process.pid)
-            self.jvm = self._start_spark(self._attach(), folder, conf).jvm
+            self.jvm = self._start_spark(self._attach(), folder, profile).jvm
             self._find_connect()
         except (Py4JError, ValueError) as error:
             self.stop()
@@ -103,11 +103,13 @@ class SparkServer:
             self._objects[name] = getattr(getattr(self.jvm, f"{name}$"), "MODULE$")
         return self._objects[name]
 
-    def _launch(self, folder: Path, heap_mb: int) -> subprocess.Popen[bytes]:
+    def _launch(self, folder: Path, heap_mb: int, profile: Profile) -> subprocess.Popen[bytes]:
         java = find_java()
-        class_path = os.pathsep.join([f"{spark_jars()}/*", *map(str, ensure_jars(java))])
-        (folder / "log4j2.properties").write_text(_LOG_SETTINGS)
-        command = [str(java), f"-Xmx{heap_mb}m", f"-Xms{heap_mb // 2}m", *JAVA_OPTIONS, f"-Duser.name={USER}"]
+        class_path = os.pathsep.join([_OVERRIDES, f"{spark_jars()}/*", *map(str, ensure_jars(java))])
+        (folder / "log4j2.properties").write_text("rootLogger.level = off\n")
+        for resource in profile.emptied_resources:
+            (folder / _OVERRIDES / resource).write_text("<configuration/>")
+        command = [str(java), f"-Xmx{heap_mb}m", f"-Xms{heap_mb // 2}m", *profile.java_options, f"-Duser.name={USER}"]
         command += [f"-Djava.io.tmpdir={folder}", "-Dlog4j2.configurationFile=log4j2.properties"]
         # The server exits when its standard input closes, which the system does even if we are killed.
         command += ["-cp", class_path, "py4j.GatewayServer", "--die-on-broken-pipe", "--enable-auth", "0"]
@@ -133,10 +135,11 @@ class SparkServer:
         gateway.jvm.System.setOut(gateway.jvm.System.err)
         return gateway
 
-    def _start_spark(self, first: JavaGateway, folder: Path, conf: Mapping[str, str]) -> JavaGateway:
+    def _start_spark(self, first: JavaGateway, folder: Path, profile: Profile) -> JavaGateway:
+        write_patches(first.jvm, profile.patches, folder / _OVERRIDES)
         builder = first.jvm.org.apache.spark.sql.classic.SparkSession.builder()
         own = {"spark.sql.warehouse.dir": str(folder / "warehouse"), "spark.connect.authenticate.token": self._token}
-        for key, value in {**conf, **own}.items():
+        for key, value in {**profile.conf, **own}.items():
             builder.config(key, value)
         builder.getOrCreate()
         # On a thread with no active session, Spark's parser and catalogs silently use Spark's defaults in place of our

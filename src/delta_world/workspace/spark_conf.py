@@ -1,11 +1,16 @@
-"""How the Spark server is configured."""
+"""How the Spark server is configured, by profile."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from delta_world.workspace.patches import ORDERED_FILES, SHORTCUTS, Patch
 
 _OPENED_PACKAGES = (
     "java.lang java.lang.invoke java.lang.reflect java.io java.net java.nio java.util java.util.concurrent "
     "java.util.concurrent.atomic jdk.internal.ref sun.nio.ch sun.nio.cs sun.security.action sun.util.calendar"
 )
 
-JAVA_OPTIONS = (
+_JAVA_OPTIONS = (
     *(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in _OPENED_PACKAGES.split()),
     "-Djdk.reflect.useDirectMethodHandle=false",
     "-Dio.netty.tryReflectionSetAccessible=true",
@@ -13,13 +18,20 @@ JAVA_OPTIONS = (
     "-Dfile.encoding=UTF-8",
     "-Duser.language=en",
     "-Duser.country=US",
+    "-XX:+ExitOnOutOfMemoryError",
+    "-XX:-UsePerfData",
+    "-XX:+DisplayVMOutputToStderr",
+    "-Xss4m",
+)
+
+_FAST_JAVA_OPTIONS = (
     # The work is planning, spread over a great deal of code: the optimizing compiler costs more than it returns.
     "-XX:TieredStopAtLevel=1",
     "-XX:ReservedCodeCacheSize=256m",
     "-XX:+UseParallelGC",
-    "-XX:+ExitOnOutOfMemoryError",
-    "-XX:-UsePerfData",
-    "-Xss4m",
+    # Checking Spark's own classes is a good part of its start, and an agent can load none of its own.
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",
 )
 
 _DELTA = "spark.databricks.delta."
@@ -40,6 +52,9 @@ _SERVER = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
     "spark.sql.catalogImplementation": "in-memory",
+    "spark.sql.connect.serverStacktrace.enabled": "false",
+    "spark.sql.artifact.isolation.enabled": "false",
+    "spark.sql.artifact.isolation.alwaysApplyClassloader": "false",
     # `${...}` in a statement would read the server's settings and environment.
     "spark.sql.variable.substitute": "false",
     # A path that a plan cuts short could not be recognised and masked.
@@ -50,7 +65,7 @@ _LIKE_DATABRICKS = {
     "spark.sql.sources.default": "delta",
     "spark.sql.session.timeZone": "UTC",
     # Tables here are tiny, so files must be too, or clustering would leave one file and nothing to skip.
-    _DELTA + "optimize.maxFileSize": "20000",
+    _DELTA + "optimize.maxFileSize": "40000",
 }
 
 _REPEATABLE = {
@@ -58,22 +73,28 @@ _REPEATABLE = {
     "spark.sql.execution.rangeExchange.sampleSizePerPartition": "1000000",
 }
 
-_FAST = {
-    "spark.sql.artifact.isolation.enabled": "false",
-    "spark.sql.artifact.isolation.alwaysApplyClassloader": "false",
+_STUDY = {
     "spark.sql.codegen.wholeStage": "false",
-    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
     "spark.sql.shuffle.partitions": "1",
     "spark.default.parallelism": "1",
     "spark.sql.sources.parallelPartitionDiscovery.parallelism": "1",
-    "spark.sql.codegen.cache.maxEntries": "2000",
-    "spark.sql.ui.explainMode": "simple",
-    "spark.sql.connect.serverStacktrace.enabled": "false",
-    "spark.sql.connect.enrichError.enabled": "true",
-    "spark.hadoop.fs.file.impl": "com.globalmentor.apache.hadoop.fs.NakedLocalFileSystem",
+    "spark.sql.adaptive.enabled": "false",
+    "spark.hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
     "spark.delta.logStore.class": "io.delta.storage.LocalLogStore",
     _DELTA + "snapshotPartitions": "1",
+}
+
+_FAST = {
+    "spark.hadoop.fs.file.impl": "com.globalmentor.apache.hadoop.fs.NakedLocalFileSystem",
+    "spark.sql.codegen.cache.maxEntries": "1000",
+    "spark.sql.ui.explainMode": "simple",
+    "spark.buffer.pageSize": "1m",
+    "spark.broadcast.compress": "false",
+    "spark.shuffle.compress": "false",
+    "spark.shuffle.checksum.enabled": "false",
     _DELTA + "stats.skipping": "false",
+    _DELTA + "fileSizeHistogramMetrics.enabled": "false",
 }
 
 _BOUNDED = {
@@ -87,4 +108,24 @@ _BOUNDED = {
     "spark.driver.maxResultSize": "128m",
 }
 
-SPARK_CONF = _SERVER | _LIKE_DATABRICKS | _REPEATABLE | _FAST | _BOUNDED
+_SHARED = _SERVER | _LIKE_DATABRICKS | _REPEATABLE | _BOUNDED | _STUDY
+
+
+@dataclass(frozen=True)
+class Profile:
+    java_options: tuple[str, ...]
+    conf: Mapping[str, str]
+    patches: tuple[Patch, ...]
+    emptied_resources: tuple[str, ...] = ()
+    """Files of Hadoop defaults that nothing here reads, and that every task would get a copy of."""
+
+
+PROFILES = {
+    "study": Profile(_JAVA_OPTIONS, _SHARED, ORDERED_FILES),
+    "fast": Profile(
+        _JAVA_OPTIONS + _FAST_JAVA_OPTIONS,
+        _SHARED | _FAST,
+        ORDERED_FILES + SHORTCUTS,
+        ("mapred-default.xml", "yarn-default.xml"),
+    ),
+}

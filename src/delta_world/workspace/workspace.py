@@ -18,6 +18,7 @@ from delta_world.workspace.sandbox import Sandbox
 from delta_world.workspace.seal.disk import DiskQuota
 from delta_world.workspace.seal.parsing import Seal
 from delta_world.workspace.server import SparkServer
+from delta_world.workspace.spark_conf import PROFILES
 from delta_world.workspace.warm_up import warm_up
 
 
@@ -36,7 +37,7 @@ class Workspace:
         self._spare_catalogs: deque[Catalog] = deque()
         self._scratch, self._lock = _claim_scratch(cache_folder(settings))
         try:
-            self.server = SparkServer(self._scratch / "server", settings.heap_mb)
+            self.server = SparkServer(self._scratch / "server", settings.heap_mb, PROFILES[settings.profile])
         except BaseException:
             self._remove_scratch()
             raise

@@ -1,6 +1,7 @@
 """Settings of the workspace and the episode service."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
@@ -10,6 +11,8 @@ from delta_world.core.settings.base import Section
 class WorkspaceSettings(Section):
     url: str | None = None
     """Running `delta-world serve` services to use, separated by commas. Without any, a command starts its own."""
+    profile: Literal["fast", "study"] = "fast"
+    """`study` is the baseline of `bench`: the study's Spark settings, tables built for each episode, and no cache."""
     cache_dir: Path | None = None
     """Where tables and remembered calls are kept. The default is `workspace` in the user's cache folder."""
     cache: bool = True

@@ -90,12 +90,9 @@ def verify(table: Table, good: int, state: FinalState, answer: str | None) -> st
 
 
 def solve(stated: Stated) -> Script:
-    table = stated["table"]
-    history = f"(DESCRIBE HISTORY {table}) ORDER BY version DESC"
-    commits = yield from run_sql(f"SELECT userMetadata, version FROM {history}")
-    bad = next(int(version) for job, version in commits if job == stated["job"])
-    yield from run_sql(f"RESTORE TABLE {table} TO VERSION AS OF {bad - 1}")
-    yield from run_sql(f"SELECT operation FROM {history} LIMIT 1")
+    table, job = stated["table"], stated["job"]
+    [[bad]] = yield from run_sql(f"SELECT version FROM (DESCRIBE HISTORY {table}) WHERE userMetadata = '{job}'")
+    yield from run_sql(f"RESTORE TABLE {table} TO VERSION AS OF {int(bad) - 1}")
     yield from submit()
 
 

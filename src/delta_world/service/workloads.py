@@ -1,0 +1,38 @@
+"""The episodes that `bench` plays."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from delta_world.core.environment import Call
+from delta_world.tasks import FAMILIES, get_task
+
+GROUP_SIZE = 8
+_WRITERS = (2, 5)
+
+
+@dataclass(frozen=True)
+class Play:
+    task: str
+    script: Callable[[], Generator[Call, str, None]]
+    """Yields each call, and is sent its observation."""
+
+
+def groups(split: str, per_family: int, size: int = GROUP_SIZE) -> list[Play]:
+    """Groups of the solver's episodes. Each rollout makes a query of its own, and two in a group a write too."""
+    tasks = [f"{split}/{family}/{number}" for number in range(per_family) for family in FAMILIES]
+    return [Play(task, partial(_varied, task, slot)) for task in tasks for slot in range(size)]
+
+
+def recorded(task: str, calls: Sequence[Call]) -> Play:
+    return Play(task, lambda: (call for call in calls))
+
+
+def _varied(task_id: str, slot: int) -> Generator[Call, str, None]:
+    task = get_task(task_id)
+    table, column = task.fixture.tables[0].name, task.fixture.tables[0].columns[0].name
+    yield Call("run_sql", {"query": f"SELECT count(*) FROM {table} WHERE {column} % 8 = {slot}"})
+    if slot in _WRITERS:
+        # First, so that none of the solver's statements after it can be shared.
+        yield Call("run_sql", {"query": f"INSERT INTO {table} ({column}) VALUES ({-slot})"})
+    yield from task.solve()

@@ -1,0 +1,111 @@
+"""What Databricks tells about tables and Spark does not: `information_schema`, and SHOW CREATE TABLE for Delta."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from delta_world.workspace.dialect.edits import Edit, dotted_name, literal
+from delta_world.workspace.fixture import CATALOG
+from delta_world.workspace.lexer import Token, words_at
+
+
+@dataclass(frozen=True)
+class ListedColumn:
+    name: str
+    type: str
+    """As Spark writes it, such as `decimal(10,2)`."""
+    nullable: bool
+    comment: str | None
+
+
+@dataclass(frozen=True)
+class ListedTable:
+    schema: str
+    name: str
+    format: str | None
+    """`None` for a view."""
+    columns: Sequence[ListedColumn]
+    comment: str | None = None
+    partitioned_by: Sequence[str] = ()
+    clustered_by: Sequence[str] = ()
+    properties: dict[str, str] = field(default_factory=dict)
+
+
+class Directory(Protocol):
+    def tables(self) -> list[ListedTable]:
+        """Every permanent table and view."""
+
+    def current_schema(self) -> str: ...
+
+
+_Cell = str | int | None
+
+_TABLE_KEY = "table_catalog STRING, table_schema STRING, table_name STRING"
+_VIEWS = {
+    "tables": f"{_TABLE_KEY}, table_type STRING, comment STRING, data_source_format STRING",
+    "columns": f"{_TABLE_KEY}, column_name STRING, ordinal_position INT, is_nullable STRING, full_data_type STRING,"
+    " data_type STRING, comment STRING",
+}
+_TYPE_NAMES = {"BIGINT": "LONG", "SMALLINT": "SHORT", "TINYINT": "BYTE"}
+
+
+def information_schema(tokens: list[Token]) -> Iterator[tuple[str, Edit]]:
+    """Each use of one of its views, with the edit that puts the view's bare name there."""
+    for index, token in enumerate(tokens):
+        if token.name in (CATALOG, "system", "information_schema") and not words_at(tokens, index - 1, "."):
+            parts = dotted_name(tokens, index)
+            if len(parts) <= 3 and parts[-2:-1] == ["information_schema"] and parts[-1] in _VIEWS:
+                yield parts[-1], (token.start, tokens[index + 2 * len(parts) - 2].end, f"`{parts[-1]}`")
+
+
+def view_query(view: str, directory: Directory) -> str:
+    columns = [column.split() for column in _VIEWS[view].split(", ")]
+    rows = [row for table in directory.tables() for row in _rows(view, table)]
+    values = ", ".join(f"({', '.join(map(literal, row))})" for row in rows or [[None] * len(columns)])
+    casts = ", ".join(f"CAST(col{i} AS {kind}) AS {name}" for i, (name, kind) in enumerate(columns, 1))
+    return f"SELECT {casts} FROM VALUES {values} WHERE col1 IS NOT NULL"
+
+
+def show_create_table(tokens: list[Token], directory: Directory) -> Iterator[Edit]:
+    parts = dotted_name(tokens, 3)
+    if not words_at(tokens, 0, "SHOW", "CREATE", "TABLE") or len(tokens) != 2 * len(parts) + 2 or len(parts) > 3:
+        return
+    wanted = [CATALOG, directory.current_schema()][: 3 - len(parts)] + parts
+    for table in directory.tables():
+        if [CATALOG, table.schema, table.name] == wanted and table.format == "delta":
+            yield tokens[0].start, tokens[-1].end, f"SELECT {literal(_definition(table))} AS createtab_stmt"
+
+
+def _rows(view: str, table: ListedTable) -> Iterator[list[_Cell]]:
+    key = [CATALOG, table.schema, table.name]
+    if view == "tables":
+        yield [*key, "MANAGED" if table.format else "VIEW", table.comment, table.format and table.format.upper()]
+        return
+    for position, column in enumerate(table.columns):
+        kind = re.split(r"\W", column.type)[0].upper()
+        nullable = "YES" if column.nullable else "NO"
+        yield [*key, column.name, position, nullable, column.type, _TYPE_NAMES.get(kind, kind), column.comment]
+
+
+def _definition(table: ListedTable) -> str:
+    columns = ",\n".join(
+        f"  {_quoted(column.name)} {column.type if '<' in column.type else column.type.upper()}"
+        + ("" if column.nullable else " NOT NULL")
+        + (f" COMMENT {literal(column.comment)}" if column.comment else "")
+        for column in table.columns
+    )
+    lines = [f"CREATE TABLE {CATALOG}.{table.schema}.{table.name} (\n{columns})", "USING delta"]
+    for clause, names in (("PARTITIONED BY", table.partitioned_by), ("CLUSTER BY", table.clustered_by)):
+        if names:
+            lines.append(f"{clause} ({', '.join(map(_quoted, names))})")
+    if table.comment:
+        lines.append(f"COMMENT {literal(table.comment)}")
+    if table.properties:
+        pairs = ",\n".join(f"  {literal(key)} = {literal(value)}" for key, value in sorted(table.properties.items()))
+        lines.append(f"TBLPROPERTIES (\n{pairs})")
+    return "\n".join(lines)
+
+
+def _quoted(name: str) -> str:
+    return name if re.fullmatch(r"\w+", name, re.ASCII) else "`" + name.replace("`", "``") + "`"

@@ -1,0 +1,78 @@
+import json
+import os
+import socket
+import subprocess
+
+import pytest
+from services import COMMAND
+
+from delta_world.service.protocol import TOKEN_VARIABLE
+
+
+def run(*arguments, stdin="", **env):
+    return subprocess.run([*COMMAND, *arguments], input=stdin, capture_output=True, text=True, env=os.environ | env)
+
+
+def records(result):
+    assert result.returncode == 0, result.stderr
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def assert_refused(result, cause):
+    assert (result.returncode, result.stdout) == (2, "")
+    assert cause in result.stderr and len(result.stderr.splitlines()) == 1
+
+
+def test_tasks():
+    tasks = records(run("tasks", "--split", "dev", "--family", "C", "--per-family", "3", "--json"))
+    assert [(t["id"], t["kind"]) for t in tasks] == [
+        ("dev/C/0", "added"),
+        ("dev/C/1", "widened"),
+        ("dev/C/2", "renamed"),
+    ]
+    assert all(task["family"] == "C" and task["tables"][0] in task["prompt"] for task in tasks)
+
+
+def test_solve(service_url):
+    [solved] = records(run("solve", "--family", "E", "--per-family", "1", "--workspace", service_url, "--json"))
+    assert (solved["id"], solved["reward"], solved["calls"][-1]["tool"]) == ("dev/E/0", 1, "submit")
+    assert all(set(call) == {"tool", "arguments", "observation"} for call in solved["calls"])
+
+
+def test_play(service_url):
+    typed = "\nSELECT 6 *\\\n7 AS n\npython print(2 ** 10)\nsubmit nonsense\n"
+    result = run("play", "dev/E/0", "--workspace", service_url, stdin=typed)
+    assert result.returncode == 0, result.stderr
+    for shown in ("n\n42", "1024", "Reward 0.", "not 'nonsense'"):
+        assert shown in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["tasks", "--split", "valid"], "valid"),
+        (["tasks", "--family", "Z"], "Z"),
+        (["tasks", "--per-family", "0"], "--per-family"),
+        (["play", "dev/A"], "dev/A"),
+        (["solve", "--workspace", "8080"], "not a service's address"),
+        (["serve", "--port", "70000"], "70000"),
+        (["serve", "--set", "workspace.heap=1"], "workspace.heap_mb"),
+        (["serve", "--host", "0.0.0.0"], TOKEN_VARIABLE),
+        (["bench", "--replay", "no-such-run"], "no-such-run"),
+        (["fly"], "fly"),
+    ],
+)
+def test_refusals(arguments, cause):
+    assert_refused(run(*arguments, **{TOKEN_VARIABLE: ""}), cause)
+
+
+def test_a_busy_port():
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        port = str(busy.getsockname()[1])
+        assert_refused(run("serve", "--port", port), f"port {port}: Address already in use")
+
+
+@pytest.mark.parametrize("command", [["serve", "--port", "0"], ["solve"]])
+def test_a_missing_java(command, tmp_path):
+    result = run(*command, "--set", f"workspace.cache_dir={tmp_path}", JAVA_HOME=str(tmp_path))
+    assert_refused(result, "Spark needs Java 17 or 21")

@@ -1,0 +1,85 @@
+import asyncio
+
+import pytest
+from services import metric, sql
+
+from delta_world.service.call_cache import CallCache
+from delta_world.tasks import get_task
+
+TASK = "train/E/900"
+
+
+async def play(environment, *queries):
+    episode = await environment.open(TASK)
+    observations = [(await episode.call(sql(query))).observation for query in queries]
+    await episode.close()
+    return observations[-1]
+
+
+def misses(url):
+    return metric(url, "cache_lookups_total", kind="statement", result="miss")
+
+
+async def test_equal_calls_in_flight_run_once(environment, service_url):
+    table = get_task(TASK).fixture.tables[0]
+    before = misses(service_url)
+    spellings = [f"SELECT count(*) n FROM {table.name}", f"select  count( * ) n\nfrom {table.name};"] * 4
+    observations = await asyncio.gather(*(play(environment, f"DELETE FROM {table.name}", q) for q in spellings))
+    assert observations == ["n\n0"] * 8
+    assert misses(service_url) - before == 2
+    assert await play(environment, spellings[0]) == f"n\n{len(table.rows)}"
+
+
+async def test_reads_and_failures_keep_the_state(environment, service_url):
+    await play(environment, "SELECT 41")
+    before = misses(service_url)
+    await play(environment, "SHOW SCHEMAS", "INSERT INTO missing VALUES (1)", "SELECT 41")
+    assert misses(service_url) - before == 2
+
+
+@pytest.mark.parametrize(
+    "queries",
+    [
+        ["SELECT uuid()"],
+        ["SELECT unix_micros(current_timestamp())"],
+        ["CREATE VIEW v AS SELECT rand() r", "SELECT * FROM v"],
+        ["CREATE TABLE t AS SELECT rand() r", "SELECT * FROM t"],
+        ["DECLARE x DOUBLE DEFAULT rand()", "SELECT x"],
+    ],
+)
+async def test_time_and_chance_are_never_remembered(environment, queries):
+    assert await play(environment, *queries) != await play(environment, *queries)
+
+
+@pytest.mark.parametrize(("one", "other"), [("SELECT 1 full", "SELECT 1 FULL"), ("select 1 / 0", "SELECT  1 / 0")])
+async def test_a_result_that_quotes_its_statement_is_not_shared(environment, one, other):
+    assert await play(environment, one) != await play(environment, other)
+
+
+async def test_a_state_with_a_temporary_view_is_made_again_for_a_second_episode(environment):
+    view = "CREATE TEMP VIEW v AS SELECT 7 n"
+    assert await play(environment, view, "DROP VIEW v") == "OK"
+    assert await play(environment, view, "SELECT n FROM v") == "n\n7"
+    assert "TABLE_OR_VIEW_NOT_FOUND" in await play(environment, "SELECT n FROM v")
+
+
+def test_the_file_is_bounded_keeps_what_is_used_and_outlasts_its_service(tmp_path):
+    cache = CallCache(tmp_path, 2**20)
+    for number in range(3000):
+        cache.put(str(number), ["x" * 2000])
+        assert cache.get("0")
+    cache.close()
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 1.1 * 2**20
+    cache = CallCache(tmp_path, 2**20)
+    assert (cache.get("2999"), cache.get("1")) == (["x" * 2000], None)
+    cache.close()
+
+
+def test_a_damaged_file_starts_again(tmp_path, caplog):
+    CallCache(tmp_path, 2**20).close()
+    [path] = tmp_path.iterdir()
+    path.write_bytes(b"not a database" * 100)
+    cache = CallCache(tmp_path, 2**20)
+    cache.put("key", 1)
+    assert cache.get("key") == 1 and "damaged" in caplog.text
+    cache.close()

@@ -1,0 +1,106 @@
+"""The agent cannot tell: random calls give the same observations and rewards with every shortcut as with none.
+
+`EQUIVALENCE_CALLS=2000` plays more than the quick sample.
+"""
+
+import asyncio
+import os
+import random
+
+import pytest
+from services import metric, python, running_service, sql
+
+from delta_world.core.environment import Call
+from delta_world.core.settings.workspace import WorkspaceSettings
+from delta_world.service.bench import play_all
+from delta_world.service.client import connect
+from delta_world.service.workloads import recorded
+from delta_world.tasks import get_task
+
+CALLS = int(os.environ.get("EQUIVALENCE_CALLS", 72))
+CALLS_AN_EPISODE = 6
+EPISODES_A_TASK = 6
+
+READS = [
+    "SELECT * FROM {t}",
+    "SELECT * FROM {t} LIMIT 3",
+    "SELECT count(*) FROM {t} WHERE {c} % 2 = {k}",
+    "SELECT max({c}) AS top FROM {t} VERSION AS OF {k}",
+    "DESCRIBE {t}",
+    "DESCRIBE DETAIL {t}",
+    "DESCRIBE HISTORY {t} LIMIT 2",
+    "SHOW TBLPROPERTIES {t}",
+    "SHOW CREATE TABLE {t}",
+    "SHOW TABLES",
+    "SELECT * FROM v",
+    "SELECT * FROM copy",
+    "SELECT x",
+    "SELECT table_name FROM information_schema.tables",
+]
+ERRORS = ["SELECT nothing FROM {t}", "SELEC {k}", "SELECT {k} / 0", "INSERT INTO {t} VALUES (1)", "DROP TABLE missing"]
+WRITES = [
+    "INSERT INTO {t} ({c}) VALUES ({k})",
+    "INSERT INTO {t} ({c}) SELECT 1 / ({c} - {c}) FROM {t}",
+    "DELETE FROM {t} WHERE {c} % 3 = {k}",
+    "UPDATE {t} SET {c} = {c} + 1 WHERE {c} % 2 = {k}",
+    "MERGE INTO {t} a USING (SELECT {k} AS k) b ON a.{c} = b.k WHEN NOT MATCHED THEN INSERT ({c}) VALUES (b.k)",
+    "RESTORE TABLE {t} TO VERSION AS OF {k}",
+    "ALTER TABLE {t} ADD COLUMN extra INT",
+    "ALTER TABLE {t} SET TBLPROPERTIES ('delta.enableDeletionVectors' = true)",
+    "ALTER TABLE {t} CLUSTER BY ({c})",
+    "OPTIMIZE {t}",
+    "CREATE TABLE copy AS SELECT {k} AS k",
+    "DROP TABLE IF EXISTS copy",
+]
+SESSION = [
+    "CREATE OR REPLACE TEMP VIEW v AS SELECT count(*) + {k} AS n FROM {t}",
+    "CREATE OR REPLACE VIEW v AS SELECT min({c}) + {k} AS n FROM {t}",
+    "USE {schema}",
+    "SET spark.sql.ansi.enabled = false",
+    "DECLARE OR REPLACE x INT DEFAULT {k}",
+    "SET VAR x = (SELECT count(*) FROM {t})",
+]
+PYTHON = ["n = spark.table('{t}').count(); n", "n + {k}", "spark.range({k} + 1).createOrReplaceTempView('v')"]
+
+
+def random_call(rng, table):
+    [choices] = rng.choices([READS, ERRORS, WRITES, SESSION, PYTHON], [10, 2, 5, 3, 1])
+    names = {"t": table.name, "c": table.columns[0].name, "schema": table.name.rpartition(".")[0]}
+    text = rng.choice(choices).format(k=rng.randrange(2), **names)
+    if choices is PYTHON:
+        return python(text)
+    return sql(text.replace("SELECT ", "select  ").replace(" FROM ", "\nfrom ") if rng.random() < 0.3 else text)
+
+
+def random_episodes(rng):
+    """Episodes of a task start alike and then part, as a group's rollouts do."""
+    episodes = []
+    while sum(len(calls) for _, calls in episodes) < CALLS:
+        number = len(episodes) // EPISODES_A_TASK
+        task = get_task(f"train/{'ACBEACD'[number % 7]}/{700 + number}")
+        calls = [next(task.solve())]
+        for _ in range(EPISODES_A_TASK):
+            calls = calls[: rng.randrange(CALLS_AN_EPISODE - 1)]
+            calls += [random_call(rng, task.fixture.tables[0]) for _ in range(CALLS_AN_EPISODE - len(calls))]
+            episodes.append((task.id, calls))
+    return episodes
+
+
+@pytest.mark.timeout(900 + 3 * CALLS)
+async def test_every_shortcut_gives_what_the_baseline_does(environment, service_url, tmp_path):
+    episodes = random_episodes(random.Random(1))
+    plays = [recorded(task, [*calls, Call("submit", {"answer": "0"})]) for task, calls in episodes]
+    hits = metric(service_url, "cache_lookups_total", result="hit")
+    with running_service(tmp_path, profile="study") as baseline:
+        async with connect(WorkspaceSettings(url=baseline.url)) as plain:
+            expected, played = await asyncio.gather(play_all(plain, plays), play_all(environment, plays))
+        assert metric(baseline.url, "cache_lookups_total", result="hit") == 0
+    assert metric(service_url, "cache_lookups_total", result="hit") > hits
+    differences = [
+        f"{task} after {[call.arguments for call in calls[: index + 1]]}:\n{ours}\n  but on the baseline\n{theirs}"
+        for (task, calls), one, other in zip(episodes, played, expected, strict=True)
+        for index, (ours, theirs) in enumerate(zip(one.observations, other.observations, strict=True))
+        if ours != theirs
+    ]
+    assert not differences, f"{len(differences)} differ:\n" + "\n\n".join(differences[:20])
+    assert [episode.reward for episode in played] == [episode.reward for episode in expected]

@@ -1,0 +1,55 @@
+import pytest
+
+from delta_world.workspace.statement import Statement, split_statements
+
+
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
+        ("SELECT 1;", ["SELECT 1"]),
+        ("USE a; SELECT ';' -- ;\n; /* ; /* ; */ ; */", ["USE a", "SELECT ';' -- ;"]),
+        (r"SELECT 'it\'s;', `a;b`, r'\'; SELECT 2", [r"SELECT 'it\'s;', `a;b`, r'\'", "SELECT 2"]),
+        ("BEGIN SELECT 1; END", ["BEGIN SELECT 1; END"]),
+        (" ; -- nothing", []),
+    ],
+)
+def test_a_call_is_split_at_its_own_semicolons(sql, expected):
+    assert [statement.text for statement in split_statements(sql)] == expected
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        ("select a,b from t where (x in (1, 2))", "SELECT a, b -- why\n  FROM t WHERE ( x IN (1,2) )", True),
+        ("restore table t to version as of 1", "RESTORE TABLE t TO VERSION AS OF 1", True),
+        ("SELECT a FROM t", "SELECT A FROM t", False),
+        ("SELECT 'a  b'", "SELECT 'a b'", False),
+        ("SELECT 1 AS full", "SELECT 1 AS FULL", False),
+        ("SELECT 1 - -1", "SELECT 1 --1", False),
+        ("CREATE VIEW v AS select 1", "CREATE VIEW v AS SELECT 1", False),
+    ],
+)
+def test_normal_form(one, other, same):
+    assert (Statement(one).normal_form == Statement(other).normal_form) is same
+
+
+@pytest.mark.parametrize(
+    ("sql", "sorts"),
+    [
+        ("SELECT a FROM t ORDER BY a", True),
+        ("(SELECT a FROM t ORDER BY a)", True),
+        ("SELECT rank() OVER (ORDER BY a) FROM t", False),
+        ("SELECT 'ORDER BY'", False),
+    ],
+)
+def test_sorts(sql, sorts):
+    assert Statement(sql).sorts is sorts
+
+
+@pytest.mark.parametrize(
+    "sql",
+    ["SELECT `RAND`()", "SELECT current_date", "SELECT DATE 'today'", "FROM t TABLESAMPLE (1 PERCENT)", "VACUUM t"],
+)
+def test_time_and_chance_are_noticed(sql):
+    assert Statement(sql).volatile
+    assert not Statement("SELECT brand, known FROM t").volatile
