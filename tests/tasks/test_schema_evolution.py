@@ -70,7 +70,7 @@ def widened_cases():
         f"ALTER TABLE {table} DROP COLUMN {new.name}",
         f"ALTER TABLE {table} RENAME COLUMN wide TO {new.name}",
     ]
-    refusals = [Refused(widen, "from INT to BIGINT"), Refused(insert, "Error")]
+    refusals = [Refused(widen, "from INT to BIGINT"), Refused(insert, "OVERFLOW")]
     return [
         Case("no type widening", task, refusals, "has the columns"),
         Case("a wide copy of the column, in another place", task, [*swap, insert]),

@@ -156,7 +156,7 @@ async def test_sampler_and_trainer_agree_over_smollms_episodes(environment):
 
 async def test_a_pretrained_model_learns_the_episode(made, make_again):
     one_step = ["warm_start.epochs=1", "warm_start.warmup_steps=0", "warm_start.cooldown_steps=0"]
-    plain = ["warm_start.hold_probability=null", "warm_start.learning_rate=2e-5", "agent.context_tokens=2048"]
+    plain = ["warm_start.target_probability=null", "warm_start.learning_rate=2e-5", "agent.context_tokens=2048"]
     totals = []
     for model in (SMOLLM, await make_again("s0", f"model.name={SMOLLM}", *one_step, *plain)):
         with opened(model) as engine:

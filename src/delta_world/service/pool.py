@@ -5,7 +5,7 @@ import hashlib
 import json
 import socket
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -48,7 +48,7 @@ class Pool:
         self._members: Sequence[str] = ()
         self._looked_up = -float("inf")
         self._failed: set[str] = set()
-        self._chores: set[asyncio.Task[None]] = set()
+        self._chores: set[asyncio.Task[Any]] = set()
 
     async def member_for(self, task: str) -> str:
         """Rendezvous hashing: a task's rollouts meet on one member, and few tasks move when the pool changes."""
@@ -76,20 +76,23 @@ class Pool:
         finally:
             sending.cancel()
 
-    def in_background(self, work: Awaitable[Any]) -> None:
-        async def quietly() -> None:
-            with suppress(MemberFailed, Refusal):
-                await work
+    def in_background(self, work: Coroutine[Any, Any, Any]) -> None:
+        """Start work whose failure does not matter."""
 
-        chore = asyncio.create_task(quietly())
+        def forget(chore: asyncio.Task[Any]) -> None:
+            self._chores.discard(chore)
+            if not chore.cancelled():
+                chore.exception()
+
+        chore = asyncio.create_task(work)
         self._chores.add(chore)
-        chore.add_done_callback(self._chores.discard)
+        chore.add_done_callback(forget)
 
     async def close(self) -> None:
-        chores = list(self._chores)
-        for chore in chores:
-            chore.cancel()
-        await asyncio.gather(*chores, return_exceptions=True)
+        while chores := list(self._chores):
+            for chore in chores:
+                chore.cancel()
+            await asyncio.wait(chores)
 
     async def _send(self, member: str, method: str, path: str, body: Any) -> dict[str, Any]:
         try:

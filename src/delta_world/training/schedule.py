@@ -32,7 +32,9 @@ def episodes(settings: Settings, step: int) -> list[list[tuple[str, int]]]:
 
 
 def learning_rate(settings: Settings, step: int) -> float:
-    return settings.train.learning_rate * min(1, step / max(settings.train.warmup_steps, 1))
+    train = settings.train
+    rising, falling = step / max(train.warmup_steps, 1), (train.steps - step + 1) / max(train.cooldown_steps, 1)
+    return train.learning_rate * min(rising, 1, falling)
 
 
 def evaluates(settings: Settings, step: int) -> bool:

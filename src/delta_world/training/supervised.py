@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -66,12 +65,7 @@ class Lessons:
 
 
 async def train_supervised(
-    engine: Engine,
-    lessons: Lessons,
-    settings: WarmStartSettings,
-    checkpoints: Path,
-    progress: Progress,
-    sampling_temperature: float = 1.0,
+    engine: Engine, lessons: Lessons, settings: WarmStartSettings, checkpoints: Path, progress: Progress
 ) -> None:
     """Train from the newest checkpoint in `checkpoints`, or from the start, to the last step."""
     most = math.ceil(settings.epochs * len(lessons) / settings.batch_size)
@@ -80,10 +74,7 @@ async def train_supervised(
     losses = []
     with progress.bar("warm start", last - step) as advance:
         while step < last:
-            batch = lessons.batch(step, settings.batch_size)
-            if settings.hold_probability is not None:
-                batch = _held(engine, batch, settings.hold_probability, sampling_temperature)
-            update = engine.update(batch, _learning_rate(settings, step, last))
+            update = engine.update(lessons.batch(step, settings.batch_size), _learning_rate(settings, step, last))
             if not math.isfinite(update.loss + update.grad_norm):
                 raise Refusal(f"the warm start diverged at step {step + 1}; lower warm_start.learning_rate")
             losses.append(update.loss)
@@ -100,16 +91,6 @@ async def train_supervised(
                 progress.line(line)
                 losses.clear()
             await asyncio.sleep(0)  # Lets a cancellation in.
-
-
-def _held(engine: Engine, batch: Batch, probability: float, temperature: float) -> Batch:
-    """Weight each episode by the nats, at most 1 either way, by which its chance of being sampled falls short."""
-    requests = [ScoreRequest(example.tokens, example.w_predict != 0) for example in batch.examples]
-    examples = []
-    for example, logprobs in zip(batch.examples, engine.score(requests, temperature), strict=True):
-        shortfall = float(np.clip(math.log(probability) - logprobs.sum(), -1, 1))
-        examples.append(replace(example, w_predict=example.w_predict * shortfall))
-    return replace(batch, examples=examples)
 
 
 def _learning_rate(settings: WarmStartSettings, step: int, last: int) -> float:

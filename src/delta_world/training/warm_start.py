@@ -39,11 +39,12 @@ async def make_start_model(
         _make_untrained(Path(base), list(episodes.values()), settings)
 
     # A pretrained model is opened first, so that a wrong name is refused before any episode is played.
-    with closing(open_engine(base, settings.engine, settings.optimizer)) as engine:
+    optimizer = settings.optimizer.model_copy(update={"beta1": settings.warm_start.beta1})
+    with closing(open_engine(base, settings.engine, optimizer)) as engine:
         episodes = episodes or await collect(taught, environment, episodes_file, settings, progress)
         transcripts = _transcribe(engine, {task: episodes[task] for task in taught}, settings.agent.context_tokens)
         lessons = Lessons(transcripts, settings.seed, Renamer(engine.tokenizer) if tiny else None)
-        await train_supervised(engine, lessons, settings.warm_start, checkpoints, progress, settings.agent.temperature)
+        await train_supervised(engine, lessons, settings.warm_start, checkpoints, progress)
         with atomic_folder(out) as folder:
             engine.export(folder)
     remove_folder(checkpoints)

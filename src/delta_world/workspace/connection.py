@@ -27,6 +27,8 @@ _TOO_LARGE = f"[RESULT_TOO_LARGE] The result is over {MAX_RESULT_ROWS} rows or {
 _OUR_FAULT = re.compile(r"No space left on device|Too many open files|stopped SparkContext|SparkContext was shut down")
 # Errors about the agent's own text or data quote it, so their words prove nothing.
 _QUOTING_STATES = ("0A", "22", "23", "42", "P0")
+# These say only that a task failed, and not why.
+_WRAPPERS = ("TASK_WRITE_FAILED", "FAILED_READ_FILE.NO_HINT")
 
 
 class LimitExceeded(StatementError):
@@ -95,7 +97,7 @@ class Connection:
             except grpc.FutureCancelledError:
                 raise LimitExceeded(timed_out(timeout_s)) from None
             except grpc.RpcError as error:
-                raise _failure(error) from None
+                raise self._failure(error) from None
             finally:
                 self.charged_s += timeout_s - allowance.left_s
 
@@ -130,7 +132,7 @@ class Connection:
             elif disk_full.is_set():
                 limit = f"[DISK_LIMIT] The call was cancelled: the tables may take {self._quota.megabytes} MiB in all."
             elif error.code() is not grpc.StatusCode.RESOURCE_EXHAUSTED:
-                raise _failure(error) from None
+                raise self._failure(error) from None
         finally:
             self.charged_s += timeout_s - allowance.left_s
         stream.cancel()
@@ -139,22 +141,29 @@ class Connection:
             self._quota.undo_since(start)
         raise LimitExceeded(limit)
 
+    def _failure(self, error: grpc.RpcError) -> Exception:
+        message = (error.details() or "").strip()
+        status = rpc_status.from_call(error)
+        info = error_details_pb2.ErrorInfo()
+        from_spark = status is not None and any(detail.Unpack(info) for detail in status.details)
+        error_class, state = info.metadata.get("errorClass", ""), info.metadata.get("sqlState", "")
+        if error_class.startswith(_WRAPPERS) and (cause := self._cause(info.metadata.get("errorId", ""))):
+            message, state = cause.message, cause.spark_throwable.sql_state
+        ours = _OUR_FAULT.search(message) and not state.startswith(_QUOTING_STATES)
+        if not from_spark or error_class.startswith("INVALID_HANDLE") or ours:
+            return InfrastructureError(f"The Spark server failed: {error.code().name}: {message[:300]}")
+        named = message if message.startswith("[") else f"[{info.reason.rpartition('.')[2]}] {message}"
+        return SparkError(named, dict(info.metadata))
+
+    def _cause(self, error_id: str) -> Any:
+        """The error inside a wrapper, if there is one."""
+        details = self.ask("FetchErrorDetails", proto.FetchErrorDetailsRequest(error_id=error_id), _STUCK_AFTER_S)
+        wrapper = details.errors[details.root_error_idx] if details.errors else None
+        return details.errors[wrapper.cause_idx] if wrapper and wrapper.HasField("cause_idx") else None
+
 
 def timed_out(timeout_s: float) -> str:
     return f"[TIMEOUT] The call was cancelled after {timeout_s:g} seconds."
-
-
-def _failure(error: grpc.RpcError) -> Exception:
-    message = error.details() or ""
-    status = rpc_status.from_call(error)
-    info = error_details_pb2.ErrorInfo()
-    from_spark = status is not None and any(detail.Unpack(info) for detail in status.details)
-    ours = _OUR_FAULT.search(message) and not info.metadata.get("sqlState", "").startswith(_QUOTING_STATES)
-    if not from_spark or info.metadata.get("errorClass", "").startswith("INVALID_HANDLE") or ours:
-        return InfrastructureError(f"The Spark server failed: {error.code().name}: {message[:300]}")
-    message = message.strip()
-    named = message if message.startswith("[") else f"[{info.reason.rpartition('.')[2]}] {message}"
-    return SparkError(named, dict(info.metadata))
 
 
 def _decode(streams: list[bytes]) -> Result:

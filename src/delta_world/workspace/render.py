@@ -114,7 +114,7 @@ def _fit(lines: list[str], budget: int, unit: str, omitted: int = 0) -> list[str
     """All the lines if they fit, or else the first and the last around a count of the rest."""
     if not omitted and _take(lines, budget) == lines:
         return lines
-    budget -= 16
+    budget -= 24  # For the count, and the marks on clipped lines.
     if len(lines) == 1:
         return [_clip(lines[0], budget)]
     head = _take(lines[:-1], budget // 2) or [_clip(lines[0], budget // 2)]

@@ -27,6 +27,8 @@ class TrainSettings(Section):
     """The learning rate after the warm-up."""
     warmup_steps: int = Field(0, ge=0)
     """Steps over which the learning rate rises in a straight line to its full value."""
+    cooldown_steps: int = Field(0, ge=0)
+    """The last steps, over which the learning rate falls in a straight line. They move if `steps` changes."""
     updates_per_step: int = Field(1, ge=1)
     """Optimizer updates on each step's rollouts. The ratio is always against the policy that sampled them."""
     clip: float = Field(0.2, gt=0, lt=1)

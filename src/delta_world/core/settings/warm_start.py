@@ -18,12 +18,12 @@ class WarmStartSettings(Section):
     """Episodes in one optimizer step."""
     learning_rate: float = Field(2e-5, gt=0)
     """The peak rate. It is reached after `warmup_steps`, and falls to zero over the last `cooldown_steps`."""
+    beta1: float = Field(0.9, ge=0, lt=1)
+    """Takes the place of `optimizer.beta1`."""
     warmup_steps: int = Field(5, ge=0)
     """Steps over which the learning rate rises."""
     cooldown_steps: int = Field(20, ge=0)
     """Steps over which the learning rate falls, at the end."""
-    hold_probability: float | None = Field(None, gt=0, lt=1)
-    """Train each episode towards this chance of being sampled whole, and back down if it is above. Leaves RL room."""
     target_probability: float | None = Field(None, gt=0, lt=1)
     """Start the cooldown early, once the model writes a whole episode with this mean probability at temperature 1."""
     checkpoint_every: int = Field(100, ge=1)

@@ -1,19 +1,29 @@
 # A tiny model of Nemotron's architecture, trained from scratch, sized for two cores.
 model:
   name: tiny
+engine:
+  threads: 1  # Spark needs the rest.
+optimizer:
+  beta1: 0.5
 agent:
   max_turns: 7
   max_new_tokens: 64
   context_tokens: 768
+  concurrency: 256
 warm_start:
   epochs: 40
   learning_rate: 7.0e-4
   warmup_steps: 20
-  cooldown_steps: 200
-  hold_probability: 0.6
+  cooldown_steps: 0
+  target_probability: 0.42
+  checkpoint_every: 10
 train:
-  steps: 10
-  learning_rate: 1.0e-4
+  steps: 60
+  rollouts: 32  # A new task costs Spark seconds; another rollout of it is mostly cache hits.
+  learning_rate: 4.0e-4
+  warmup_steps: 20
+  cooldown_steps: 20
+  updates_per_step: 3
 eval:
-  per_family: 10
-  samples: 2
+  per_family: 20
+  samples: 4
