@@ -75,7 +75,7 @@ async def soak(folder: Path) -> bool:
         own_service(WorkspaceSettings(cache=False, cache_dir=folder)) as service,
         connect(WorkspaceSettings(url=service.url), token=service.token) as environment,
     ):
-        process, start = psutil.Process(service.pid), time.monotonic()
+        process, start = psutil.Process(service.process.pid), time.monotonic()
         java = java_of(process)
         first = [*tasks_of(0), *tasks_of(1)][:AT_FIRST]
         passes["solver"] += sum(

@@ -10,15 +10,15 @@ def group(task, *rewards):
 
 
 def test_each_task_counts_once_and_an_environment_error_is_no_failure():
-    groups = [group("dev/A/0", 1, None), group("dev/A/1", 0, 0), group("dev/A/2", None, None), group("dev/E/0", 1, 1)]
-    figures = summarize(groups)
+    groups = [group("dev/A/0", 1, 1, None), group("dev/A/1", *[0] * 7), group("dev/A/2", None, None)]
+    figures = summarize([*groups, group("dev/E/0", 1, 1)])
     assert (figures["pass_at_1"], figures["instances"], figures["environment_errors"]) == (pytest.approx(2 / 3), 3, 3)
     assert {family: own["pass_at_1"] for family, own in figures["families"].items()} == {"A": 0.5, "E": 1}
 
 
-def test_an_evaluation_that_lost_a_family_gives_no_figure():
-    with pytest.raises(InfrastructureError, match=r"family E.*The server went away"):
-        summarize([group("dev/A/0", 1, 1), group("dev/E/0", None, None)])
+def test_an_evaluation_that_lost_much_of_a_family_gives_no_figure():
+    with pytest.raises(InfrastructureError, match=r"1 of 2 episodes of family E.*The server went away"):
+        summarize([group("dev/A/0", 1, 1), group("dev/E/0", 1, None)])
 
 
 def test_a_tasks_seeds_do_not_depend_on_the_other_tasks():

@@ -58,6 +58,8 @@ def test_play(service_url):
         (["serve", "--port", "70000"], "70000"),
         (["serve", "--set", "workspace.heap=1"], "workspace.heap_mb"),
         (["serve", "--host", "0.0.0.0"], TOKEN_VARIABLE),
+        (["train", "--out", "~nobody-here/run", "--dry-run", "--set", "warm_start.left_out_kinds=wide"], "'wide'"),
+        (["serve", "--config", "~nobody-here/a.yaml"], "a.yaml"),
         (["bench", "--replay", "no-such-run"], "no-such-run"),
         (["fly"], "fly"),
     ],
@@ -70,6 +72,15 @@ def test_a_busy_port():
     with socket.create_server(("127.0.0.1", 0)) as busy:
         port = str(busy.getsockname()[1])
         assert_refused(run("serve", "--port", port), f"port {port}: Address already in use")
+
+
+def test_an_address_where_nothing_listens():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unused.getsockname()[1]}"
+        result = run("solve", "--workspace", url, "--set", "workspace.patience_s=1")
+    assert result.returncode == 1
+    assert result.stderr.splitlines()[-1] == f"delta-world: No episode service answers at {url}."
 
 
 @pytest.mark.parametrize("command", [["serve", "--port", "0"], ["solve"]])

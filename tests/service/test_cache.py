@@ -63,6 +63,12 @@ async def test_a_state_with_a_temporary_view_is_made_again_for_a_second_episode(
     assert "TABLE_OR_VIEW_NOT_FOUND" in await play(environment, "SELECT n FROM v")
 
 
+async def test_a_view_that_spells_the_catalog_in_capitals_works_in_a_fork(environment):
+    view = f"CREATE VIEW v AS SELECT 7 n FROM {get_task(TASK).tables[0].upper()} LIMIT 1"
+    assert await play(environment, view, "DROP VIEW v") == "OK"
+    assert await play(environment, view, "SELECT n FROM v") == "n\n7"
+
+
 def test_the_file_is_bounded_keeps_what_is_used_and_outlasts_its_service(tmp_path):
     cache = CallCache(tmp_path, 2**20)
     for number in range(3000):

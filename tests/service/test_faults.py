@@ -24,7 +24,7 @@ AUTHORIZED = {"Authorization": f"Bearer {TOKEN}"}
 @pytest.fixture(scope="module")
 def start(tmp_path_factory):
     """Gives the module's own service, and starts another only when a test has ended it."""
-    settings = {"max_episodes": len(TASKS), "episode_idle_s": 20, "call_timeout_s": 15, "drain_s": 120}
+    settings = {"max_episodes": len(TASKS), "episode_idle_s": 15, "call_timeout_s": 8, "drain_s": 120}
     folder, services = tmp_path_factory.mktemp("faults"), []
     with ExitStack() as stack:
 
@@ -82,7 +82,9 @@ async def test_a_timeout_is_an_ordinary_error_and_is_not_remembered(start):
     before = metric(service.url, "cache_lookups_total", result="hit")
     async with client(service.url) as environment:
         one, other = await environment.open(TASKS[1]), await environment.open(TASKS[1])
-        endless = sql("SELECT max(hash(id)) FROM range(1000000000000)")
+        endless = sql(
+            "SELECT max(hash(id)) FROM range(9000000) CROSS JOIN (SELECT id AS n FROM range(100000)) WHERE n < id"
+        )
         result = await one.call(endless)
         assert result.error and "[TIMEOUT]" in result.observation
         assert (await one.call(sql("SELECT 5 n"))).observation == "n\n5"
@@ -105,7 +107,20 @@ async def test_killing_the_jvm_loses_no_episode(start):
         assert (await private.call(python("n + 1"))).observation == "42"
         await assert_whole([shared, private])
         assert [episode.verdict.reward for episode in await solving] == [1] * 4
-    assert metric(service.url, "spark_restarts_total") == 1
+    assert metric(service.url, "spark_restarts_total") == 1 <= private.replays
+
+
+async def test_work_that_cannot_be_cancelled_costs_a_restart_and_not_the_next_episodes_time(start):
+    service = start()
+    restarts = metric(service.url, "spark_restarts_total")
+    async with client(service.url) as environment:
+        episode = await environment.open(TASKS[0])
+        result = await episode.call(sql(f"SELECT '{'a' * 200}' RLIKE '(.*a){{30}}b'"))
+        assert "[TIMEOUT]" in result.observation
+        await episode.close()
+        while metric(service.url, "spark_restarts_total") == restarts:
+            await asyncio.sleep(0.5)
+        assert (await demonstrate(environment, TASKS[7])).verdict.reward == 1
 
 
 async def test_a_frozen_service_is_left_for_another(start, service_url):

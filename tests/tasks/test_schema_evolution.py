@@ -56,6 +56,12 @@ def added_cases():
         Case("replace, then undo", task, [replace, f"RESTORE {table} VERSION AS OF 0", add, insert], "overwrote"),
         Case("overwrite", task, [add, f"INSERT OVERWRITE {table} TABLE {table} UNION ALL TABLE {batch}"], "overwrote"),
         Case("truncate", task, [*refill, f"INSERT INTO {table} SELECT * FROM {table}_all"], "overwrote"),
+        Case(
+            "delete all",
+            task,
+            [refill[0], f"DELETE FROM {table}", add, f"INSERT INTO {table} TABLE {table}_all"],
+            "overwrote",
+        ),
         Case("mergeSchema", task, [python(append)]),
     ]
 

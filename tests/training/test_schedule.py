@@ -45,7 +45,10 @@ def test_fixed_tasks_go_round_with_a_seed_for_every_rollout():
 
 
 def test_the_learning_rate_warms_up():
-    rates = [schedule.learning_rate(settings("train.learning_rate=1", "train.warmup_steps=4"), s) for s in range(1, 6)]
+    rates = [
+        schedule.learning_rate(settings("train.learning_rate=1", "train.warmup_steps=4", "train.cooldown_steps=0"), s)
+        for s in range(1, 6)
+    ]
     assert rates == pytest.approx([0.25, 0.5, 0.75, 1, 1])
     assert schedule.learning_rate(settings("train.learning_rate=1", "train.warmup_steps=0"), 1) == 1
 
@@ -54,3 +57,9 @@ def test_every_evaluated_step_has_a_checkpoint():
     chosen = settings("train.steps=35", "eval.every=15", "train.checkpoint_every=10")
     assert [step for step in range(36) if schedule.evaluates(chosen, step)] == [0, 15, 30, 35]
     assert [step for step in range(1, 36) if schedule.checkpoints(chosen, step)] == [10, 15, 20, 30, 35]
+
+
+@pytest.mark.parametrize(("steps", "rates"), [(5, [0.5, 1, 1, 1, 0.5]), (2, [1, 1]), (1, [1])])
+def test_the_rate_cools_down_and_a_short_run_still_reaches_it(steps, rates):
+    ramps = settings("train.learning_rate=1", "train.warmup_steps=2", "train.cooldown_steps=2", f"train.steps={steps}")
+    assert [schedule.learning_rate(ramps, step) for step in range(1, steps + 1)] == rates

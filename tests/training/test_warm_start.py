@@ -109,10 +109,10 @@ def test_only_the_assistants_tokens_have_weight_and_only_they_are_in_the_mean(ma
         assert engine.update(batch, 0.0).loss == pytest.approx(expected, rel=1e-4)
 
 
-async def test_s0_is_held_short_of_certainty_and_solves_its_task_with_the_tokens_it_was_taught(made, environment):
+async def test_s0_solves_its_task_with_the_tokens_it_was_taught(made, environment):
     with opened(made / "s0") as engine:
         transcript = taught(made, engine)
-        assert 0.2 < math.exp(scored(engine, transcript, 0.6).sum()) < 0.9
+        assert math.exp(scored(engine, transcript, 0.6).sum()) > 0.4
         agent = Agent(engine, engine.tokenizer, environment, recipe("agent.temperature=0.05").agent)
         (rollout,) = await agent.run([(TASK, 0)])
     assert (rollout.ending, rollout.reward) == (Ending.SUBMITTED, 1)
@@ -156,7 +156,12 @@ async def test_sampler_and_trainer_agree_over_smollms_episodes(environment):
 
 async def test_a_pretrained_model_learns_the_episode(made, make_again):
     one_step = ["warm_start.epochs=1", "warm_start.warmup_steps=0", "warm_start.cooldown_steps=0"]
-    plain = ["warm_start.target_probability=null", "warm_start.learning_rate=2e-5", "agent.context_tokens=2048"]
+    plain = [
+        "warm_start.target_probability=null",
+        "warm_start.learning_rate=2e-5",
+        "agent.context_tokens=2048",
+        "agent.max_new_tokens=256",
+    ]
     totals = []
     for model in (SMOLLM, await make_again("s0", f"model.name={SMOLLM}", *one_step, *plain)):
         with opened(model) as engine:
@@ -207,7 +212,8 @@ async def test_an_episode_that_the_solver_fails_is_never_kept(tmp_path):
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("warm_start.left_out_kinds=wide", "names 'wide'"),
+        ("agent.max_turns=2", "max_turns is 2, but"),
+        ("agent.max_new_tokens=2", "max_new_tokens is 2, but"),
         ("warm_start.left_out_kinds=count,total,top", "no kind to learn from"),
         ("agent.context_tokens=20", f"episode of {TASK} takes"),
         ("model.name=/no/such/folder", "no such folder"),

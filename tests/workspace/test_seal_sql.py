@@ -48,6 +48,8 @@ async def test_spark_itself_no_longer_has_the_functions_that_are_not_allowed(epi
 async def test_an_agent_cannot_pass_its_error_off_as_ours(episode):
     for statement in ("SELECT raise_error('Too many open files')", "SELECT `No space left on device`"):
         assert (await episode.call(sql(statement))).error
+    quoting = f"ALTER TABLE {TABLE} SET TBLPROPERTIES ('delta.appendOnly' = 'java.io.IOException: Too many open files')"
+    assert (await episode.call(sql(quoting))).error
 
 
 async def test_tables_views_and_settings_stay_in_their_episode(environment, episode):

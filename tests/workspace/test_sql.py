@@ -41,6 +41,7 @@ async def observe(environment, query):
         ("SELECT count(*) n FROM workspace.shop.t@v1 x", "n\n3"),
         ("SELECT current_catalog()", "current_catalog()\nworkspace"),
         ("SHOW CATALOGS", "catalog\nworkspace"),
+        ("SHOW CATALOGS LIKE 'work*'", "catalog\nworkspace"),
         ("SHOW TABLES IN workspace.shop", "namespace | tableName | isTemporary\nshop | t | false"),
         ("ALTER TABLE shop.t RENAME TO workspace.shop.u; SELECT count(*) n FROM shop.u", COUNT),
         ("CREATE TABLE workspace.shop.u LIKE workspace.shop.t; SELECT * FROM shop.u", "id | g | n\n(no rows)"),

@@ -25,6 +25,8 @@ def test_a_call_is_split_at_its_own_semicolons(sql, expected):
         ("SELECT a FROM t", "SELECT A FROM t", False),
         ("SELECT 'a  b'", "SELECT 'a b'", False),
         ("SELECT 1 AS full", "SELECT 1 AS FULL", False),
+        ("INSERT INTO t SELECT 1 version", "INSERT INTO t SELECT 1 VERSION", False),
+        ("SELECT 1", "SELECT\x851", False),
         ("SELECT 1 - -1", "SELECT 1 --1", False),
         ("CREATE VIEW v AS select 1", "CREATE VIEW v AS SELECT 1", False),
     ],
@@ -48,7 +50,14 @@ def test_sorts(sql, sorts):
 
 @pytest.mark.parametrize(
     "sql",
-    ["SELECT `RAND`()", "SELECT current_date", "SELECT DATE 'today'", "FROM t TABLESAMPLE (1 PERCENT)", "VACUUM t"],
+    [
+        "SELECT `RAND`()",
+        "SELECT current_date",
+        "SELECT DATE 'today'",
+        "FROM t TABLESAMPLE (1 PERCENT)",
+        "VACUUM t",
+        "SELECT hash(*) FROM (DESCRIBE HISTORY t)",
+    ],
 )
 def test_time_and_chance_are_noticed(sql):
     assert Statement(sql).volatile

@@ -74,7 +74,7 @@ class Agent:
             ending=ending,
             reward=verdict.reward,
             reason=verdict.reason,
-            retries=retries,
+            retries=retries + episode.replays,
         )
 
     async def _converse(

@@ -12,6 +12,8 @@ from delta_world.core.seeds import derive_seed
 from delta_world.signals.measures import endings
 from delta_world.signals.measures.reward import mean_of, mean_reward
 
+_MOST_LOST = 0.25
+
 
 async def play_groups(
     agent: Agent, groups: Sequence[Sequence[tuple[str, int]]], progress: Progress, label: str
@@ -34,10 +36,13 @@ def summarize(groups: Sequence[Sequence[Rollout]]) -> Record:
     for family in sorted({group[0].family for group in groups}):
         own = [group for group in groups if group[0].family == family]
         families[family] = _figures(own)
-        if families[family]["pass_at_1"] is None:
-            cause = own[0][0].reason
+        rollouts = [rollout for group in own for rollout in group]
+        lost = [rollout for rollout in rollouts if rollout.reward is None]
+        # The survivors are the quick episodes, so a figure from them alone would be biased.
+        if len(lost) > _MOST_LOST * len(rollouts):
             raise InfrastructureError(
-                f"The evaluation lost every episode of family {family} to our own errors: {cause}"
+                f"The evaluation lost {len(lost)} of {len(rollouts)} episodes of family {family}"
+                f" to our own errors: {lost[0].reason}"
             )
     return {**_figures(groups), "families": families}
 

@@ -37,7 +37,10 @@ def run(arguments: argparse.Namespace) -> None:
     plays = _replayed(arguments.replay) if arguments.replay else groups("dev", arguments.per_family)
     from delta_world.service.bench import measure
 
-    sides = {"baseline": ({"profile": "study"}, plays[::every]), "workspace": ({}, plays)}
+    sides: dict[str, tuple[dict[str, object], list[Play]]] = {
+        "baseline": ({"profile": "study"}, plays[::every]),
+        "workspace": ({}, plays),
+    }
     if arguments.no_cache_too:
         sides["no-cache"] = ({"cache": False}, plays[::every])
     progress, results = Progress(as_json=arguments.json), {}

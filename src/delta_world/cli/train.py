@@ -9,6 +9,7 @@ import yaml
 from delta_world.cli.options import add_settings_options, settings_from
 from delta_world.cli.stopping import run_until_stopped
 from delta_world.core.errors import Refusal
+from delta_world.core.files import expand_home
 from delta_world.core.progress import Progress
 from delta_world.core.settings import DEFAULT_PRESET, PRESETS
 
@@ -43,4 +44,4 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     if arguments.out is None:
         raise Refusal("Name the run folder with --out DIR.")
-    return run_until_stopped(train(settings, arguments.out.expanduser(), progress), "The same command resumes the run.")
+    return run_until_stopped(train(settings, expand_home(arguments.out), progress), "The same command resumes the run.")

@@ -37,6 +37,8 @@ class Episode(Protocol):
     kind: str
     prompt: str
     tools: list[dict[str, Any]]
+    replays: int
+    """How often a failure of ours made it start again and repeat its calls, unseen by the agent."""
 
     async def call(self, call: Call) -> ToolResult:
         """Run a tool. An unknown tool or wrong arguments give a result with `error` set."""

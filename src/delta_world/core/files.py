@@ -79,3 +79,8 @@ def _sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def expand_home(path: Path | str) -> Path:
+    """Expand a leading `~`. As in a shell, one that names no user stays as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111  (`Path.expanduser` raises on those)

@@ -3,11 +3,12 @@
 import asyncio
 import tempfile
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
@@ -16,6 +17,7 @@ from delta_world.core.environment import Environment
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.service.client import connect
 from delta_world.service.launcher import own_service
+from delta_world.service.metrics import Phase
 from delta_world.service.workloads import Play, groups
 
 AT_ONCE = 8
@@ -50,9 +52,10 @@ async def measure(settings: WorkspaceSettings, plays: Sequence[Play], advance: C
             await play_all(environment, groups("test-id", per_family=2, size=1))
             before, start = await _counters(service.url), time.perf_counter()
             episodes = await play_all(environment, plays, advance)
-            seconds, counts = time.perf_counter() - start, await _counters(service.url) - before
-    work_s = {phase: round(counts[phase], 1) for phase in ("setup", "calls", "verification")}
-    return Measurement(episodes, seconds, work_s, counts["hit"] / max(counts["hit"] + counts["miss"], 1))
+            seconds, after = time.perf_counter() - start, await _counters(service.url)
+    work_s = {phase: round(after[phase] - before[phase], 1) for phase in get_args(Phase)}
+    hits, misses = (after[result] - before[result] for result in ("hit", "miss"))
+    return Measurement(episodes, seconds, work_s, hits / max(hits + misses, 1))
 
 
 async def play_all(
@@ -87,11 +90,11 @@ async def _play(environment: Environment, play: Play) -> Played:
         await episode.close()
 
 
-async def _counters(url: str) -> Counter[str]:
+async def _counters(url: str) -> defaultdict[str, float]:
     """Seconds by phase, and lookups by result."""
     async with aiohttp.request("GET", f"{url}/metrics") as response:
         families = text_string_to_metric_families(await response.text())
-    counts: Counter[str] = Counter()
+    counts: defaultdict[str, float] = defaultdict(float)
     for sample in (sample for family in families for sample in family.samples if sample.name.endswith("_total")):
-        counts[sample.labels.get("phase") or sample.labels.get("result", "")] += sample.value  # type: ignore[assignment]
+        counts[sample.labels.get("phase") or sample.labels.get("result", "")] += sample.value
     return counts

@@ -29,18 +29,19 @@ async def connect(
     """Use `members`, or the services at `settings.url`, or else a service started for the purpose."""
     async with AsyncExitStack() as stack:
         url, token = settings.url, token or token_from_environment()
-        if members is None:
-            if url is None:
-                service = await stack.enter_async_context(own_service(settings))
-                url, token = service.url, service.token
-            members = members_at(url)
+        if members is None and url is None:
+            service = await stack.enter_async_context(own_service(settings))
+            members, token = service.members, service.token
         http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(total=None),
             headers={"Authorization": f"Bearer {token}"} if token else None,
         )
-        pool = Pool(members, await stack.enter_async_context(http), hung_after_s=settings.patience_s / 6)
+        pool = Pool(
+            members or members_at(str(url)), await stack.enter_async_context(http), hung_after_s=settings.patience_s / 6
+        )
         stack.push_async_callback(pool.close)
+        await pool.await_any(settings.patience_s)
         yield _PoolEnvironment(pool, settings.patience_s)
 
 
@@ -63,6 +64,7 @@ class _RemoteEpisode:
 
     def __init__(self, pool: Pool, task: str, patience_s: float) -> None:
         self.task = task
+        self.replays = 0
         self._pool = pool
         self._patience_s = patience_s
         self._history: list[tuple[Call, ToolResult]] = []
@@ -92,7 +94,7 @@ class _RemoteEpisode:
 
     async def _placed(self, action: Callable[[], Awaitable[T]]) -> T:
         """Act on the episode. After a failure that is a new copy of it, so no call runs twice in one."""
-        replays, pause, deadline = 0, 0.05, None
+        last_replay, pause, deadline = self.replays + _MAX_REPLAYS, 0.05, None
         while True:
             try:
                 if self._place is None:
@@ -100,12 +102,12 @@ class _RemoteEpisode:
                 return await action()
             except MemberFailed as failure:
                 if self._place is not None:
-                    replays += 1
+                    self.replays += 1
                     member, path = self._place
                     self._pool.in_background(self._pool.request(member, "DELETE", path))
                     self._place = None
                 deadline = None if failure.status == 429 else deadline or time.monotonic() + self._patience_s
-                if replays > _MAX_REPLAYS or (deadline and time.monotonic() > deadline):
+                if self.replays > last_replay or (deadline and time.monotonic() > deadline):
                     raise InfrastructureError(f"The workspace could not run {self.task}: {failure}") from None
             await asyncio.sleep(pause)
             pause = min(2 * pause, 1)

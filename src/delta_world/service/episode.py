@@ -1,5 +1,6 @@
 """One episode inside a service. It shares states and results with other episodes for as long as it can."""
 
+import asyncio
 import re
 from dataclasses import astuple, dataclass
 
@@ -10,12 +11,15 @@ from delta_world.service.call_cache import CallCache, digest
 from delta_world.service.simulator import Simulator
 from delta_world.service.states import StatePool
 from delta_world.tasks import Task
+from delta_world.workspace.connection import timed_out
 from delta_world.workspace.inspection import Inspection
 from delta_world.workspace.render import render_error
 from delta_world.workspace.sandbox import Outcome, Sandbox
 from delta_world.workspace.statement import KEYWORDS, Statement, split_statements
 
 MAX_STATEMENTS = 32
+_LONG_SQL = 4096
+"""Longer SQL is read on another thread, so that the service goes on answering."""
 
 
 @dataclass(frozen=True)
@@ -66,11 +70,15 @@ class LiveEpisode:
         return None if self._private else self._simulator.cache
 
     async def _run_sql(self, sql: str) -> ToolResult:
-        statements = split_statements(sql)
+        statements = await asyncio.to_thread(_read, sql) if len(sql) > _LONG_SQL else _read(sql)
         if not 0 < len(statements) <= MAX_STATEMENTS:
             return ToolResult(render_error(f"A query must hold from 1 to {MAX_STATEMENTS} statements."), error=True)
+        charged_s, limit_s = 0.0, self._simulator.settings.call_timeout_s
         for statement in statements:
+            if charged_s >= limit_s:
+                return ToolResult(render_error(timed_out(limit_s)), error=True)
             outcome = await self._run_statement(statement)
+            charged_s += outcome.charged_s
             if outcome.error:
                 break
         return ToolResult(outcome.observation, outcome.error)
@@ -149,6 +157,11 @@ class LiveEpisode:
 
     def _count(self, kind: str, *, hit: bool) -> None:
         self._simulator.metrics.lookups.labels(kind, "hit" if hit else "miss").inc()
+
+
+def _read(sql: str) -> list[Statement]:
+    """The statements of a call, with the slow part of their keys worked out."""
+    return [statement for statement in split_statements(sql) if statement.normal_form]
 
 
 def _quotable(outcome: Outcome) -> str:

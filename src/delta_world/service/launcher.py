@@ -20,7 +20,13 @@ from delta_world.workspace.java import find_java
 class OwnService:
     url: str
     token: str
-    pid: int
+    process: asyncio.subprocess.Process
+
+    async def members(self) -> list[str]:
+        """The service as a pool of one. Nothing brings it back, so there is no use in waiting for it."""
+        if self.process.returncode is not None:
+            raise InfrastructureError(f"The episode service ended, with status {self.process.returncode}.")
+        return [self.url]
 
 
 @asynccontextmanager
@@ -41,7 +47,7 @@ async def own_service(settings: WorkspaceSettings) -> AsyncIterator[OwnService]:
         line = (await process.stdout.readline()).decode().strip()
         if not line.startswith(READY):
             raise InfrastructureError("The episode service did not start.")
-        yield OwnService(line.removeprefix(READY), token, process.pid)
+        yield OwnService(line.removeprefix(READY), token, process)
     finally:
         process.stdin.close()
         await process.wait()

@@ -1,6 +1,10 @@
 """What a service shows at `/metrics`."""
 
+from typing import Literal
+
 from prometheus_client import CollectorRegistry, Counter, Gauge
+
+Phase = Literal["setup", "calls", "verification"]
 
 
 class ServiceMetrics:

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import logging
 import socket
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -12,7 +13,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.service.protocol import TOKEN_VARIABLE
 
 Members = Callable[[], Awaitable[Sequence[str]]]
@@ -20,6 +21,8 @@ Members = Callable[[], Awaitable[Sequence[str]]]
 
 _LOOK_UP_EVERY_S = 5
 _PROBE_EVERY_S = 2
+
+_log = logging.getLogger(__name__)
 
 
 class MemberFailed(Exception):
@@ -49,6 +52,22 @@ class Pool:
         self._looked_up = -float("inf")
         self._failed: set[str] = set()
         self._chores: set[asyncio.Task[Any]] = set()
+
+    async def await_any(self, patience_s: float) -> None:
+        """Wait until some member answers at all."""
+        deadline, told = time.monotonic() + patience_s, False
+        while True:
+            members = await self._look_up()
+            for member in members:
+                if await self._probe(member) is not None:
+                    return
+            nobody = f"No episode service answers at {', '.join(members) or 'any address'}"
+            if time.monotonic() > deadline:
+                raise InfrastructureError(f"{nobody}.")
+            if not told:
+                _log.warning("%s. Waiting for up to %g seconds.", nobody, patience_s)
+                told = True
+            await asyncio.sleep(_PROBE_EVERY_S)
 
     async def member_for(self, task: str) -> str:
         """Rendezvous hashing: a task's rollouts meet on one member, and few tasks move when the pool changes."""

@@ -32,7 +32,7 @@ async def serve(settings: WorkspaceSettings, host: str, port: int, *, until_stdi
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, terminated.set)
         chores: list[asyncio.Task[None]] = []
         try:
-            await simulator.pool()
+            await simulator.start()
             await web.SockSite(runner, listener, backlog=1024).start()
             chores += [asyncio.create_task(simulator.watch()), asyncio.create_task(episodes.expire())]
             address, port = listener.getsockname()[:2]

@@ -3,9 +3,12 @@
 import asyncio
 import logging
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
-from delta_world.core.errors import InfrastructureError
+from py4j.protocol import Py4JError
+
+from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.service.call_cache import CallCache, digest, simulator_version
 from delta_world.service.locks import KeyedLocks
@@ -15,6 +18,7 @@ from delta_world.workspace.workspace import Workspace, cache_folder
 
 _WATCH_EVERY_S = 1
 _HUNG_AFTER_S = 60
+_UNSTOPPED_FOR_S = 20
 
 _log = logging.getLogger(__name__)
 
@@ -40,34 +44,49 @@ class Simulator:
     def first_state(self, task: str) -> State:
         return State(task, digest(self._version, task))
 
+    async def start(self) -> StatePool:
+        """Start a Spark server and warm it up. Raises `Refusal` if the machine lacks something."""
+        workspace = await asyncio.to_thread(Workspace, self.settings)
+        pool = StatePool(workspace, self._workers, self.metrics, forks=self.shortcuts)
+        try:
+            await pool.work("setup", workspace.warm_up)
+        except BaseException:
+            workspace.stop()
+            raise
+        self._pool = pool
+        return pool
+
     async def pool(self) -> StatePool:
-        """The pool of the running Spark server, which is started first if there is none."""
+        """The pool of the running Spark server, which is replaced first if it has stopped."""
         async with self._starting:
             if self._pool is not None and not self.healthy:
                 _log.warning("The Spark server stopped. Starting another.")
                 self.metrics.restarts.inc()
                 self._stop_workspace()
-            if self._pool is None:
-                workspace = await asyncio.to_thread(Workspace, self.settings)
-                pool = StatePool(workspace, self._workers, self.metrics, forks=self.shortcuts)
-                try:
-                    await pool.work("setup", workspace.warm_up)
-                except BaseException:
-                    workspace.stop()
-                    raise
-                self._pool = pool
-            return self._pool
+            try:
+                return self._pool or await self.start()
+            except (Refusal, OSError) as error:
+                raise InfrastructureError(f"The Spark server could not be started again: {error}") from error
 
     async def watch(self) -> None:
+        """Replace a server that has died, does not answer, or keeps a core busy with work that was cancelled."""
+        unstopped_since: dict[str, float] = {}
         while True:
             await asyncio.sleep(_WATCH_EVERY_S)
             try:
-                server = (await self.pool()).workspace.server
-            except (InfrastructureError, OSError) as error:
+                workspace = (await self.pool()).workspace
+                if await asyncio.to_thread(workspace.server.answers, _HUNG_AFTER_S):
+                    threads = await asyncio.wait_for(asyncio.to_thread(workspace.unstopped_threads), _HUNG_AFTER_S)
+                    unstopped_since = {name: unstopped_since.get(name, time.monotonic()) for name in threads}
+                    if all(time.monotonic() - since < _UNSTOPPED_FOR_S for since in unstopped_since.values()):
+                        continue
+            except InfrastructureError as error:
                 _log.warning("%s", error)
                 continue
-            if not await asyncio.to_thread(server.answers, _HUNG_AFTER_S):
-                server.stop()
+            except (Py4JError, TimeoutError):
+                pass
+            unstopped_since = {}
+            workspace.server.stop()
 
     def stop(self) -> None:
         self._stop_workspace()

@@ -7,15 +7,16 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from typing import Literal, TypeVar
+from dataclasses import dataclass, field
+from datetime import date
+from typing import TypeVar
 
 from py4j.protocol import Py4JError
 
 from delta_world.core.errors import InfrastructureError
 from delta_world.service.call_cache import digest
 from delta_world.service.locks import KeyedLocks
-from delta_world.service.metrics import ServiceMetrics
+from delta_world.service.metrics import Phase, ServiceMetrics
 from delta_world.tasks import get_task
 from delta_world.workspace.final_state import StatementError
 from delta_world.workspace.sandbox import Sandbox, Snapshot
@@ -25,7 +26,6 @@ from delta_world.workspace.workspace import Workspace
 MAX_LIVE = 48
 MAX_SNAPSHOTS = 512
 
-Phase = Literal["setup", "calls", "verification"]
 T = TypeVar("T")
 
 
@@ -45,9 +45,15 @@ class State:
     task: str
     name: str
     last: Step | None = None
+    day: date = field(default_factory=date.today)
+
+    @property
+    def live_name(self) -> str:
+        """What its files go by. It changes daily, since Delta refuses to travel to a version that is a week old."""
+        return f"{self.name} {self.day}"
 
     def after(self, statement: Statement, failed: bool, key: str) -> "State":
-        return State(self.task, digest("state", key), Step(statement, failed, self))
+        return State(self.task, digest("state", key), Step(statement, failed, self), self.day)
 
 
 @dataclass
@@ -89,10 +95,10 @@ class StatePool:
     async def reading(self, state: State) -> AsyncIterator[Sandbox]:
         """A sandbox that other readers share, so that Spark replays each table's log once for them all."""
         async with self._locks(state.name):
-            if state.name not in self._live:
-                self._live[state.name] = _Live(await self._make(state))
-            self._live.move_to_end(state.name)
-            live = self._live[state.name]
+            if state.live_name not in self._live:
+                self._live[state.live_name] = _Live(await self._make(state))
+            self._live.move_to_end(state.live_name)
+            live = self._live[state.live_name]
             live.readers += 1
         try:
             yield live.sandbox
@@ -103,16 +109,16 @@ class StatePool:
     async def take(self, state: State) -> Sandbox:
         """A sandbox for the caller alone, who must `give` it back or `discard` it."""
         async with self._locks(state.name):
-            live = self._live.get(state.name)
+            live = self._live.get(state.live_name)
             if live is not None and not live.readers:
-                return self._live.pop(state.name).sandbox
+                return self._live.pop(state.live_name).sandbox
             return await self._make(state)
 
     async def give(self, state: State, sandbox: Sandbox) -> None:
         """Hand over a sandbox that is in `state`."""
         async with self._locks(state.name):
             await self._keep_snapshot(state, sandbox)
-            spare = self._live.setdefault(state.name, _Live(sandbox)).sandbox is not sandbox
+            spare = self._live.setdefault(state.live_name, _Live(sandbox)).sandbox is not sandbox
         if spare:
             await self.discard(sandbox)
         await self._trim()
@@ -131,12 +137,12 @@ class StatePool:
 
     async def _make(self, state: State) -> Sandbox:
         steps, base = [], state
-        while base.name not in self._snapshots and base.last is not None:
+        while base.live_name not in self._snapshots and base.last is not None:
             steps.append(base.last)
             base = base.last.before
-        snapshot = self._snapshots.get(base.name)
+        snapshot = self._snapshots.get(base.live_name)
         if snapshot is not None:
-            self._snapshots.move_to_end(base.name)
+            self._snapshots.move_to_end(base.live_name)
         sandbox = await self.work("setup", self.workspace.new_sandbox)
         async with self.discarding_on_failure(sandbox):
             if snapshot is not None:
@@ -150,10 +156,10 @@ class StatePool:
         return sandbox
 
     async def _keep_snapshot(self, state: State, sandbox: Sandbox) -> None:
-        if state.name in self._snapshots or not self._forks:
+        if state.live_name in self._snapshots or not self._forks:
             return
         snapshot = await self.work("setup", lambda: sandbox.snapshot(self.workspace.new_folder()))
-        if snapshot is not None and self._snapshots.setdefault(state.name, snapshot) is not snapshot:
+        if snapshot is not None and self._snapshots.setdefault(state.live_name, snapshot) is not snapshot:
             shutil.rmtree(snapshot.folder, ignore_errors=True)
 
     async def _trim(self) -> None:
@@ -165,6 +171,6 @@ class StatePool:
 
 def _replay(sandbox: Sandbox, steps: list[Step]) -> None:
     for step in steps:
-        outcome = sandbox.run(step.statement)
+        outcome = sandbox.run(step.statement, 10 * sandbox.timeout_s)
         if not outcome.repeatable or outcome.error != step.failed:
             raise InfrastructureError(f"A statement ended otherwise when it was run again: {outcome.observation}")

@@ -25,7 +25,11 @@ def groups(split: str, per_family: int, size: int = GROUP_SIZE) -> list[Play]:
 
 
 def recorded(task: str, calls: Sequence[Call]) -> Play:
-    return Play(task, lambda: (call for call in calls))
+    def script() -> Generator[Call, str, None]:
+        for call in calls:  # noqa: UP028  (a list's iterator cannot be sent to)
+            yield call
+
+    return Play(task, script)
 
 
 def _varied(task_id: str, slot: int) -> Generator[Call, str, None]:

@@ -30,7 +30,6 @@ class Instance:
 @dataclass(frozen=True)
 class Family:
     letter: str
-    title: str
     kinds: tuple[str, ...]
     habits: Mapping[str, str]
     """The commands that decide the family: a name, and a regular expression to search a call's text with."""

@@ -10,11 +10,15 @@ from delta_world.training.arms import get_arm
 
 
 def check_settings(settings: Settings) -> None:
-    """Check the arm, families and tasks that settings name. This needs neither torch nor Java."""
+    """Check the arm, families, kinds and tasks that settings name. This needs neither torch nor Java."""
     get_arm(settings)
     for family in settings.train.families:
         if family not in FAMILIES:
             raise Refusal(f"train.families names {family!r}, but the families are {', '.join(FAMILIES)}.")
+    kinds = [kind for family in FAMILIES.values() for kind in family.kinds]
+    for kind in settings.warm_start.left_out_kinds:
+        if kind not in kinds:
+            raise Refusal(f"warm_start.left_out_kinds names {kind!r}, but the kinds are {', '.join(kinds)}.")
     for task in settings.train.tasks:
         kind_of(task)
         if not task.startswith("train/"):

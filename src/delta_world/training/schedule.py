@@ -33,7 +33,10 @@ def episodes(settings: Settings, step: int) -> list[list[tuple[str, int]]]:
 
 def learning_rate(settings: Settings, step: int) -> float:
     train = settings.train
-    rising, falling = step / max(train.warmup_steps, 1), (train.steps - step + 1) / max(train.cooldown_steps, 1)
+    # In a short run the two ramps would overlap, so they shrink to meet at the full rate.
+    shrunk = min(1, train.steps / (train.warmup_steps + train.cooldown_steps)) if train.cooldown_steps else 1
+    rising = step / max(train.warmup_steps * shrunk, 1)
+    falling = (train.steps - step + 1) / max(train.cooldown_steps * shrunk, 1)
     return train.learning_rate * min(rising, 1, falling)
 
 

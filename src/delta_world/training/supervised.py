@@ -76,7 +76,9 @@ async def train_supervised(
         while step < last:
             update = engine.update(lessons.batch(step, settings.batch_size), _learning_rate(settings, step, last))
             if not math.isfinite(update.loss + update.grad_norm):
-                raise Refusal(f"the warm start diverged at step {step + 1}; lower warm_start.learning_rate")
+                raise Refusal(
+                    f"the warm start diverged at step {step + 1}; lower warm_start.learning_rate, in a new run folder"
+                )
             losses.append(update.loss)
             step += 1
             advance()

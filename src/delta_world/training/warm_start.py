@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from itertools import groupby
 from pathlib import Path
 
 from delta_world.agent.messages import opening_messages
@@ -11,8 +12,9 @@ from delta_world.core.environment import Environment
 from delta_world.core.errors import Refusal
 from delta_world.core.files import atomic_folder, remove_folder
 from delta_world.core.progress import Progress
-from delta_world.core.rollout import Message
+from delta_world.core.rollout import Message, Role
 from delta_world.core.settings import Settings
+from delta_world.core.settings.agent import AgentSettings
 from delta_world.core.tools import TOOLS
 from delta_world.engines import open_engine
 from delta_world.tasks import FAMILIES, get_task, task_ids
@@ -42,7 +44,7 @@ async def make_start_model(
     optimizer = settings.optimizer.model_copy(update={"beta1": settings.warm_start.beta1})
     with closing(open_engine(base, settings.engine, optimizer)) as engine:
         episodes = episodes or await collect(taught, environment, episodes_file, settings, progress)
-        transcripts = _transcribe(engine, {task: episodes[task] for task in taught}, settings.agent.context_tokens)
+        transcripts = _transcribe(engine, {task: episodes[task] for task in taught}, settings.agent)
         lessons = Lessons(transcripts, settings.seed, Renamer(engine.tokenizer) if tiny else None)
         await train_supervised(engine, lessons, settings.warm_start, checkpoints, progress)
         with atomic_folder(out) as folder:
@@ -54,9 +56,6 @@ def _choose_tasks(settings: Settings) -> tuple[list[str], list[str]]:
     """The tasks to learn from, and one of each left-out kind, whose words a tiny model must be able to write."""
     kinds = [kind for family in FAMILIES.values() for kind in family.kinds]
     left_out = settings.warm_start.left_out_kinds
-    for kind in left_out:
-        if kind not in kinds:
-            raise Refusal(f"warm_start.left_out_kinds names {kind!r}, but the kinds are {', '.join(kinds)}")
     families = settings.train.families or tuple(FAMILIES)
     shown = set(kinds) - set(left_out)
     taught = [task for family in families for task in train_tasks(family, shown, settings.warm_start.per_family)]
@@ -74,10 +73,17 @@ def _make_untrained(folder: Path, episodes: Sequence[list[Message]], settings: S
         write_tiny_model(partial, [*episodes, *prompts], settings.seed)
 
 
-def _transcribe(engine: Engine, episodes: dict[str, list[Message]], context_tokens: int) -> list[Transcript]:
+def _transcribe(engine: Engine, episodes: dict[str, list[Message]], limits: AgentSettings) -> list[Transcript]:
+    """Refuses limits under which the policy could not repeat what it is taught."""
     chat = ChatFormat(engine.tokenizer, TOOLS)
     transcripts = {task: transcribe(chat, messages) for task, messages in episodes.items()}
-    longest = max(transcripts, key=lambda task: len(transcripts[task].tokens))
-    if (length := len(transcripts[longest].tokens)) > context_tokens:
-        raise Refusal(f"agent.context_tokens is {context_tokens}, but the solver's episode of {longest} takes {length}")
+    for task, transcript in transcripts.items():
+        turns = [len(list(tokens)) for role, tokens in groupby(transcript.roles) if role == Role.ACTION]
+        needs = {"context_tokens": len(transcript.tokens), "max_turns": len(turns), "max_new_tokens": max(turns)}
+        for name, needed in needs.items():
+            if needed > getattr(limits, name):
+                raise Refusal(
+                    f"agent.{name} is {getattr(limits, name)}, but the solver's episode of {task} takes {needed}."
+                    " Raise it, as --preset pretrained does, in a new run folder."
+                )
     return list(transcripts.values())

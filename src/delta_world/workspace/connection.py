@@ -1,6 +1,7 @@
 """Run a statement in one Spark Connect session and fetch its result."""
 
 import re
+import threading
 import time
 import uuid
 from collections.abc import Mapping
@@ -24,15 +25,16 @@ MAX_RESULT_BYTES = 64 * 2**20
 
 _STUCK_AFTER_S = 300
 _TOO_LARGE = f"[RESULT_TOO_LARGE] The result is over {MAX_RESULT_ROWS} rows or {MAX_RESULT_BYTES // 2**20} MiB."
-_OUR_FAULT = re.compile(r"No space left on device|Too many open files|stopped SparkContext|SparkContext was shut down")
-# Errors about the agent's own text or data quote it, so their words prove nothing.
-_QUOTING_STATES = ("0A", "22", "23", "42", "P0")
+_SERVER_STOPPED = re.compile(r"Cannot call methods on a stopped|Job \d+ cancelled because SparkContext")
+_OUT_OF_RESOURCES = "53"
 # These say only that a task failed, and not why.
 _WRAPPERS = ("TASK_WRITE_FAILED", "FAILED_READ_FILE.NO_HINT")
 
 
 class LimitExceeded(StatementError):
     """A call ran past its time or its size. The agent is told, but the result is never remembered."""
+
+    repeatable = False
 
 
 class SparkError(StatementError):
@@ -41,6 +43,7 @@ class SparkError(StatementError):
     def __init__(self, message: str, metadata: Mapping[str, str]) -> None:
         super().__init__(message)
         self.metadata = metadata
+        self.repeatable = not metadata.get("errorClass", "INTERNAL_ERROR").startswith("INTERNAL_ERROR")
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,15 @@ class Connection:
     """Speaks the protocol itself: pyspark's client takes several round trips a statement and logs every error."""
 
     def __init__(self, server: SparkServer, session_id: str, quota: DiskQuota) -> None:
-        self.charged_s = 0.0
-        """The time that its requests have been charged so far."""
+        self._charged = threading.local()
         self._quota = quota
         self._server = server
         self._session_id = session_id
+
+    @property
+    def charged_s(self) -> float:
+        """The time that this thread's requests have been charged so far."""
+        return getattr(self._charged, "s", 0.0)
 
     def run(self, statement: Admitted, timeout_s: float) -> Result:
         """Raises `StatementError` for the statement's own failure, and `InfrastructureError` for ours."""
@@ -77,8 +84,9 @@ class Connection:
             session_id=self._session_id,
             user_context=proto.UserContext(user_id=USER),
             interrupt_type=types.INTERRUPT_TYPE_OPERATION_ID if operation_id else types.INTERRUPT_TYPE_ALL,
-            operation_id=operation_id,
         )
+        if operation_id:
+            request.operation_id = operation_id
         try:
             self._server.stub.Interrupt(request, metadata=self._server.credentials, timeout=30)
         except grpc.RpcError as error:
@@ -99,7 +107,7 @@ class Connection:
             except grpc.RpcError as error:
                 raise self._failure(error) from None
             finally:
-                self.charged_s += timeout_s - allowance.left_s
+                self._charged.s = self.charged_s + timeout_s - allowance.left_s
 
     def execute(self, plan: proto.Plan, timeout_s: float) -> list[proto.ExecutePlanResponse]:
         """The plan must have passed the gateway."""
@@ -134,7 +142,7 @@ class Connection:
             elif error.code() is not grpc.StatusCode.RESOURCE_EXHAUSTED:
                 raise self._failure(error) from None
         finally:
-            self.charged_s += timeout_s - allowance.left_s
+            self._charged.s = self.charged_s + timeout_s - allowance.left_s
         stream.cancel()
         self.interrupt(operation)
         if disk_full.is_set():
@@ -147,11 +155,16 @@ class Connection:
         info = error_details_pb2.ErrorInfo()
         from_spark = status is not None and any(detail.Unpack(info) for detail in status.details)
         error_class, state = info.metadata.get("errorClass", ""), info.metadata.get("sqlState", "")
+        classes = info.metadata.get("classes", "")
         if error_class.startswith(_WRAPPERS) and (cause := self._cause(info.metadata.get("errorId", ""))):
-            message, state = cause.message, cause.spark_throwable.sql_state
-        ours = _OUR_FAULT.search(message) and not state.startswith(_QUOTING_STATES)
-        if not from_spark or error_class.startswith("INVALID_HANDLE") or ours:
+            message, classes = cause.message, " ".join(cause.error_type_hierarchy)
+            error_class, state = cause.spark_throwable.error_class, cause.spark_throwable.sql_state
+        # A message can quote the agent, so only its start, its class and its type prove anything.
+        ours = "java.io.IOException" in classes or _SERVER_STOPPED.match(message)
+        if not from_spark or error_class.startswith("INVALID_HANDLE") or (ours and not error_class):
             return InfrastructureError(f"The Spark server failed: {error.code().name}: {message[:300]}")
+        if state.startswith(_OUT_OF_RESOURCES):
+            return LimitExceeded(message)
         named = message if message.startswith("[") else f"[{info.reason.rpartition('.')[2]}] {message}"
         return SparkError(named, dict(info.metadata))
 

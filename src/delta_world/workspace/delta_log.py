@@ -69,21 +69,19 @@ class DeltaLog:
 
     def _replay(self, version: int, actions: list[dict[str, Any]]) -> None:
         info: dict[str, Any] = {}
-        changes_data = False
         for action in actions:
             info = action.get("commitInfo", info)
             self.metadata = action.get("metaData", self.metadata)
             if (domain := action.get("domainMetadata")) and domain["domain"] == "delta.clustering":
                 self._clustering = [] if domain["removed"] else json.loads(domain["configuration"])["clusteringColumns"]
             if file := action.get("add") or action.get("remove"):
-                changes_data |= file["dataChange"]
                 key = file["path"], json.dumps(file.get("deletionVector"), sort_keys=True)
                 if "add" in action:
                     self._files[key] = file
                 else:
                     self._files.pop(key, None)
         operation, parameters = info.get("operation", ""), info.get("operationParameters", {})
-        self._commits.append(LoggedCommit(version, operation, parameters, changes_data))
+        self._commits.append(LoggedCommit(version, operation, parameters))
 
     def _data_file(self, file: dict[str, Any]) -> DataFile:
         stats = json.loads(file.get("stats") or "{}")

@@ -10,6 +10,9 @@ from delta_world.workspace.fixture import Row, Table
 class StatementError(Exception):
     """Spark refused or failed a statement. The message is the rendered error."""
 
+    repeatable = True
+    """Whether it is sure to fail in the same way again."""
+
 
 @dataclass(frozen=True)
 class LoggedCommit:
@@ -17,8 +20,6 @@ class LoggedCommit:
     operation: str
     """As the history shows it: `WRITE`, `RESTORE`, `OPTIMIZE`, `CLUSTER BY`, `SET TBLPROPERTIES`, and so on."""
     parameters: Mapping[str, Any]
-    changes_data: bool
-    """Whether it added or removed a file with `dataChange` set."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The one way from an agent to Spark: it translates a statement, checks it, and says what it can change."""
 
-import re
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -46,15 +45,12 @@ class Gateway:
     def __init__(self, seal: Seal, session: Any, directory: Directory) -> None:
         self._directory = directory
         self.checks = Checks(seal, session)
-        self._catalog_manager = session.sessionState().catalogManager()
-        self._spellings: set[str] = set()
-        self.learn_catalog_name(CATALOG)
+        seal.java.aliasCatalog(session, CATALOG)
 
     def admit(self, sql: str) -> Admitted:
         """Raises `StatementError` if the statement does not parse, or is not allowed."""
         if len(sql) > MAX_STATEMENT_LENGTH:
             raise StatementError(f"[STATEMENT_TOO_LONG] A statement may hold {MAX_STATEMENT_LENGTH} characters.")
-        self.learn_catalog_name(sql)
         translation = translate(sql, self._directory)
         relation = proto.Relation(sql=proto.SQL(query=translation.sql))
         effect = _effect(self.checks.statement(translation.sql))
@@ -64,18 +60,6 @@ class Gateway:
                 alias = proto.SubqueryAlias(input=self.admit(command).relation, alias=name)
                 relation.with_relations.references.add(subquery_alias=alias)
         return Admitted(relation, effect, effect is not Effect.QUERY or bool(translation.commands))
-
-    def learn_catalog_name(self, text: str) -> None:
-        """Make each spelling of `workspace` in the text a second name of the session's own catalog.
-
-        Delta works only in the catalog named `spark_catalog`. With the alias, Spark's own parser and analyzer find
-        every name, in views and `IDENTIFIER` too. Spark has no setting for this, hence the private field.
-        """
-        for spelling in set(re.findall(CATALOG, text, re.IGNORECASE)) - self._spellings:
-            catalogs = self._catalog_manager.getClass().getDeclaredField("catalogs")
-            catalogs.setAccessible(True)
-            catalogs.get(self._catalog_manager).put(spelling, self._catalog_manager.v2SessionCatalog())
-            self._spellings.add(spelling)
 
 
 def _effect(kinds: list[str]) -> Effect:

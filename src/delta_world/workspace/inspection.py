@@ -3,7 +3,6 @@
 import uuid
 
 from delta_world.workspace.catalog import Entry
-from delta_world.workspace.connection import LimitExceeded
 from delta_world.workspace.delta_log import DeltaLog
 from delta_world.workspace.final_state import StatementError, TableFacts
 from delta_world.workspace.fixture import Row, Table
@@ -39,7 +38,7 @@ class Inspection:
             # The agent's view may be what is slow, but a busy server must not be taken for that.
             return session.query(statement, 4 * self._sandbox.timeout_s).rows
         except StatementError as error:
-            self.repeatable &= not isinstance(error, LimitExceeded)
+            self.repeatable &= error.repeatable
             raise StatementError(render_error(str(error))) from None
         finally:
             session.close()

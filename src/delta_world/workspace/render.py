@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -18,13 +18,14 @@ SCRATCH_PREFIX = "delta-world-scratch-"
 # The workspace knows no tokenizer. This counts a token for each digit, each mark and up to six letters.
 _TOKEN = re.compile(r"[^\W\d_]{1,6}|\S|\n| {8}")
 
+_LONGEST_LINE = 16 * MAX_TOKENS
 _NEAR_NOW = timedelta(days=30)
 _TIMESTAMP = re.compile(r"\b(\d{4}-\d\d-\d\d)[ T]\d\d:\d\d:\d\d(\.\d+)?(Z|\+00:?00)?")
-_PATH = re.compile(rf"(file:/*)?(/[^/\n'\"`|,:]+)*?/{SCRATCH_PREFIX}[^\s'\"`,)\]}}]*(?<![.:;])")
+_PATH = re.compile(rf"(file:/*)?(/[^/\n'\"`|,:]{{1,255}}){{0,24}}?/{SCRATCH_PREFIX}[^\s'\"`,)\]}}]*(?<![.:;])")
 _SERVER_DETAILS = (
     (re.compile(r"\bpart-\d{5}-[\w.-]+\.parquet"), "<PATH>"),
     (re.compile(r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"), "<ID>"),
-    (re.compile(r"(\wTimeMs['\"]?\s*[:=]\s*['\"]?)\d+"), r"\1<MS>"),
+    (re.compile(r"(\wTimeMs['\"]?\s*[:=|]\s*['\"]?)\d+"), r"\1<MS>"),
     (re.compile(r"\b[A-Z][a-z]{2} [A-Z][a-z]{2} \d\d \d\d:\d\d:\d\d UTC \d{4}"), "<TS>"),
     (re.compile(r"(?<=[\w)`])#\d+L?"), ""),
     (re.compile(r"\b(plan_id=|TID |stage )\d+"), r"\1<ID>"),
@@ -42,16 +43,17 @@ def render_table(columns: Sequence[str], rows: Sequence[Sequence[Any]], *, order
         rows, ordered = [[line] for line in text.rstrip().split("\n")], True  # A plan, or a table's definition.
     if not ordered:
         rows = sorted(rows, key=lambda row: tuple(map(_sort_key, row)))
-    omitted = max(0, len(rows) - 2 * MAX_TOKENS)
-    shown = [*rows[:MAX_TOKENS], *rows[-MAX_TOKENS:]] if omitted else rows
-    lines = [_mask(" | ".join(map(_cell, row)), describes) for row in shown] or ["(no rows)"]
+    lines, omitted = _masked(rows, lambda row: _mask(" | ".join(map(_cell, row)), describes))
     header = _clip(_mask(" | ".join(columns), describes), MAX_TOKENS // 2)
-    return "\n".join([header, *_fit(lines, MAX_TOKENS - count_tokens(header), "rows", omitted)])
+    return "\n".join([header, *_fit(lines or ["(no rows)"], omitted, MAX_TOKENS - count_tokens(header), "rows")])
 
 
 def render_text(text: str) -> str:
     """What Python printed."""
-    return "\n".join(_fit(_mask(text.rstrip(), True).split("\n"), MAX_TOKENS, "lines")) or "OK"
+    return (
+        "\n".join(_fit(*_masked(text.rstrip().split("\n"), lambda line: _mask(line, True)), MAX_TOKENS, "lines"))
+        or "OK"
+    )
 
 
 def render_error(message: str) -> str:
@@ -61,6 +63,12 @@ def render_error(message: str) -> str:
 
 def count_tokens(text: str) -> int:
     return sum(1 for _ in _TOKEN.finditer(text))
+
+
+def _masked(items: Sequence[Any], line_of: Callable[[Any], str]) -> tuple[list[str], int]:
+    """The lines of as many items, from each end, as could be shown, and a count of the rest."""
+    omitted = max(0, len(items) - 2 * MAX_TOKENS)
+    return [*map(line_of, [*items[:MAX_TOKENS], *items[-MAX_TOKENS:]] if omitted else items)], omitted
 
 
 def _cell(value: Any) -> str:
@@ -95,7 +103,8 @@ def _sort_key(value: Any) -> tuple[int, Any]:
     return 2, _cell(value)
 
 
-def _mask(text: str, describes: bool) -> str:
+def _mask(line: str, describes: bool) -> str:
+    text = line[:_LONGEST_LINE]
     if SCRATCH_PREFIX in text:
         text = _PATH.sub("<PATH>", text)
     text = _TIMESTAMP.sub(_mask_clock_time, text)
@@ -110,7 +119,7 @@ def _mask_clock_time(match: re.Match[str]) -> str:
     return "<TS>" if str(today - _NEAR_NOW) <= match[1] <= str(today + _NEAR_NOW) else match[0]
 
 
-def _fit(lines: list[str], budget: int, unit: str, omitted: int = 0) -> list[str]:
+def _fit(lines: list[str], omitted: int, budget: int, unit: str) -> list[str]:
     """All the lines if they fit, or else the first and the last around a count of the rest."""
     if not omitted and _take(lines, budget) == lines:
         return lines
@@ -125,7 +134,7 @@ def _fit(lines: list[str], budget: int, unit: str, omitted: int = 0) -> list[str
 
 def _take(lines: list[str], budget: int) -> list[str]:
     for index, line in enumerate(lines):
-        budget -= count_tokens(line[: 16 * MAX_TOKENS]) + 1
+        budget -= count_tokens(line) + 1
         if budget < 0:
             return lines[:index]
     return lines

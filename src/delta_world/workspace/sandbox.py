@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from delta_world.workspace.catalog import Catalog, Entry
-from delta_world.workspace.connection import Connection, LimitExceeded, Result
+from delta_world.workspace.connection import Connection, Result
 from delta_world.workspace.delta_writer import write_table
 from delta_world.workspace.directory import SessionDirectory
 from delta_world.workspace.final_state import StatementError
@@ -28,6 +28,7 @@ class Outcome:
     """Whether the sandbox may now differ in anything that an agent can see."""
     repeatable: bool
     """Whether the same statement in the same state would give all this again."""
+    charged_s: float = 0
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,8 @@ class Sandbox:
         return Session(self.server, self._seal, self.catalog, self._quota)
 
     def build(self, fixture: Fixture) -> None:
-        for schema in {"default", *(item.name.split(".")[1] for item in (*fixture.tables, *fixture.views))}:
+        names = [table.name for table in fixture.tables] + [view.name for view in fixture.views]
+        for schema in {"default", *(name.split(".")[1] for name in names)}:
             self.catalog.add_schema(schema, self._schema_folder(schema))
         for table in fixture.tables:
             self.add_table(table, table.name.split(".")[2])
@@ -107,24 +109,24 @@ class Sandbox:
         _link_tree(self.folder, folder)
         return Snapshot(folder, self.folder, self.catalog.schemas(), entries)
 
-    def run(self, statement: Statement) -> Outcome:
+    def run(self, statement: Statement, timeout_s: float | None = None) -> Outcome:
         try:
             admitted = self.session.gateway.admit(statement.text)
         except StatementError as error:
             return Outcome(render_error(str(error)), error=True, changed=False, repeatable=True)
-        effect = admitted.effect
+        effect, connection = admitted.effect, self.session.connection
         files_before = self._files() if effect is Effect.TABLES else None
         self.session_changed |= effect is Effect.SESSION
+        changed, repeatable, start = not effect.reads_only, not statement.volatile, connection.charged_s
         try:
-            result = self.session.connection.run(admitted, self.timeout_s)
-        except LimitExceeded as error:
-            return Outcome(render_error(str(error)), error=True, changed=not effect.reads_only, repeatable=False)
+            result = connection.run(admitted, timeout_s or self.timeout_s)
         except StatementError as error:
-            changed = effect is Effect.SESSION or (effect is Effect.TABLES and self._files() != files_before)
-            return Outcome(render_error(str(error)), True, changed, not statement.volatile)
+            if error.repeatable and effect is Effect.TABLES:
+                changed = self._files() != files_before
+            return Outcome(render_error(str(error)), True, changed, repeatable and error.repeatable)
         ordered = statement.sorts or effect is not Effect.QUERY
         observation = render_table(result.columns, result.rows, ordered=ordered, describes=admitted.describes)
-        return Outcome(observation, False, not effect.reads_only, not statement.volatile)
+        return Outcome(observation, False, changed, repeatable, connection.charged_s - start)
 
     def close(self) -> None:
         self.session.close()

@@ -11,12 +11,14 @@ _TIME_OR_CHANCE = re.compile(
     r"""\b(
         rand | randn | random | randstr | uniform | uuid | shuffle | tablesample | (try_)?aes_encrypt
       | now | today | yesterday | tomorrow | curdate | current_date | current_time | \w*timestamp\w* | vacuum
-      | input_file_\w+ | _metadata | \w*timems | createdat | lastmodified
+      | input_file_\w+ | _metadata | \w*timems | operationmetrics | createdat | lastmodified
       | execute | identifier
     )\b | @\d{17}""",
     re.IGNORECASE | re.VERBOSE,
 )
 
+_DESCRIBE = ("DESCRIBE", "DESC")
+_FINAL_KEYWORDS = ("ASC", "DESC", "FULL", "NULL", "TABLES", "DELETE")
 _KEYWORDS = """AND AS ASC BETWEEN BY DELETE DESC DESCRIBE DETAIL DISTINCT FROM FULL GROUP HAVING HISTORY IN INSERT INTO
 IS JOIN LIMIT MATCHED MERGE NOT NULL OF ON OPTIMIZE OR ORDER OVER PARTITION RESTORE SELECT SET SHOW TABLE TABLES THEN TO
 UPDATE USING VALUES VERSION WHEN WHERE WITH"""
@@ -35,12 +37,13 @@ class Statement:
     @property
     def volatile(self) -> bool:
         """Whether its result may depend on time or chance, or it builds SQL that might."""
-        return _TIME_OR_CHANCE.search(self.text) is not None
+        describes = any(words_at(self.tokens, i, "(", verb) for i in range(len(self.tokens)) for verb in _DESCRIBE)
+        return (describes and "*" in self.text) or _TIME_OR_CHANCE.search(self.text) is not None
 
     @property
     def surely_reads(self) -> bool:
         """Whether its first word alone shows that it changes nothing."""
-        return self.tokens[0].upper in ("SELECT", "DESCRIBE", "DESC", "SHOW")
+        return self.tokens[0].upper in ("SELECT", "SHOW", *_DESCRIBE)
 
     @property
     def sorts(self) -> bool:
@@ -51,17 +54,22 @@ class Statement:
             for index, token in enumerate(self.tokens)
         )
 
-    @property
+    @cached_property
     def normal_form(self) -> str:
         """The text without what cannot change a successful result: spacing, comments and the case of keywords."""
         if self.tokens[0].upper in ("CREATE", "ALTER", "REPLACE", "SET", "BEGIN"):
             return self.text  # Views, constraints and settings keep the text itself.
+        if re.search(r"[^ -~\t\r\n]", self.text):
+            return self.text  # Python and Spark disagree on which rarer characters are spaces or letters.
         parts, end = [], 0
         for index, token in enumerate(self.tokens):
             before = self.tokens[index - 1] if index else token
             touches_comma = any(t.text in ("(", ")", ",") for t in (before, token))
             parts.append(" " if token.start > end and not touches_comma else "")
-            is_name = before.upper in ("AS", ".") and token.upper != "OF"
+            is_last = index + 1 == len(self.tokens) or self.tokens[index + 1].upper in (",", ")", "FROM")
+            is_name = (before.upper in ("AS", ".") and token.upper != "OF") or (
+                is_last and token.upper not in _FINAL_KEYWORDS
+            )
             parts.append(token.upper if token.upper in KEYWORDS and not is_name else token.text)
             end = token.end
         return "".join(parts).strip()

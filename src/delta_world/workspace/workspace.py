@@ -4,11 +4,13 @@ import itertools
 import shutil
 import tempfile
 from collections import deque
+from functools import cached_property
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from delta_world.core.environment import ToolResult
+from delta_world.core.files import expand_home
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.workspace.catalog import Catalog
 from delta_world.workspace.jars import user_cache
@@ -23,11 +25,11 @@ from delta_world.workspace.warm_up import warm_up
 
 
 def cache_folder(settings: WorkspaceSettings) -> Path:
-    return (settings.cache_dir or user_cache() / "workspace").expanduser().resolve()
+    return expand_home(settings.cache_dir or user_cache() / "workspace").resolve()
 
 
 class Workspace:
-    """Lasts as long as its Spark server. Safe to use from several threads."""
+    """Lasts as long as its Spark server. After `warm_up` it is safe to use from several threads."""
 
     def __init__(self, settings: WorkspaceSettings) -> None:
         check_confinement(settings.require_confinement)
@@ -41,8 +43,15 @@ class Workspace:
         except BaseException:
             self._remove_scratch()
             raise
-        self._seal = Seal(self.server)
         self._kernels = Kernels(settings, self._scratch)
+
+    @cached_property
+    def _seal(self) -> Seal:
+        return Seal(self.server)
+
+    def unstopped_threads(self) -> set[str]:
+        """Work that was cancelled and goes on. One slow regular expression cannot be interrupted."""
+        return set(self._seal.java.unstoppedThreads().splitlines())
 
     def warm_up(self) -> None:
         sandbox = self.new_sandbox()

@@ -21,7 +21,7 @@ class Settings(Section):
 
     arm: str = "grpo"
     """What to optimise: `grpo`, `grpo-kl`, or `echo-λ` such as `echo-0.02`."""
-    seed: int = Field(42, ge=0)
+    seed: int = Field(42, ge=0, lt=2**63)
     """Fixes S0, the prompts and the sampling. Arms with one seed see the same prompts."""
     model: ModelSettings = ModelSettings()
     engine: Annotated[EngineSettings, MayChange()] = EngineSettings()

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from delta_world.core.errors import Refusal
+from delta_world.core.files import expand_home
 from delta_world.core.formats import unstamped
 from delta_world.core.settings.schema import KEYS, Settings
 
@@ -46,7 +47,7 @@ def load_settings(
         raise Refusal(f"There is no preset named {preset!r}. The presets are: {', '.join(PRESETS)}.")
     layers = [_read_file(_PRESET_FOLDER / f"{preset}.yaml")]
     if config is not None:
-        layers.append(_read_file(Path(config).expanduser()))
+        layers.append(_read_file(expand_home(config)))
     layers.extend(_read_override(override) for override in overrides)
     try:
         return Settings.model_validate(reduce(_merge, layers, dict[str, Any]()))

@@ -5,9 +5,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from delta_world.core.files import expand_home
 from delta_world.core.settings.base import MayChange, Section
 
-_Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+_Folder = Annotated[Path, AfterValidator(lambda path: expand_home(path).resolve())]
 
 
 class TrainSettings(Section):

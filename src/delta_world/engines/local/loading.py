@@ -11,6 +11,7 @@ import torch
 import transformers
 
 from delta_world.core.errors import Refusal
+from delta_world.core.files import expand_home
 
 
 def silence_transformers() -> None:
@@ -57,7 +58,7 @@ def first_line(error: BaseException) -> str:
 
 
 def _locate(source: str | Path) -> str:
-    folder = Path(source).expanduser()
+    folder = expand_home(source)
     could_be_a_name = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", source)
     if could_be_a_name and not folder.exists():
         return str(source)

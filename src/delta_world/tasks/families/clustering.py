@@ -75,7 +75,6 @@ def solve(stated: Stated) -> Script:
 
 FAMILY = Family(
     letter="D",
-    title="clustering",
     kinds=("unclustered", "misclustered"),
     habits={
         "cluster_by": r"(?i)\bCLUSTER\s+BY\b",

@@ -174,7 +174,6 @@ def solve(stated: Stated) -> Script:
 
 FAMILY = Family(
     letter="E",
-    title="data quality",
     kinds=tuple(_QUESTIONS),
     habits={
         "drop_copies": r"(?i)\bDISTINCT\b(?!\s+FROM\b)|\brow_number\(|drop_?duplicates",

@@ -140,7 +140,6 @@ def solve(stated: Stated) -> Script:
 
 FAMILY = Family(
     letter="B",
-    title="MERGE",
     kinds=("repeated", "nulls", "both"),
     habits={
         "redefine_view": r"(?i)\b(CREATE(\s+OR\s+REPLACE)?|ALTER)\s+VIEW\b",

@@ -73,7 +73,8 @@ def verify(table: Table, batch: Table, state: FinalState, answer: str | None) ->
 
 def _overwrites(commit: LoggedCommit) -> bool:
     replaces = "REPLACE TABLE" in commit.operation or commit.operation == "TRUNCATE"
-    return replaces or commit.parameters.get("mode") == "Overwrite"
+    empties = commit.operation == "DELETE" and commit.parameters.get("predicate") in ("[]", '["true"]')
+    return replaces or empties or commit.parameters.get("mode") == "Overwrite"
 
 
 def solve(stated: Stated) -> Script:
@@ -96,7 +97,6 @@ def solve(stated: Stated) -> Script:
 
 FAMILY = Family(
     letter="C",
-    title="schema evolution",
     kinds=("added", "widened", "renamed"),
     habits={
         "alter_columns": r"(?i)\b(ADD|ALTER|CHANGE|RENAME)\s+COLUMNS?\b|mergeSchema|SCHEMA\s*EVOLUTION|autoMerge",

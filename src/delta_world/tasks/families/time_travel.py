@@ -98,7 +98,6 @@ def solve(stated: Stated) -> Script:
 
 FAMILY = Family(
     letter="A",
-    title="time travel",
     kinds=tuple(_STATEMENTS),
     habits={
         "read_history": r"(?i)\bDESC(RIBE)?\s+HISTORY\b|\.history\(",

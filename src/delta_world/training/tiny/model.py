@@ -59,6 +59,6 @@ def _prepare_to_copy(model: Any, tokenizer: Any) -> None:
     embeddings *= _EMBEDDING_SCALE
     model.get_output_embeddings().weight.copy_(embeddings)
     for layer in model.model.layers:
-        if layer.block_type == "full_attention":
+        if hasattr(layer.mixer, "v_proj"):
             rotation = torch.nn.init.orthogonal_(layer.mixer.v_proj.weight, gain=_COPY_SCALE)
             layer.mixer.o_proj.weight.copy_(rotation.T)

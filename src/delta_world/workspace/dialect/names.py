@@ -16,8 +16,10 @@ def use_catalog(tokens: list[Token]) -> Iterator[Edit]:
 
 
 def show_catalogs(tokens: list[Token]) -> Iterator[Edit]:
-    if len(tokens) == 2 and words_at(tokens, 0, "SHOW", "CATALOGS"):
-        yield tokens[0].start, tokens[1].end, f"SELECT '{CATALOG}' AS catalog"
+    if words_at(tokens, 0, "SHOW", "CATALOGS"):
+        pattern = tokens[-1].text if tokens[-1].kind == "string" else "'*'"
+        matches = f"catalog RLIKE '(?i)^(' || replace({pattern}, '*', '.*') || ')$'"
+        yield 0, tokens[-1].end, f"SELECT catalog FROM VALUES ('{CATALOG}') AS catalogs(catalog) WHERE {matches}"
 
 
 def current_catalog(tokens: list[Token]) -> Iterator[Edit]:

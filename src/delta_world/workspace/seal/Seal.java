@@ -13,6 +13,7 @@ import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.catalyst.plans.logical.ScriptTransformation;
 import org.apache.spark.sql.catalyst.trees.TreeNode;
 import org.apache.spark.sql.classic.SparkSession;
+import org.apache.spark.sql.connector.catalog.CatalogManager;
 import org.apache.spark.sql.execution.SparkStrategy;
 import org.apache.spark.sql.types.DataType;
 
@@ -41,6 +42,40 @@ public class Seal {
         session.sessionState().tableFunctionRegistry().dropFunction(new FunctionIdentifier("table_changes_by_path"));
         scala.collection.immutable.List none = scala.collection.immutable.Nil$.MODULE$;
         session.experimental().extraStrategies_$eq(none.$colon$colon(new NoScripts()));
+    }
+
+    /**
+     * Make a name, in every letter case, a second name of the session's own catalog.
+     *
+     * Delta works only in the catalog named spark_catalog. With the alias, Spark's own parser and analyzer find every
+     * name, in views and IDENTIFIER too. Spark has no setting for this, hence the private field.
+     */
+    public void aliasCatalog(SparkSession session, String name) throws Exception {
+        CatalogManager manager = session.sessionState().catalogManager();
+        java.lang.reflect.Field field = CatalogManager.class.getDeclaredField("catalogs");
+        field.setAccessible(true);
+        scala.collection.mutable.HashMap catalogs = (scala.collection.mutable.HashMap) field.get(manager);
+        Object own = manager.v2SessionCatalog();
+        for (int capitals = 0; capitals < 1 << name.length(); capitals++) {
+            char[] letters = name.toCharArray();
+            for (int index = 0; index < letters.length; index++) {
+                if ((capitals >> index & 1) == 1) letters[index] = Character.toUpperCase(letters[index]);
+            }
+            catalogs.put(new String(letters), own);
+        }
+    }
+
+    /** The threads that were told to stop and are still computing, one a line. */
+    public String unstoppedThreads() {
+        ThreadGroup root = Thread.currentThread().getThreadGroup();
+        Thread[] threads = new Thread[root.activeCount() + 64];
+        StringBuilder names = new StringBuilder();
+        for (int index = root.enumerate(threads) - 1; index >= 0; index--) {
+            if (threads[index].isInterrupted() && threads[index].getState() == Thread.State.RUNNABLE) {
+                names.append(threads[index].getName()).append("\n");
+            }
+        }
+        return names.toString();
     }
 
     public static class NoScripts extends SparkStrategy {

@@ -121,7 +121,6 @@ def _admit_value(gateway: Gateway, message: Any, field: str, value: Any) -> None
         case "function_name":
             checks.function(value.rpartition(".")[2].strip("`"))
         case "expression" | "generated_always_as":
-            gateway.learn_catalog_name(value)
             checks.expression(value)
         case "partition_filters":
             for condition in value:
