@@ -37,9 +37,8 @@ async def connect(
             timeout=aiohttp.ClientTimeout(total=None),
             headers={"Authorization": f"Bearer {token}"} if token else None,
         )
-        pool = Pool(
-            members or members_at(str(url)), await stack.enter_async_context(http), hung_after_s=settings.patience_s / 6
-        )
+        await stack.enter_async_context(http)
+        pool = Pool(members or members_at(str(url)), http, hung_after_s=settings.patience_s / 6)
         stack.push_async_callback(pool.close)
         await pool.await_any(settings.patience_s)
         yield _PoolEnvironment(pool, settings.patience_s)

@@ -85,6 +85,7 @@ _STUDY = {
     _DELTA + "snapshotPartitions": "1",
 }
 
+# Turning `stats.skipping` off would save more, but Delta then cannot read a table with deletion vectors.
 _FAST = {
     "spark.hadoop.fs.file.impl": "com.globalmentor.apache.hadoop.fs.NakedLocalFileSystem",
     "spark.sql.codegen.cache.maxEntries": "1000",
@@ -93,7 +94,6 @@ _FAST = {
     "spark.broadcast.compress": "false",
     "spark.shuffle.compress": "false",
     "spark.shuffle.checksum.enabled": "false",
-    _DELTA + "stats.skipping": "false",
     _DELTA + "fileSizeHistogramMetrics.enabled": "false",
 }
 
