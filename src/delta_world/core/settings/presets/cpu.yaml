@@ -7,22 +7,22 @@ optimizer:
   beta1: 0.5
 agent:
   max_turns: 7
-  max_new_tokens: 64
+  max_new_tokens: 40
   context_tokens: 768
-  concurrency: 256
+  concurrency: 128
 warm_start:
   epochs: 40
   learning_rate: 7.0e-4
   warmup_steps: 20
   cooldown_steps: 0
-  target_probability: 0.42
+  target_probability: 0.5
   checkpoint_every: 10
 train:
-  steps: 60
-  rollouts: 32  # A new task costs Spark seconds; another rollout of it is mostly cache hits.
-  learning_rate: 4.0e-4
-  warmup_steps: 20
-  cooldown_steps: 20
+  steps: 40
+  rollouts: 16  # A new task costs Spark seconds; another rollout of it is mostly cache hits.
+  learning_rate: 2.0e-4
+  warmup_steps: 15
+  cooldown_steps: 15
   updates_per_step: 3
 eval:
   per_family: 20
