@@ -93,6 +93,13 @@ def test_a_verifier_reads_the_rows_that_spark_does(sandbox, statements):
     assert sorted(rows, key=json.dumps) == sorted(run(sandbox, "FROM s.ours"), key=json.dumps) != list(OURS.rows)
 
 
+def test_the_server_keeps_no_log_of_its_work(sandbox):
+    log = sandbox.folder.parent / "server" / "java.log"
+    before = log.stat().st_size
+    run(sandbox, "DELETE FROM s.ours WHERE id = 5")
+    assert log.stat().st_size == before
+
+
 def test_a_fork_shares_nothing_that_changes(workspace, sandbox):
     run(sandbox, "ALTER TABLE s.ours SET TBLPROPERTIES ('delta.checkpointInterval' = 1)")
     snapshot = sandbox.snapshot(workspace.new_folder())

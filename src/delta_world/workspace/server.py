@@ -28,6 +28,14 @@ USER = "agent"
 logging.getLogger("py4j").setLevel(logging.CRITICAL)
 logging.getLogger().addFilter(lambda record: record.module != "java_gateway")
 
+# With no appender, Spark would take the log for unconfigured and write megabytes a minute.
+_NO_LOGGING = """\
+rootLogger.level = off
+rootLogger.appenderRef.none.ref = none
+appender.none.type = Null
+appender.none.name = none
+"""
+
 _OVERRIDES = "overrides"
 """A folder that is first on the class path."""
 
@@ -106,7 +114,7 @@ class SparkServer:
     def _launch(self, folder: Path, heap_mb: int, profile: Profile) -> subprocess.Popen[bytes]:
         java = find_java()
         class_path = os.pathsep.join([_OVERRIDES, f"{spark_jars()}/*", *map(str, ensure_jars(java))])
-        (folder / "log4j2.properties").write_text("rootLogger.level = off\n")
+        (folder / "log4j2.properties").write_text(_NO_LOGGING)
         for resource in profile.emptied_resources:
             (folder / _OVERRIDES / resource).write_text("<configuration/>")
         command = [str(java), f"-Xmx{heap_mb}m", f"-Xms{heap_mb // 2}m", *profile.java_options, f"-Duser.name={USER}"]

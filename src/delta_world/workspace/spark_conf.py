@@ -98,6 +98,8 @@ _FAST = {
 }
 
 _BOUNDED = {
+    # Shuffle files are deleted only after a full collection.
+    "spark.cleaner.periodicGC.interval": "30s",
     _DELTA + "delta.log.cacheSize": "256",
     "spark.sql.ui.retainedExecutions": "4",
     "spark.ui.retainedJobs": "16",
