@@ -20,6 +20,8 @@ class WarmStartSettings(Section):
     """The peak rate. It is reached after `warmup_steps`, and falls to zero over the last `cooldown_steps`."""
     beta1: float = Field(0.9, ge=0, lt=1)
     """Takes the place of `optimizer.beta1`."""
+    beta2: float = Field(0.999, ge=0, lt=1)
+    """Takes the place of `optimizer.beta2`."""
     warmup_steps: int = Field(5, ge=0)
     """Steps over which the learning rate rises."""
     cooldown_steps: int = Field(20, ge=0)
