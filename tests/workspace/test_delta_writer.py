@@ -1,10 +1,13 @@
 """Our own writer and reader of Delta tables, against Spark's."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from delta_world.core.settings.workspace import WorkspaceSettings
+from delta_world.service import states
+from delta_world.service.metrics import ServiceMetrics
 from delta_world.workspace.fixture import Column, Commit, Fixture, Table
 from delta_world.workspace.inspection import Inspection
 from delta_world.workspace.workspace import Workspace
@@ -111,3 +114,15 @@ def test_a_fork_shares_nothing_that_changes(workspace, sandbox):
     workspace.discard(fork)
     assert {path: path.read_bytes() for path in snapshot.folder.rglob("*") if path.is_file()} == before
     assert run(sandbox, "FROM s.ours ORDER BY id") == list(OURS.rows)
+
+
+async def test_snapshots_are_bounded_when_no_sandbox_is_ever_given_back(workspace, monkeypatch):
+    """As with the cache off."""
+    monkeypatch.setattr(states, "MAX_SNAPSHOTS", 2)
+    scratch = workspace.new_folder().parent
+    before = set(scratch.iterdir())
+    with ThreadPoolExecutor(1) as workers:
+        pool = states.StatePool(workspace, workers, ServiceMetrics(), forks=True)
+        for task in (f"dev/A/{number}" for number in range(4)):
+            await pool.discard(await pool.take(states.State(task, task)))
+    assert len(set(scratch.iterdir()) - before) == 2

@@ -161,10 +161,10 @@ class StatePool:
         snapshot = await self.work("setup", lambda: sandbox.snapshot(self.workspace.new_folder()))
         if snapshot is not None and self._snapshots.setdefault(state.live_name, snapshot) is not snapshot:
             shutil.rmtree(snapshot.folder, ignore_errors=True)
-
-    async def _trim(self) -> None:
         while len(self._snapshots) > MAX_SNAPSHOTS:
             shutil.rmtree(self._snapshots.popitem(last=False)[1].folder, ignore_errors=True)
+
+    async def _trim(self) -> None:
         while len(self._live) > MAX_LIVE and (name := next((n for n, v in self._live.items() if not v.readers), None)):
             await self.discard(self._live.pop(name).sandbox)
 
