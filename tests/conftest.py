@@ -13,6 +13,10 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 @pytest.fixture(scope="session")
 def service_url(tmp_path_factory):
+    """Set DELTA_WORLD_TEST_SERVICE to a running service's URL, to save starting one."""
+    if url := os.environ.get("DELTA_WORLD_TEST_SERVICE"):
+        yield url
+        return
     with running_service(tmp_path_factory.mktemp("workspace")) as service:
         yield service.url
 

@@ -13,6 +13,8 @@ class ModelSettings(Section):
 
 
 class EngineSettings(Section):
+    name: Literal["local", "nemo"] = "local"
+    """`local` is PyTorch in this process. `nemo` is NeMo RL's Megatron and vLLM workers."""
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:N`, or `auto` for a GPU when there is one."""
     precision: Literal["float32", "bfloat16"] = "float32"

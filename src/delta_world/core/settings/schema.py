@@ -10,7 +10,14 @@ from pydantic.fields import FieldInfo
 
 from delta_world.core.settings.agent import AgentSettings
 from delta_world.core.settings.base import MayChange, Section
+from delta_world.core.settings.cost import CostSettings
+from delta_world.core.settings.doctor import DoctorSettings
 from delta_world.core.settings.engine import EngineSettings, ModelSettings, OptimizerSettings
+from delta_world.core.settings.guard import GuardSettings
+from delta_world.core.settings.kubernetes import KubernetesSettings
+from delta_world.core.settings.nemo import NemoSettings
+from delta_world.core.settings.sampler import SamplerSettings
+from delta_world.core.settings.sinks import SinkSettings
 from delta_world.core.settings.train import EvalSettings, TrainSettings
 from delta_world.core.settings.warm_start import WarmStartSettings
 from delta_world.core.settings.workspace import WorkspaceSettings
@@ -25,12 +32,19 @@ class Settings(Section):
     """Fixes S0, the prompts and the sampling. Arms with one seed see the same prompts."""
     model: ModelSettings = ModelSettings()
     engine: Annotated[EngineSettings, MayChange()] = EngineSettings()
+    sampler: Annotated[SamplerSettings, MayChange()] = SamplerSettings()
+    nemo: Annotated[NemoSettings, MayChange()] = NemoSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     agent: Annotated[AgentSettings, MayChange("concurrency", "retries")] = AgentSettings()
     workspace: Annotated[WorkspaceSettings, MayChange()] = WorkspaceSettings()
     warm_start: Annotated[WarmStartSettings, MayChange("concurrency")] = WarmStartSettings()
     train: TrainSettings = TrainSettings()
     eval: EvalSettings = EvalSettings()
+    doctor: Annotated[DoctorSettings, MayChange()] = DoctorSettings()
+    guard: Annotated[GuardSettings, MayChange()] = GuardSettings()
+    cost: Annotated[CostSettings, MayChange()] = CostSettings()
+    sinks: Annotated[SinkSettings, MayChange()] = SinkSettings()
+    kubernetes: Annotated[KubernetesSettings, MayChange()] = KubernetesSettings()
 
 
 @dataclass(frozen=True)

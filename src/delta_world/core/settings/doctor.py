@@ -1,0 +1,7 @@
+"""The checks before a run."""
+
+from delta_world.core.settings.base import Section
+
+
+class DoctorSettings(Section):
+    pass

@@ -1,0 +1,7 @@
+"""Where signals are sent, besides the run folder."""
+
+from delta_world.core.settings.base import Section
+
+
+class SinkSettings(Section):
+    pass
