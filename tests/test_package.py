@@ -6,7 +6,19 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 SOURCE = ROOT / "src" / "delta_world"
-LAYERS = ["core", "workspace", "tasks", "service", "agent", "engines", "signals", "analysis", "training", "cli"]
+LAYERS = [
+    "core",
+    "cluster",
+    "workspace",
+    "tasks",
+    "service",
+    "agent",
+    "engines",
+    "signals",
+    "analysis",
+    "training",
+    "cli",
+]
 
 
 def imports(path):
