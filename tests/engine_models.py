@@ -10,7 +10,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from delta_world.core.batch import Batch, Example
 from delta_world.core.engine import SampleRequest, ScoreRequest
-from delta_world.core.settings.engine import EngineSettings, OptimizerSettings
+from delta_world.core.settings import Settings
 from delta_world.engines import open_engine
 
 VOCABULARY = 96
@@ -63,7 +63,7 @@ def write_model(folder, architecture="nemotron_h", seed=0, word="w", **changes):
 
 
 def open_local(model, optimizer=None, **settings):
-    return open_engine(model, EngineSettings(**{"device": "cpu", **settings}), optimizer or OptimizerSettings())
+    return open_engine(model, Settings(engine={"device": "cpu", **settings}, optimizer=optimizer or {}))
 
 
 def example(tokens, **arrays):

@@ -96,9 +96,9 @@ def test_an_engine_prints_nothing_and_keeps_to_its_threads(tiny_folder, tmp_path
 import asyncio, pathlib, sys, torch
 from delta_world.core.batch import Batch, Example
 from delta_world.core.engine import SampleRequest
-from delta_world.core.settings.engine import EngineSettings, OptimizerSettings
+from delta_world.core.settings import Settings
 from delta_world.engines import open_engine
-engine = open_engine(sys.argv[1], EngineSettings(threads=1), OptimizerSettings())
+engine = open_engine(sys.argv[1], Settings(engine={"threads": 1}))
 engine.model.lm_head.register_forward_hook(lambda *_: print(torch.get_num_threads()))
 asyncio.run(engine.sample(SampleRequest([1, 2], 3, 0.6, frozenset(), 0)))
 engine.update(Batch([Example(torch.arange(5).numpy(), *torch.ones(6, 5).numpy())], 1.0), 1e-3)

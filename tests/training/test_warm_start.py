@@ -46,7 +46,7 @@ def recipe(*overrides):
 
 
 def opened(model):
-    return closing(open_engine(model, recipe().engine, recipe().optimizer))
+    return closing(open_engine(model, recipe()))
 
 
 def weights(folder):

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from delta_world.core.engine import Engine
-    from delta_world.core.settings.engine import EngineSettings, OptimizerSettings
+    from delta_world.core.settings import Settings
 
 
 def require_train_extra() -> None:
@@ -20,9 +20,12 @@ def require_train_extra() -> None:
         raise Refusal(f'Running a model needs {", ".join(missing)}. Install the `train` extra: pip install ".[train]"')
 
 
-def open_engine(model: str | Path, engine: EngineSettings, optimizer: OptimizerSettings) -> Engine:
-    """Load a Hugging Face causal model, by name or folder, ready to sample and train."""
+def open_engine(model: str | Path, settings: Settings, *, supervised: bool = False) -> Engine:
+    """Load a Hugging Face causal model, by name or folder, ready to sample and train at `agent.temperature`.
+
+    A `supervised` engine is for the warm start: it works at temperature 1, and need not be able to sample.
+    """
     require_train_extra()
     from delta_world.engines.local.engine import LocalEngine
 
-    return LocalEngine(model, engine, optimizer)
+    return LocalEngine(model, settings.engine, settings.optimizer)

@@ -42,7 +42,7 @@ async def _work(settings: Settings, folder: RunFolder, progress: Progress) -> No
     async with AsyncExitStack() as stack:
 
         def load(model: Path) -> Engine:
-            return stack.enter_context(closing(open_engine(model, settings.engine, settings.optimizer)))
+            return stack.enter_context(closing(open_engine(model, settings)))
 
         # A bad model or device and a missing Java are all refused before anything is written.
         ready = _ready_start_model(settings, folder)
