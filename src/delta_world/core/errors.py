@@ -1,4 +1,4 @@
-"""The two kinds of failure that are not the policy's."""
+"""The ways in which a command ends early."""
 
 
 class Refusal(Exception):
@@ -7,3 +7,9 @@ class Refusal(Exception):
 
 class InfrastructureError(Exception):
     """Something of ours broke. An episode that meets this is run again or left out, and never scored."""
+
+
+class GuardStop(Exception):
+    """The guard ended a run that was going wrong. The run can be resumed, and should not be without a look."""
+
+    EXIT_CODE = 3

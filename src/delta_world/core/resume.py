@@ -28,7 +28,7 @@ def claim(path: Path, settings: Settings) -> Iterator[RunFolder]:
     folder = RunFolder(path)
     _check_is_run_or_empty(folder)
     existed = path.exists()
-    with _locked(path):
+    with locked(path):
         is_new = not folder.settings.exists()
         if not is_new:
             _check_resumable(folder, settings)
@@ -59,7 +59,7 @@ def rewind(folder: RunFolder, settings: Settings) -> Record:
     write_record(folder.settings, settings.model_dump(mode="json"))
     folder.summary.unlink(missing_ok=True)
     remove_partials(folder.path)
-    for later, path in folder.by_step("rollouts") + folder.by_step("evals"):
+    for later, path in folder.by_step("rollouts") + folder.by_step("corrupted") + folder.by_step("evals"):
         if later > step:
             path.unlink()
     for later, path in folder.by_step("checkpoints"):
@@ -67,6 +67,9 @@ def rewind(folder: RunFolder, settings: Settings) -> Record:
             remove_folder(path)
     folder.prune_checkpoints()
     write_log(folder.metrics, metrics)
+    if findings := read_log(folder.findings):
+        # A stop says why the run ended, so it outlives its step.
+        write_log(folder.findings, [found for found in findings if found["step"] <= step or found["level"] == "stop"])
     return changes
 
 
@@ -89,7 +92,7 @@ def _check_is_run_or_empty(folder: RunFolder) -> None:
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[None]:
+def locked(path: Path) -> Iterator[None]:
     """The system frees the lock when its process dies, and no program that the process starts inherits it."""
     lock = FileLock(path / _LOCK, timeout=0)
     try:
@@ -141,7 +144,7 @@ def _differences(folder: RunFolder, settings: Settings) -> Record:
 def _take_back(folder: RunFolder, *, keep_folder: bool) -> None:
     remove_folder(folder.warm_start)
     remove_folder(folder.start)
-    for file in (folder.metrics, folder.settings, folder.path / _LOCK):
+    for file in (folder.checks, folder.metrics, folder.settings, folder.path / _LOCK):
         file.unlink(missing_ok=True)
     if not keep_folder and not any(folder.path.iterdir()):
         folder.path.rmdir()

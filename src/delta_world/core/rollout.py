@@ -54,3 +54,13 @@ class Rollout:
     """From before the update; 0 where the token was not scored, and empty until the rollout is."""
     retries: int = 0
     """How many earlier attempts our own infrastructure broke."""
+    corrupted: bool = False
+    """The sampler and the trainer disagree so much on a sampled token that the policy cannot have written it."""
+    cache_hits: int = 0
+    cache_lookups: int = 0
+    """How many statements and verdicts the service looked for in its cache. It found `cache_hits` of them."""
+
+    @property
+    def kept(self) -> bool:
+        """Whether it shows what the policy does. The others are in no loss, baseline or reward."""
+        return self.reward is not None and not self.corrupted

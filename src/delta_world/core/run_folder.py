@@ -16,15 +16,22 @@ class RunFolder:
         self.path = path
         self.settings = path / "settings.json"
         self.changes = path / "changes.jsonl"
+        self.checks = path / "checks.json"
         self.warm_start = path / "warm_start"
         self.start = path / "start"
         self.metrics = path / "metrics.jsonl"
+        self.findings = path / "findings.jsonl"
+        self.usage = path / "usage.json"
         self.model = path / "model"
         self.report = path / "report.html"
         self.summary = path / "summary.json"
 
     def rollouts(self, step: int) -> Path:
         return self.path / "rollouts" / f"{_name(step)}.jsonl.gz"
+
+    def corrupted(self, step: int) -> Path:
+        """A copy of the step's corrupted rollouts alone, if it had any."""
+        return self.path / "corrupted" / f"{_name(step)}.jsonl.gz"
 
     def evaluation(self, step: int) -> Path:
         return self.path / "evals" / f"{_name(step)}.json"
@@ -59,7 +66,7 @@ class RunFolder:
                 remove_folder(self.checkpoint_state(step) if self.checkpoint_model(step).exists() else folder)
 
     def by_step(self, part: str) -> list[tuple[int, Path]]:
-        """What `rollouts`, `evals` or `checkpoints` holds, in order of step."""
+        """What `rollouts`, `corrupted`, `evals` or `checkpoints` holds, in order of step."""
         matches = ((re.fullmatch(r"step-(\d+)(\.json|\.jsonl\.gz)?", p.name), p) for p in (self.path / part).glob("*"))
         return sorted((int(match[1]), path) for match, path in matches if match)
 

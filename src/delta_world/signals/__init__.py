@@ -1,16 +1,5 @@
-"""Figures about a step, as pure functions of its rollouts.
+"""Figures about a run, the guard that acts on them, and the sinks that they are sent to."""
 
-Each module of `measures` has a `measure(groups)` that gives some of them. A figure with nothing to measure is `None`.
-"""
+from delta_world.signals.figures import measure
 
-from collections.abc import Sequence
-from typing import Any
-
-from delta_world.core.discovery import public_modules
-from delta_world.core.rollout import Rollout
-
-
-def measure(groups: Sequence[Sequence[Rollout]]) -> dict[str, Any]:
-    """Every figure of a step. A group is the rollouts of one prompt."""
-    modules = public_modules(f"{__name__}.measures")
-    return {name: figure for module in modules for name, figure in module.measure(groups).items()}
+__all__ = ["measure"]

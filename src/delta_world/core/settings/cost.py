@@ -1,7 +1,18 @@
-"""What a run costs."""
+"""What a run costs, and what it may cost."""
+
+from pydantic import Field
 
 from delta_world.core.settings.base import Section
 
 
 class CostSettings(Section):
-    pass
+    gpu_hour_price: float = Field(5.75, ge=0)
+    """Dollars for one GPU for one hour. The default is what the study paid: $23 for 4 hours on an H200."""
+    gpus: int | None = Field(None, ge=0)
+    """The GPUs that the run holds, busy or not. The default is those of the trainer and the sampler."""
+    max_hours: float | None = Field(None, gt=0)
+    """A budget of hours on the clock, over all resumptions."""
+    max_gpu_hours: float | None = Field(None, gt=0)
+    """A budget of hours times GPUs held."""
+    max_dollars: float | None = Field(None, gt=0)
+    """A budget of money."""

@@ -38,9 +38,13 @@ class TrainSettings(Section):
     """β, the weight of the KL penalty in the `grpo-kl` arm."""
     checkpoint_every: Annotated[int, MayChange()] = Field(10, ge=1)
     """Steps between checkpoints. Evaluated steps, the last one among them, get one too."""
+    save: bool = True
+    """With `false`, the run writes no checkpoint and no model, and starts over if it is resumed: for short trials."""
 
 
 class EvalSettings(Section):
+    enabled: bool = True
+    """With `false`, nothing is evaluated, so the guard has no S0 to compare with."""
     every: Annotated[int, MayChange()] = Field(30, ge=1)
     """Steps between evaluations on dev. S0 and the last step are always evaluated."""
     per_family: int = Field(40, ge=1)

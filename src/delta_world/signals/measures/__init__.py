@@ -1,1 +1,1 @@
-"""One file a subject, each found by `signals.measure`."""
+"""One file a subject. `signals.figures` says what a file holds, and finds each."""

@@ -6,6 +6,14 @@ from itertools import chain
 from typing import Any
 
 from delta_world.core.rollout import Ending, Rollout
+from delta_world.signals.signal import Signal
+
+SIGNALS = [
+    Signal("episodes", "episodes", "Episodes played in the step."),
+    Signal("endings.{ending}", "ended_episodes", "Episodes of the step, by how they ended."),
+    Signal("environment_errors", "environment_errors", "Episodes of the step that our own errors cost."),
+    Signal("retries", "retries", "Attempts in the step that were run again or replayed after an error of ours."),
+]
 
 
 def measure(groups: Sequence[Sequence[Rollout]]) -> dict[str, Any]:

@@ -1,25 +1,40 @@
-"""What the trainer's log-probabilities show: how well it predicts tool output, and whether the sampler agrees."""
+"""What the trainer's log-probabilities show of the policy: how sure it is, and how well it predicts tool output."""
 
-from collections.abc import Sequence
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
-from delta_world.core.rollout import Role, Rollout
+from delta_world.core.formats import Record
+from delta_world.core.rollout import Role
+from delta_world.signals.divergence import ratios, role_mask, rollout_differences
 from delta_world.signals.measures.reward import mean_of
+from delta_world.signals.signal import Signal
+from delta_world.signals.sink import Groups
+from delta_world.signals.tally import share
+
+SIGNALS = [
+    Signal("entropy", "entropy_nats", "The policy's entropy for each sampled token, by NeMo RL's estimate."),
+    Signal("generated_tokens", "generated_tokens", "Mean number of tokens that the policy wrote in an episode."),
+    Signal("observation_loss", "observation_loss_nats", "Cross-entropy for each token of tool output."),
+]
 
 
-def measure(groups: Sequence[Sequence[Rollout]]) -> dict[str, Any]:
+def measure(groups: Groups) -> Record:
     losses: list[float] = []
-    gaps: list[float] = []
+    lengths: list[int] = []
+    entropy = 0.0
     for rollout in chain.from_iterable(groups):
-        if rollout.reward is None or not rollout.trainer_logprobs:
+        if not rollout.kept or not rollout.trainer_logprobs:
             continue
-        roles, trainer = np.array(rollout.roles), np.array(rollout.trainer_logprobs)
+        trainer = np.array(rollout.trainer_logprobs)
         # Each rollout counts once, as in ECHO's loss, so that one long error message does not swamp a step.
-        if (observed := trainer[roles == Role.OBSERVATION]).size:
+        if (observed := trainer[role_mask(rollout, Role.OBSERVATION)]).size:
             losses.append(-observed.mean())
-        if (sampled := np.abs(trainer - rollout.sampler_logprobs)[roles == Role.ACTION]).size:
-            gaps.append(sampled.max())
-    return {"observation_loss": mean_of(losses), "max_logprob_gap": float(np.max(gaps)) if gaps else None}
+        sampled = trainer[role_mask(rollout, Role.ACTION)]
+        lengths.append(sampled.size)
+        entropy -= float((ratios(rollout_differences(rollout)) * sampled).sum())
+    return {
+        "entropy": share(entropy, sum(lengths)),
+        "generated_tokens": mean_of(lengths),
+        "observation_loss": mean_of(losses),
+    }

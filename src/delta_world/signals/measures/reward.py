@@ -1,28 +1,53 @@
 """The reward, and how many groups had something to learn from. Left-out rollouts count nowhere."""
 
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from statistics import fmean
-from typing import Any
 
+from delta_world.core.formats import Record
 from delta_world.core.rollout import Rollout
+from delta_world.signals.signal import Signal
+from delta_world.signals.tally import Tally, pass_rates, share
+
+_FIGURES = {
+    "reward": ("reward", "Mean reward"),
+    "all_fail_share": ("all_fail_ratio", "Share of groups in which every rollout failed"),
+    "mixed_share": ("mixed_ratio", "Share of groups with both passes and failures"),
+    "all_pass_share": ("all_pass_ratio", "Share of groups in which every rollout passed"),
+}
+_SPANS = [("", "", "in the step"), ("window.", "window_", "over the latest steps")]
+_SPLITS = [("", "", ""), ("_by_family.{family}", "family_", ", by family"), ("_by_kind.{kind}", "kind_", ", by kind")]
+
+SIGNALS = [
+    Signal(f"{within}{key}{by}", f"{span}{split}{name}", f"{meaning} {when}{how}.")
+    for key, (name, meaning) in _FIGURES.items()
+    for within, span, when in _SPANS
+    for by, split, how in _SPLITS
+]
 
 
-def measure(groups: Sequence[Sequence[Rollout]]) -> dict[str, Any]:
-    rollouts = list(chain.from_iterable(groups))
-    families = sorted({rollout.family for rollout in rollouts})
-    means = [mean for group in groups if (mean := mean_reward(group)) is not None]
+def summarize(tallies: Sequence[Tally]) -> Record:
+    figures = _outcomes(tallies)
+    for split, values in {"family": [t["family"] for t in tallies], "kind": [t["kind"] for t in tallies]}.items():
+        parts = {
+            value: _outcomes([group for group, own in zip(tallies, values, strict=True) if own == value])
+            for value in sorted(set(values))
+        }
+        figures |= {f"{key}_by_{split}": {value: part[key] for value, part in parts.items()} for key in _FIGURES}
+    return figures
+
+
+def _outcomes(tallies: Sequence[Tally]) -> Record:
+    rates = pass_rates(tallies)
     return {
-        "reward": mean_reward(rollouts),
-        "reward_by_family": {family: mean_reward(r for r in rollouts if r.family == family) for family in families},
-        "all_fail_share": mean_of(mean == 0 for mean in means),
-        "mixed_share": mean_of(0 < mean < 1 for mean in means),
-        "all_pass_share": mean_of(mean == 1 for mean in means),
+        "reward": share(sum(group["passed"] for group in tallies), sum(group["kept"] for group in tallies)),
+        "all_fail_share": mean_of(rate == 0 for rate in rates),
+        "mixed_share": mean_of(0 < rate < 1 for rate in rates),
+        "all_pass_share": mean_of(rate == 1 for rate in rates),
     }
 
 
 def mean_reward(rollouts: Iterable[Rollout]) -> float | None:
-    return mean_of(rollout.reward for rollout in rollouts)
+    return mean_of(rollout.reward for rollout in rollouts if rollout.kept)
 
 
 def mean_of(values: Iterable[float | None]) -> float | None:

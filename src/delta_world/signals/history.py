@@ -1,0 +1,45 @@
+"""The run so far, as the signals and the guard's rules see it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
+
+from delta_world.core.formats import Record, read_record, read_rollouts
+from delta_world.core.run_folder import RunFolder
+from delta_world.core.settings import Settings
+from delta_world.signals.sink import Finding, read_findings
+from delta_world.signals.tally import Tally, tally
+
+
+@dataclass
+class History:
+    settings: Settings
+    steps: list[Record] = field(default_factory=list)
+    """The lines of `metrics.jsonl`. Those that an earlier release wrote lack keys."""
+    findings: list[Finding] = field(default_factory=list)
+    start: Record = field(default_factory=dict)
+    """S0's evaluation; empty if there is none."""
+    start_tallies: list[Tally] = field(default_factory=list)
+
+    def read(self, folder: RunFolder) -> None:
+        """Take up what a run's folder holds."""
+        self.steps, self.findings = folder.read_metrics(), read_findings(folder)
+        if folder.evaluation(0).exists():
+            self.start = read_record(folder.evaluation(0))
+        if folder.evaluation_rollouts(0).exists():
+            groups = groupby(read_rollouts(folder.evaluation_rollouts(0)), key=itemgetter(0))
+            self.start_tallies = [tally([rollout for _, rollout in group]) for _, group in groups]
+
+    @property
+    def last(self) -> Record:
+        return self.steps[-1]
+
+    @property
+    def window(self) -> list[Tally]:
+        """The groups of the latest steps."""
+        return tallies_of(self.steps[-self.settings.guard.window :])
+
+
+def tallies_of(steps: Iterable[Record]) -> list[Tally]:
+    return [group for step in steps for group in step.get("groups", ())]
