@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import aiohttp
 
+from delta_world.cluster.endpoints import SCHEME, Endpoints
 from delta_world.core.environment import Call, Environment, Episode, ToolResult, Verdict
 from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.core.settings.workspace import WorkspaceSettings
@@ -32,13 +33,15 @@ async def connect(
         if members is None and url is None:
             service = await stack.enter_async_context(own_service(settings))
             members, token = service.members, service.token
+        if members is None:
+            members = Endpoints(str(url)) if str(url).startswith(SCHEME) else members_at(str(url))
         http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(total=None),
             headers={"Authorization": f"Bearer {token}"} if token else None,
         )
         await stack.enter_async_context(http)
-        pool = Pool(members or members_at(str(url)), http, hung_after_s=settings.patience_s / 6)
+        pool = Pool(members, http, hung_after_s=settings.patience_s / 6)
         stack.push_async_callback(pool.close)
         await pool.await_any(settings.patience_s)
         yield _PoolEnvironment(pool, settings.patience_s)

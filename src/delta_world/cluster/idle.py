@@ -1,0 +1,103 @@
+"""Which of a release's Jobs hold a GPU that they cannot use."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+
+from delta_world.cluster import status
+from delta_world.cluster.api import Object
+
+_COMPONENT = "app.kubernetes.io/component"
+_RELEASE = "app.kubernetes.io/instance"
+_JOB = "batch.kubernetes.io/job-name"
+_SERVES = "delta-world/trainer"
+"""On a sampler's Job: the name of its trainer's."""
+
+
+class Action(Enum):
+    """Each value is the reason of the Event that tells of it."""
+
+    STOP = "StoppedToFreeGpu"
+    SUSPEND = "SamplerSuspended"
+    RESUME = "SamplerResumed"
+
+
+class Wait(Enum):
+    NONE = "none"
+    HANDOVER = "handover"
+    """For a trainer's next pod."""
+    STUCK = "stuck"
+    STARTING = "starting"
+    """For an image, a volume or Spark."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """Something to do to a Job, if it still holds after a wait."""
+
+    job: Object
+    action: Action
+    wait: Wait
+    about: str
+    problem: str
+    costs: bool = True
+    """Whether a GPU is held now. A wait starts and ends only then, and runs on between a Job's pods."""
+
+    @property
+    def key(self) -> tuple[str, Action, Wait, str]:
+        return self.job["metadata"]["uid"], self.action, self.wait, self.about
+
+
+class Scene:
+    """A release's GPU Jobs and the namespace's pods at one moment. `pool` is the release that owns the pool."""
+
+    def __init__(self, jobs: list[Object], pods: list[Object], pool: str) -> None:
+        self._jobs = {job["metadata"]["name"]: job for job in jobs}
+        self._pods = [pod for pod in pods if status.is_live(pod)]
+        self._pool = self._labelled({_COMPONENT: "pool", _RELEASE: pool})
+
+    def cases(self) -> Iterator[Case]:
+        for job in self._jobs.values():
+            if not status.has_ended(job):
+                yield from self._as_sampler(job) if _trainer_of(job) else self._as_trainer(job)
+
+    def _as_sampler(self, job: Object) -> Iterator[Case]:
+        trainer, suspended = self._jobs.get(_trainer_of(job)), job["spec"].get("suspend")
+        if trainer is None or status.has_ended(trainer):
+            if not suspended:
+                yield Case(job, Action.SUSPEND, Wait.NONE if trainer else Wait.HANDOVER, "The trainer", "has ended")
+        elif self._holds_gpu(trainer):
+            if suspended:
+                yield Case(job, Action.RESUME, Wait.NONE, "The trainer", "has a node")
+        elif not suspended and self._holds_gpu(job):
+            yield Case(job, Action.SUSPEND, Wait.HANDOVER, "The trainer", "is waiting for its turn")
+
+    def _as_trainer(self, job: Object) -> Iterator[Case]:
+        holds, needs = self._holds_gpu(job), {"The pool": self._pool}
+        if holds:
+            needs["The Job's own pod"] = self._pods_of(job)
+        for sampler in self._jobs.values():
+            if _trainer_of(sampler) != job["metadata"]["name"]:
+                continue
+            if status.has_failed(sampler):
+                yield Case(job, Action.STOP, Wait.NONE, "The sampler", "keeps crashing")
+            elif not sampler["spec"].get("suspend"):
+                needs["The sampler"] = self._pods_of(sampler)
+        for about, pods in needs.items():
+            if not any(status.has(pod, "Ready") for pod in pods):
+                reasons = [status.why_stuck(pod) for pod in pods] or ["has no pod"]
+                wait, problem = (Wait.STUCK, reasons[0]) if all(reasons) else (Wait.STARTING, "is slow to start")
+                yield Case(job, Action.STOP, wait, about, str(problem), costs=holds)
+
+    def _holds_gpu(self, job: Object) -> bool:
+        return any(map(status.is_placed, self._pods_of(job)))
+
+    def _pods_of(self, job: Object) -> list[Object]:
+        return self._labelled({_JOB: job["metadata"]["name"]})
+
+    def _labelled(self, labels: dict[str, str]) -> list[Object]:
+        return [pod for pod in self._pods if labels.items() <= pod["metadata"]["labels"].items()]
+
+
+def _trainer_of(job: Object) -> str:
+    return job["metadata"].get("annotations", {}).get(_SERVES, "")
