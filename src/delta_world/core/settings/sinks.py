@@ -1,7 +1,32 @@
 """Where signals are sent, besides the run folder."""
 
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
 from delta_world.core.settings.base import Section
+
+# Tools that read YAML 1.1, such as Helm, turn a bare `off` into false.
+_SWITCH = {"false": "off", "true": "online", "on": "online"}
+_Mode = Annotated[
+    Literal["off", "online", "offline"], BeforeValidator(lambda given: _SWITCH.get(str(given).lower(), given))
+]
 
 
 class SinkSettings(Section):
-    pass
+    run_name: str | None = Field(None, min_length=1)
+    """The run's name in Prometheus and W&B. The default is its folder's name and four digits made from its path."""
+    prometheus_port: int | None = Field(9770, ge=0, le=65535)
+    """The port of the trainer's `/metrics`. 0 takes any free one, and `null` turns the exporter off."""
+    prometheus_host: str = Field("127.0.0.1", min_length=1)
+    """The address that the exporter listens on. It asks for no password."""
+    prometheus_wait_s: float = Field(70, ge=0, le=3600)
+    """At most how long a run that has ended waits for its last scrape. Keep it above the scrape interval."""
+    prometheus_expected: bool = False
+    """Wait for a last scrape even if none has come so far, so that a run which stops at once is still seen."""
+    wandb: _Mode = "off"
+    """`online` logs to Weights & Biases, and `offline` to `wandb/` in the run folder, for `wandb sync`."""
+    wandb_project: str = Field("delta-world", pattern=r"^[^/\\#?%:]{1,128}$")
+    """The W&B project."""
+    wandb_entity: str | None = None
+    """The W&B team or user. The default is the account's own."""

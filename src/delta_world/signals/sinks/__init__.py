@@ -1,0 +1,75 @@
+"""Where a run's signals go, besides its folder. No sink can slow a run down or stop it.
+
+Each public module here has `open_sink(settings, folder, progress)`, which gives a `Sink`, or `None` if it is turned
+off. That function must be quick and write nothing. The sink's methods may block or raise: they are called in order,
+on a thread of the sink's own.
+"""
+
+from time import monotonic
+from typing import Self
+
+from delta_world.core.discovery import public_modules
+from delta_world.core.formats import Record
+from delta_world.core.progress import Progress
+from delta_world.core.run_folder import RunFolder
+from delta_world.core.settings import Settings
+from delta_world.signals.sink import Finding, Groups, RunState
+from delta_world.signals.sinks._courier import CLOSE_S, HURRIED_CLOSE_S, Courier
+
+__all__ = ["Sinks", "open_sinks"]
+
+
+def open_sinks(settings: Settings, folder: RunFolder, progress: Progress) -> "Sinks":
+    """Every sink that is turned on. One that cannot be opened is a warning."""
+    couriers = [Courier(module.__name__.rpartition(".")[2], progress) for module in public_modules(__name__)]
+    opened = [
+        courier
+        for courier, module in zip(couriers, public_modules(__name__), strict=True)
+        if courier.open(module.open_sink, settings, folder, progress)
+    ]
+    return Sinks(opened, max(CLOSE_S, settings.sinks.prometheus_wait_s))
+
+
+class Sinks:
+    """Several sinks as one. Any thread may call it, and only `close` waits."""
+
+    def __init__(self, couriers: list[Courier], close_s: float) -> None:
+        self._couriers = couriers
+        self._close_s = close_s
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def step(self, figures: Record, groups: Groups) -> None:
+        for courier in self._couriers:
+            courier.send("step", figures, groups)
+
+    def evaluation(self, figures: Record) -> None:
+        for courier in self._couriers:
+            courier.send("evaluation", figures)
+
+    def finding(self, finding: Finding) -> None:
+        for courier in self._couriers:
+            courier.send("finding", finding)
+
+    def live(self, figures: Record) -> None:
+        for courier in self._couriers:
+            courier.send("live", figures)
+
+    def state(self, state: RunState) -> None:
+        if state is RunState.INTERRUPTED:
+            self._close_s = HURRIED_CLOSE_S
+        for courier in self._couriers:
+            courier.send("state", state)
+
+    def close(self) -> None:
+        """Give every sink the same few moments to finish."""
+        couriers, self._couriers = self._couriers, []
+        for courier in couriers:
+            courier.send("close")
+        deadline = monotonic() + self._close_s + 1
+        for courier in couriers:
+            courier.wait(deadline - monotonic())
