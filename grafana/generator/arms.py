@@ -1,0 +1,65 @@
+"""Runs side by side, step against step, whenever each of them ran."""
+
+from grafana_foundation_sdk.builders import trend
+from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
+
+from delta_world.signals.catalog import PREFIX, SIGNALS
+from delta_world.signals.panels import PANELS
+from delta_world.signals.sinks._curves import curve_metric
+
+from . import parts
+from .queries import STARTED, last, named, table
+
+_RUNS = 'run=~"$run"'
+
+_STANDINGS = {
+    "steps": "step",
+    "S0's pass@1": "start_pass_at_1",
+    "latest pass@1": "eval_pass_at_1",
+    "reward over the window": "window_reward",
+    "dollars": "spent_dollars",
+}
+_OVERALL = [
+    ("Reward, over the window", "window_reward", ""),
+    ("Worst sequence's probability ratio", "max_seq_mult_prob_error", ""),
+    ("Corrupted rollouts", "corrupted_rollouts", ""),
+    ("All-fail share, over the window", "window_all_fail_ratio", ""),
+    ("Submit share, over the window", "window_ending_ratio", 'ending="submitted"'),
+    ("Policy entropy", "entropy_nats", ""),
+    ("Generated tokens an episode", "generated_tokens", ""),
+    ("Observation loss", "observation_loss_nats", ""),
+    ("Truncation", "truncation_ratio", ""),
+    ("Rollout time", "rollout_seconds", ""),
+    ("Money spent", "spent_dollars", ""),
+    ("Pass@1 on dev", "eval_pass_at_1", ""),
+]
+_BY_FAMILY = {
+    "Pass@1 on dev, by family": "eval_family_pass_at_1",
+    "All-fail share by family, over the window": "window_family_all_fail_ratio",
+}
+
+
+def dashboard() -> Dashboard:
+    board = parts.board("arms", "arms side by side", "Which arm is doing better, and where?", "7d")
+    board.with_variable(parts.variable("run", STARTED, several=True))
+    board.with_variable(parts.variable("family", SIGNALS["eval_family_pass_at_1"].metric, several=True))
+    standings = table("run", {title: last(PREFIX + name, _RUNS) for title, name in _STANDINGS.items()})
+    about = "Arms with one seed see the same prompts. One seed an arm says little about a small difference."
+    board.with_panel(parts.grid("Runs", about, standings, "run").span(24).height(6))
+    board.with_row(Row("The eight panels, a line a run"))
+    for title, name, only in _OVERALL:
+        board.with_panel(_compare(title, name, only))
+    for title, name in _BY_FAMILY.items():
+        board.with_row(Row(title))
+        chart = _compare("Family $family", name, 'family=~"$family"')
+        board.with_panel(chart.repeat("family").repeat_direction("h").max_per_row(6).span(24))
+    return board
+
+
+def _compare(title: str, name: str, only: str) -> trend.Panel:
+    """With the axis and the advice of the signal's own chart."""
+    signal = SIGNALS[name]
+    panel, chart = next((p, c) for p in PANELS for c in p.charts if signal in c.series.values())
+    lines = named(last(curve_metric(signal), _RUNS, ["arm", "step"], only), "", ["arm", "run"])
+    about = f"{signal.help}\n\nHealthy: {panel.healthy}\n\n{panel.reading}"
+    return parts.by_step(title, about, table("step", [lines]), chart.unit, log=chart.log_scale, limit=chart.limit)

@@ -1,0 +1,70 @@
+"""One run: how it stands, and then the study's eight panels."""
+
+from typing import Any
+
+from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
+
+from delta_world.signals.catalog import PREFIX
+from delta_world.signals.panels import PANELS, Chart
+from delta_world.signals.sinks._curves import curve_metric
+
+from . import parts
+from .queries import STARTED, last, named, table
+
+_RUN = 'run="$run"'
+
+
+def dashboard() -> Dashboard:
+    board = parts.board("run", "run", "Is this run going wrong?", "24h")
+    board.with_variable(parts.variable("run", STARTED, several=False))
+    for panel in _overview():
+        board.with_panel(panel)
+    for number, panel in enumerate(PANELS, 1):
+        board.with_row(Row(f"{number}. {panel.title}"))
+        board.with_panel(parts.note(f"**Healthy:** {panel.healthy}  \n{panel.reading}"))
+        width = 24 // len(panel.charts) if len(panel.charts) <= 4 else 8
+        for chart in panel.charts:
+            meanings = "\n".join(f"- **{legend}**: {signal.help}" for legend, signal in chart.series.items())
+            board.with_panel(_chart(chart, f"Healthy: {panel.healthy}\n\n{meanings}").span(width).height(8))
+    return board
+
+
+def _overview() -> list[Any]:
+    def latest(name: str, *by: str) -> str:
+        return last(PREFIX + name, _RUN, by)
+
+    state = {"{{arm}}: {{state}}": f"{latest('run_state', 'arm', 'state')} == 1"}
+    steps = {"done": f"{latest('step')} or 0 * {latest('planned_steps')}", "planned": latest("planned_steps")}
+    hours = {"spent": latest("spent_seconds"), "projected": latest("projected_seconds")}
+    money = {"spent": latest("spent_dollars"), "projected": latest("projected_dollars")}
+    none = f'label_replace(0 * {latest("planned_steps")}, "rule", "none so far", "", "")'
+    found = f"{latest('guard_finding_step', 'rule', 'level', 'subject')} or on (run) {none}"
+    return [
+        parts.figures("State", "As of the last scrape.", state, "number", names_only=True).span(6),
+        parts.figures("Steps", "Done, and planned in all.", steps, "number").span(6),
+        parts.figures("Time", "Over all resumptions, and to the end at the latest pace.", hours, "seconds").span(6),
+        parts.figures("Money", "From cost.gpu_hour_price and every GPU held.", money, "dollars").span(6),
+        parts.rows(
+            "The guard's findings",
+            "Each rule's latest. The log and report.html say which rollouts show it, and what to try.",
+            f"max by (rule, level, subject) ({found})",
+            Value="step",
+        )
+        .span(24)
+        .height(5),
+    ]
+
+
+def _chart(chart: Chart, about: str) -> Any:
+    series = chart.series.items()
+    if all(signal.source == "live" for _, signal in series):
+        live = {legend: f"max({signal.metric}{{{_RUN}}})" for legend, signal in series}
+        return parts.by_time(chart.title, about, live, chart.unit)
+    if all(signal.key.startswith(("start.", "first_step.")) and not signal.labels for _, signal in series):
+        fixed = {legend: last(signal.metric, _RUN) for legend, signal in series}
+        return parts.figures(chart.title, about, fixed, chart.unit)
+    lines = [
+        named(last(curve_metric(signal), _RUN, ["step", *signal.labels]), legend, signal.labels)
+        for legend, signal in series
+    ]
+    return parts.by_step(chart.title, about, table("step", lines), chart.unit, log=chart.log_scale, limit=chart.limit)
