@@ -39,7 +39,8 @@ class _BadRequest(Exception):
 
 def build_app(episodes: Episodes, token: str | None) -> web.Application:
     routes = _Routes(episodes, token)
-    app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[routes.guard])
+    middlewares = [episodes.simulator.metrics.observe, routes.guard]
+    app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=middlewares)
     app.router.add_post("/episodes", routes.open)
     app.router.add_post("/episodes/{id}/calls", routes.call)
     app.router.add_post("/episodes/{id}/finish", routes.finish)

@@ -32,6 +32,8 @@ class Episodes:
         self.draining = False
         self._open: dict[str, OpenEpisode] = {}
         simulator.metrics.open_episodes.set_function(lambda: len(self._open))
+        simulator.metrics.max_episodes.set(simulator.settings.max_episodes)
+        simulator.metrics.ready.set_function(lambda: simulator.healthy and not self.draining)
 
     @property
     def full(self) -> bool:

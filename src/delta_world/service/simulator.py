@@ -33,7 +33,9 @@ class Simulator:
         self.in_flight = KeyedLocks()
         limits = (settings.call_timeout_s, settings.episode_disk_mb)
         self._version = digest(simulator_version(), repr(limits))
-        self._workers = ThreadPoolExecutor(settings.workers or (os.cpu_count() or 1) + 2)
+        workers = settings.workers or (os.cpu_count() or 1) + 2
+        self.metrics.workers.set(workers)
+        self._workers = ThreadPoolExecutor(workers)
         self._pool: StatePool | None = None
         self._starting = asyncio.Lock()
 
