@@ -1,0 +1,38 @@
+# The trainer and the sampler, on NeMo RL's own image. No package of that image changes its version.
+ARG BASE_IMAGE=nvcr.io/nvidia/nemo-rl:v0.7.0
+
+FROM ${BASE_IMAGE} AS system
+USER root
+# The base keeps its Python, and the files that its environments link to, in root's home.
+# Its workers patch three files of vLLM and one of Transformer Engine as they start, and lock them from beside.
+RUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends tini \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 --create-home delta-world \
+    && chmod o+x /root \
+    && for packages in /opt/ray_venvs/*/lib/python3*/site-packages; do \
+        for file in vllm/v1/executor/ray_executor.py vllm/model_executor/models/llama_eagle3.py \
+            vllm/tool_parsers/hermes_tool_parser.py transformer_engine/pytorch/triton/permutation.py; do \
+            if [ -e "$packages/$file" ]; then \
+                touch "$packages/$file.patch_lock" && chown 10001 "$packages/$file" "$packages/$file.patch_lock" || exit 1; \
+            fi; \
+        done; \
+    done
+ENV PIP_CERT=/etc/ssl/certs/ca-certificates.crt
+
+FROM system AS packages
+COPY pyproject.toml docker/requirements.py docker/install_beside.py /tmp/build/
+RUN --mount=type=cache,target=/var/cache/pip cd /tmp/build \
+    && { python requirements.py train && echo hatchling; } | PIP_CACHE_DIR=/var/cache/pip python install_beside.py \
+    && rm -r "$(python -c 'import pyspark; print(pyspark.__path__[0])')/jars"
+
+FROM packages
+COPY pyproject.toml README.md /tmp/build/
+COPY src /tmp/build/src
+# In a folder of its own, because the workers' environments get it through PYTHONPATH and must get nothing else.
+RUN python -m pip install --no-cache-dir --no-deps --no-build-isolation --target /opt/delta-world /tmp/build \
+    && rm -r /tmp/build
+ENV PATH=/opt/delta-world/bin:$PATH PYTHONPATH=/opt/delta-world HOME=/home/delta-world
+USER 10001:10001
+WORKDIR /home/delta-world
+ENTRYPOINT ["tini", "--", "delta-world"]
