@@ -1,0 +1,81 @@
+"""Find corrupted rollouts in dump files, ours or NeMo RL's, and show where each one turned."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+
+from delta_world.core.errors import Refusal
+from delta_world.core.files import expand_home
+from delta_world.core.formats import Record
+from delta_world.core.progress import Progress
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "files",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="JSON lines, plain or compressed; a run folder; or NeMo RL's log folder",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object a file")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from delta_world.analysis.dumps.corruption import inspect_dump
+    from delta_world.analysis.dumps.reading import find_dumps
+
+    progress = Progress(as_json=arguments.json)
+    dumps = [dump for path in arguments.files for dump in find_dumps(expand_home(path))]
+    totals = dict.fromkeys(("rollouts", "scored", "corrupted", "corrupted_after_tool_result"), 0)
+    refusals = []
+    for dump in dumps:
+        try:
+            result = inspect_dump(dump)
+        except Refusal as refusal:  # One bad file, such as the one being written, must not hide the others.
+            refusals.append(str(refusal))
+            continue
+        progress.record(result, "\n".join(_lines(result)))
+        totals = {key: total + result[key] for key, total in totals.items()}
+    if (read := len(dumps) - len(refusals)) > 1 and not arguments.json:
+        progress.line(f"In all {read} files: {_counts(totals)}")
+    if refusals:
+        raise Refusal(" ".join(refusals[:3]) + (f" And {len(refusals) - 3} more files." if refusals[3:] else ""))
+
+
+def _counts(result: Record) -> str:
+    rollouts, scored, corrupted = result["rollouts"], result["scored"], result["corrupted"]
+    if not scored:
+        return f"{rollouts} rollouts, none with the trainer's log-probabilities, so there is nothing to compare"
+    text = f"{rollouts} rollouts{f' ({scored} scored)' if scored < rollouts else ''}, {corrupted} corrupted"
+    if corrupted:
+        text += f" ({corrupted / scored:.1%}), {result['corrupted_after_tool_result']} right after a tool result"
+    return text
+
+
+def _lines(result: Record) -> Iterator[str]:
+    figures = (
+        f"; KL error {result['gen_kl_error']:.2g}, worst ratio {result['max_seq_mult_prob_error']:.4g},"
+        f" largest gap {result['max_logprob_gap']:.2g} nats"
+        if result["scored"]
+        else ""
+    )
+    yield f"{result['file']}: {_counts(result)}{figures}"
+    if result["masked"]:
+        yield f"  These figures count the {result['masked']} that NeMo RL masked out of its loss."
+    for bad in result["corrupted_rollouts"]:
+        task = f" ({bad['task']})" if bad["task"] else ""
+        sampler, trainer = (_logprob(bad[key]) for key in ("sampler_logprob", "trainer_logprob"))
+        yield (
+            f"  line {bad['line']}{task}: turned at token {bad['position']},"
+            f" {bad['tokens_into_turn']} tokens into turn {bad['turn']},"
+            f" {'right' if bad['after_tool_result'] else 'not right'} after a tool result"
+            f" (sampler {sampler}, trainer {trainer})"
+        )
+        yield from (f"    {key:<6} {bad[key]!r}" for key in ("before", "text") if bad[key])
+    if unlisted := result["corrupted"] - len(result["corrupted_rollouts"]):
+        yield f"  and {unlisted} more"
+
+
+def _logprob(value: float | None) -> str:
+    return "not finite" if value is None else f"{value:.3g}"
