@@ -3,7 +3,6 @@
 import os
 import signal
 import time
-from contextlib import suppress
 
 import psutil
 import pytest
@@ -129,5 +128,4 @@ def test_the_death_of_spark_is_our_failure_even_if_the_code_catches_it(workspace
     with pytest.raises(InfrastructureError):
         workspace.run_python(sandbox, "try: spark.sql('SELECT 1').collect()\nexcept BaseException: pass")
     workspace.stop()
-    with suppress(psutil.NoSuchProcess):
-        assert kernel.status() == psutil.STATUS_ZOMBIE
+    assert not kernel.is_running()

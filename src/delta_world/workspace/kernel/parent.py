@@ -15,6 +15,7 @@ REQUEST = struct.Struct("ii")
 FORK = 0
 
 _PATIENCE_S = 120
+_STOP_S = 10
 _ENVIRONMENT = {
     "LANG": "C.UTF-8",
     "TZ": "UTC",
@@ -64,7 +65,7 @@ class Parent:
     def stop(self) -> None:
         self._socket.close()
         try:
-            self._process.wait(1)
+            self._process.wait(_STOP_S)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()

@@ -49,6 +49,8 @@ def main() -> None:
             control.sendall(REQUEST.pack(action, number))
     for pid in kernels:
         os.kill(pid, signal.SIGKILL)
+    for pid in kernels:
+        os.waitpid(pid, 0)  # So that whoever waits for this process knows that the kernels are gone too.
     os._exit(0)
 
 
