@@ -116,13 +116,12 @@ def test_a_fork_shares_nothing_that_changes(workspace, sandbox):
     assert run(sandbox, "FROM s.ours ORDER BY id") == list(OURS.rows)
 
 
-async def test_snapshots_are_bounded_when_no_sandbox_is_ever_given_back(workspace, monkeypatch):
+async def test_snapshots_are_bounded_when_no_sandbox_is_ever_given_back(workspace):
     """As with the cache off."""
-    monkeypatch.setattr(states, "MAX_SNAPSHOTS", 2)
     scratch = workspace.new_folder().parent
     before = set(scratch.iterdir())
     with ThreadPoolExecutor(1) as workers:
-        pool = states.StatePool(workspace, workers, ServiceMetrics(), forks=True)
+        pool = states.StatePool(workspace, workers, ServiceMetrics(), snapshots=2)
         for task in (f"dev/A/{number}" for number in range(4)):
             await pool.discard(await pool.take(states.State(task, task)))
     assert len(set(scratch.iterdir()) - before) == 2

@@ -13,7 +13,7 @@ from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.service.call_cache import CallCache, digest, simulator_version
 from delta_world.service.locks import KeyedLocks
 from delta_world.service.metrics import ServiceMetrics
-from delta_world.service.states import State, StatePool
+from delta_world.service.states import MAX_SNAPSHOTS, MAX_SNAPSHOTS_WITHOUT_CACHE, State, StatePool
 from delta_world.workspace.workspace import Workspace, cache_folder
 
 _WATCH_EVERY_S = 1
@@ -49,7 +49,8 @@ class Simulator:
     async def start(self) -> StatePool:
         """Start a Spark server and warm it up. Raises `Refusal` if the machine lacks something."""
         workspace = await asyncio.to_thread(Workspace, self.settings)
-        pool = StatePool(workspace, self._workers, self.metrics, forks=self.shortcuts)
+        snapshots = MAX_SNAPSHOTS if self.settings.cache else MAX_SNAPSHOTS_WITHOUT_CACHE
+        pool = StatePool(workspace, self._workers, self.metrics, snapshots=snapshots if self.shortcuts else 0)
         try:
             await pool.work("setup", workspace.warm_up)
         except BaseException:

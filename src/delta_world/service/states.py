@@ -25,6 +25,8 @@ from delta_world.workspace.workspace import Workspace
 
 MAX_LIVE = 48
 MAX_SNAPSHOTS = 512
+MAX_SNAPSHOTS_WITHOUT_CACHE = 64
+"""Only the tables that tasks start with are kept then, which are quick to build again."""
 
 T = TypeVar("T")
 
@@ -68,8 +70,8 @@ class StatePool:
     It lasts as long as its workspace's Spark server, and is used from one event loop.
     """
 
-    def __init__(self, workspace: Workspace, workers: Executor, metrics: ServiceMetrics, *, forks: bool) -> None:
-        self._forks = forks
+    def __init__(self, workspace: Workspace, workers: Executor, metrics: ServiceMetrics, *, snapshots: int) -> None:
+        self._max_snapshots = snapshots
         self.workspace = workspace
         self._workers = workers
         self._metrics = metrics
@@ -156,12 +158,12 @@ class StatePool:
         return sandbox
 
     async def _keep_snapshot(self, state: State, sandbox: Sandbox) -> None:
-        if state.live_name in self._snapshots or not self._forks:
+        if state.live_name in self._snapshots or not self._max_snapshots:
             return
         snapshot = await self.work("setup", lambda: sandbox.snapshot(self.workspace.new_folder()))
         if snapshot is not None and self._snapshots.setdefault(state.live_name, snapshot) is not snapshot:
             shutil.rmtree(snapshot.folder, ignore_errors=True)
-        while len(self._snapshots) > MAX_SNAPSHOTS:
+        while len(self._snapshots) > self._max_snapshots:
             shutil.rmtree(self._snapshots.popitem(last=False)[1].folder, ignore_errors=True)
 
     async def _trim(self) -> None:
