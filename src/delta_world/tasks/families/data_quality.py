@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from delta_world.tasks.checks import Unmet, require
 from delta_world.tasks.draw import Draw
-from delta_world.tasks.script import Script, describe, run_sql, submit
+from delta_world.tasks.script import Script, run_sql, submit
 from delta_world.tasks.task import Family, Instance, Stated
 from delta_world.workspace.final_state import FinalState
 from delta_world.workspace.fixture import Column, Commit, Fixture, Table
@@ -163,7 +163,6 @@ def _is_close(text: str, number: int) -> bool:
 
 def solve(stated: Stated) -> Script:
     question = next(question for question in _QUESTIONS.values() if question.asks_for == stated["asks_for"])
-    yield from describe(stated["table"])
     yield from run_sql(
         "CREATE TEMP VIEW clean AS SELECT DISTINCT {key}, lower(trim({label})) AS cleaned, {measure} "
         "FROM {table}".format_map(stated)

@@ -5,7 +5,7 @@ from functools import partial
 
 from delta_world.tasks.checks import new_commits, original_table, require, require_content
 from delta_world.tasks.draw import Draw
-from delta_world.tasks.script import Script, describe, run_sql, submit
+from delta_world.tasks.script import Script, run_sql, submit
 from delta_world.tasks.task import Family, Instance, Stated
 from delta_world.workspace.final_state import FinalState, LoggedCommit
 from delta_world.workspace.fixture import Column, ColumnType, Commit, Fixture, Row, Table, Value
@@ -79,20 +79,23 @@ def _overwrites(commit: LoggedCommit) -> bool:
 
 def solve(stated: Stated) -> Script:
     table, batch = stated["table"], stated["batch"]
-    old = yield from describe(table)
-    new = yield from describe(batch)
-    column = next(name for name in new if old.get(name) != new[name])
-    gone = [name for name in old if name not in new]
-    if gone:
+    [[column, column_type]] = yield from run_sql(f"{_columns_of(batch)} EXCEPT {_columns_of(table)}")
+    gone = [name for name, _ in (yield from run_sql(f"{_columns_of(table)} EXCEPT {_columns_of(batch)}"))]
+    if not gone:
+        yield from run_sql(f"ALTER TABLE {table} ADD COLUMN {column} {column_type.upper()}")
+    elif column in gone:
+        yield from run_sql(f"ALTER TABLE {table} SET TBLPROPERTIES ('delta.enableTypeWidening' = 'true')")
+        yield from run_sql(f"ALTER TABLE {table} ALTER COLUMN {column} TYPE {column_type.upper()}")
+    else:
         yield from run_sql(f"ALTER TABLE {table} SET TBLPROPERTIES ('delta.columnMapping.mode' = 'name')")
         yield from run_sql(f"ALTER TABLE {table} RENAME COLUMN {gone[0]} TO {column}")
-    elif column in old:
-        yield from run_sql(f"ALTER TABLE {table} SET TBLPROPERTIES ('delta.enableTypeWidening' = 'true')")
-        yield from run_sql(f"ALTER TABLE {table} ALTER COLUMN {column} TYPE {new[column]}")
-    else:
-        yield from run_sql(f"ALTER TABLE {table} ADD COLUMN {column} {new[column]}")
     yield from run_sql(f"INSERT INTO {table} SELECT * FROM {batch}")
     yield from submit()
+
+
+def _columns_of(table: str) -> str:
+    name = table.rpartition(".")[2]
+    return f"SELECT column_name, full_data_type FROM information_schema.columns WHERE table_name = '{name}'"
 
 
 FAMILY = Family(

@@ -15,7 +15,7 @@ from delta_world.training.tiny.vocabulary import build_tokenizer
 _SHAPE: dict[str, Any] = {
     "hybrid_override_pattern": "M*-M*-",
     "hidden_size": 128,
-    "intermediate_size": 256,
+    "intermediate_size": 512,
     "num_attention_heads": 4,
     "num_key_value_heads": 4,
     "head_dim": 32,
@@ -28,6 +28,7 @@ _SHAPE: dict[str, Any] = {
 }
 _EMBEDDING_SCALE = 0.1
 _COPY_SCALE = 0.6
+_ATTENTION_SCALE = 0.1
 
 
 def write_tiny_model(folder: Path, conversations: Iterable[Sequence[Message]], seed: int) -> None:
@@ -62,3 +63,6 @@ def _prepare_to_copy(model: Any, tokenizer: Any) -> None:
         if hasattr(layer.mixer, "v_proj"):
             rotation = torch.nn.init.orthogonal_(layer.mixer.v_proj.weight, gain=_COPY_SCALE)
             layer.mixer.o_proj.weight.copy_(rotation.T)
+            # Each one's gradient is in proportion to the other, so small queries and keys are slow to get going.
+            layer.mixer.q_proj.weight.normal_(std=_ATTENTION_SCALE)
+            layer.mixer.k_proj.weight.normal_(std=_ATTENTION_SCALE)

@@ -16,15 +16,16 @@ warm_start:
   learning_rate: 7.0e-4
   warmup_steps: 20
   cooldown_steps: 0
-  target_probability: 0.33
-  checkpoint_every: 10
+  target_probability: 0.15
+  checkpoint_every: 5
 train:
-  steps: 60
-  rollouts: 32  # A new task costs Spark seconds; another rollout of it is mostly cache hits.
-  learning_rate: 2.0e-4
-  warmup_steps: 8
-  cooldown_steps: 20
-  updates_per_step: 6
+  steps: 40
+  prompts: 15
+  rollouts: 16
+  learning_rate: 3.0e-4
+  warmup_steps: 5
+  cooldown_steps: 12
+  updates_per_step: 2
 eval:
   per_family: 20
   samples: 4
