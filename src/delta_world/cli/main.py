@@ -8,9 +8,22 @@ import sys
 from importlib.util import find_spec
 from typing import NoReturn
 
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import GuardStop, InfrastructureError, Refusal
 
-COMMANDS = ("train", "report", "inspect", "doctor", "diagnose", "export", "serve", "tasks", "solve", "play", "bench")
+COMMANDS = (
+    "train",
+    "report",
+    "inspect",
+    "doctor",
+    "diagnose",
+    "export",
+    "join",
+    "serve",
+    "tasks",
+    "solve",
+    "play",
+    "bench",
+)
 
 EXIT_FAILED = 1
 EXIT_REFUSED = 2
@@ -42,6 +55,9 @@ def main(argv: list[str] | None = None) -> int:
     except (Refusal, InfrastructureError) as error:
         print(f"delta-world: {error}", file=sys.stderr)
         return EXIT_REFUSED if isinstance(error, Refusal) else EXIT_FAILED
+    except GuardStop as stop:
+        print(f"delta-world: {stop}", file=sys.stderr)
+        return GuardStop.EXIT_CODE
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:

@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from delta_world.engines.nemo.config import nemo_config
     from delta_world.training.checks import check_settings
     from delta_world.training.run import train
 
@@ -40,8 +41,10 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.dry_run:
         check_settings(settings)
         resolved = settings.model_dump(mode="json")
+        if settings.engine.name == "nemo":
+            resolved["nemo"] |= nemo_config(settings)
         progress.record(resolved, yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True).rstrip())
         return 0
     if arguments.out is None:
         raise Refusal("Name the run folder with --out DIR.")
-    return run_until_stopped(train(settings, expand_home(arguments.out), progress), "The same command resumes the run.")
+    return run_until_stopped(train(settings, expand_home(arguments.out), progress), settings.guard.resume_hint)

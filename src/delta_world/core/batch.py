@@ -27,6 +27,11 @@ class Example:
     w_predict: Floats
     w_kl: Floats
 
+    @property
+    def weighted(self) -> NDArray[np.bool_]:
+        """The tokens that the loss depends on."""
+        return ((self.w_policy != 0) & (self.advantages != 0)) | (self.w_predict != 0) | (self.w_kl != 0)
+
 
 @dataclass(frozen=True)
 class Batch:

@@ -20,7 +20,7 @@ class SampleRequest:
     temperature: float
     stop_tokens: frozenset[int]
     seed: int
-    """Fixes the draw, whatever else is in the batch."""
+    """Fixes the draw, whatever else is in the batch, on a sampler that can. NeMo RL's takes no seed."""
 
 
 @dataclass(frozen=True)
@@ -66,13 +66,13 @@ class Engine(Sampler, Protocol):
         """Entry i is log p(token i | those before), or 0 where not wanted. `reference` asks the frozen model."""
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
-        """Take one optimizer step. A loss or gradient that is not finite is reported and not applied."""
+        """Take one optimizer step. A loss or gradient that is not finite is reported or raised, and not applied."""
 
     def sync_sampler(self) -> None:
         """Give the sampler the trainer's current weights."""
 
-    def load_reference(self, model: Path) -> None:
-        """Load an exported model as the frozen reference for the KL term."""
+    def load_reference(self, model: str | Path) -> None:
+        """Load the frozen reference for the KL term. Every engine takes the model that it opened, before any update."""
 
     def save(self, folder: Path) -> None:
         """Write weights and optimizer state."""

@@ -13,3 +13,7 @@ class GuardStop(Exception):
     """The guard ended a run that was going wrong. The run can be resumed, and should not be without a look."""
 
     EXIT_CODE = 3
+
+
+class EngineLost(InfrastructureError):
+    """An engine's workers died or hung. No episode can be run again, so the run ends."""

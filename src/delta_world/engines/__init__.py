@@ -20,12 +20,34 @@ def require_train_extra() -> None:
         raise Refusal(f'Running a model needs {", ".join(missing)}. Install the `train` extra: pip install ".[train]"')
 
 
-def open_engine(model: str | Path, settings: Settings, *, supervised: bool = False) -> Engine:
-    """Load a Hugging Face causal model, by name or folder, ready to sample and train at `agent.temperature`.
-
-    A `supervised` engine is for the warm start: it works at temperature 1, and need not be able to sample.
-    """
+def open_engine(model: str | Path, settings: Settings) -> Engine:
+    """Load a Hugging Face causal model, by name or folder, ready to sample and train. Call it in the main thread."""
     require_train_extra()
+    if settings.engine.name == "nemo":
+        from delta_world.engines.nemo import open_nemo
+
+        return open_nemo(model, settings)
+    if settings.sampler.server:
+        from delta_world.engines.vllm.engine import ServedEngine
+
+        return ServedEngine(model, settings)
     from delta_world.engines.local.engine import LocalEngine
 
     return LocalEngine(model, settings.engine, settings.optimizer)
+
+
+def gpus_held(settings: Settings) -> int:
+    """The GPUs that a run keeps from others, on all its machines, whether they are busy or not."""
+    sampler = settings.sampler
+    if settings.engine.name == "nemo":
+        from delta_world.engines.nemo.config import nemo_config
+
+        layout = nemo_config(settings)["cluster"]
+        return int(layout["num_nodes"] * layout["gpus_per_node"])
+    from delta_world.engines.local.loading import pick_device
+
+    device = pick_device(settings.engine.device)
+    trainer = {device.index or 0} if device.type == "cuda" else set()
+    if sampler.url:
+        return 2 * len(trainer)  # A server beside a trainer on a GPU is taken to have one of its own.
+    return len(trainer | {sampler.gpu}) if sampler.python and sampler.gpu is not None else len(trainer)

@@ -42,7 +42,7 @@ async def make_start_model(
 
     # A pretrained model is opened first, so that a wrong name is refused before any episode is played.
     optimizer = settings.optimizer.model_copy(update=settings.warm_start.model_dump(include={"beta1", "beta2"}))
-    with closing(open_engine(base, settings.model_copy(update={"optimizer": optimizer}), supervised=True)) as engine:
+    with closing(open_engine(base, settings.model_copy(update={"optimizer": optimizer}))) as engine:
         episodes = episodes or await collect(taught, environment, episodes_file, settings, progress)
         transcripts = _transcribe(engine, {task: episodes[task] for task in taught}, settings.agent)
         lessons = Lessons(transcripts, settings.seed, Renamer(engine.tokenizer) if tiny else None)

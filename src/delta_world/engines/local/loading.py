@@ -37,8 +37,8 @@ def pick_device(name: str) -> torch.device:
 def load_pretrained(source: str | Path, device: torch.device) -> tuple[Any, Any]:
     """A model in float32 with dropout off, and its tokenizer. No code that comes with a model is run."""
     silence_transformers()
-    name = _locate(source)
-    with _refusing(name):
+    name = locate(source)
+    with refusing(name):
         loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, ignore_mismatched_sizes=True
         )
@@ -48,16 +48,20 @@ def load_pretrained(source: str | Path, device: torch.device) -> tuple[Any, Any]
     # transformers makes up whatever a folder lacks: random weights, or a tokenizer with no words.
     if unfit := sorted({*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}):
         raise Refusal(f"Cannot load the model {name}: {len(unfit)} weight(s) are missing or misshapen ({unfit[0]}).")
+    require_words(name, tokenizer)
+    return model, tokenizer
+
+
+def require_words(name: str, tokenizer: Any) -> None:
     if not set(tokenizer.get_vocab()) - set(tokenizer.all_special_tokens):
         raise Refusal(f"Cannot load the model {name}: it has no tokenizer files.")
-    return model, tokenizer
 
 
 def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
-def _locate(source: str | Path) -> str:
+def locate(source: str | Path) -> str:
     folder = expand_home(source)
     could_be_a_name = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", source)
     if could_be_a_name and not folder.exists():
@@ -70,7 +74,7 @@ def _locate(source: str | Path) -> str:
 
 
 @contextmanager
-def _refusing(name: str) -> Iterator[None]:
+def refusing(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Each file format and each library below has error types of its own.

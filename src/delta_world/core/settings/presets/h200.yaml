@@ -1,0 +1,12 @@
+# The study's recipe, which is the defaults, on one H200. docs/h200.md gives the reasons for the rates.
+model:
+  name: nvidia/NVIDIA-Nemotron-3-Nano-4B-BF16
+engine:
+  name: nemo
+  precision: bfloat16
+  micro_batch_tokens: 8192
+warm_start:
+  learning_rate: 1.5e-5
+train:
+  learning_rate: 3.0e-6
+  warmup_steps: 5

@@ -1,0 +1,54 @@
+"""What NeMo RL's own launcher does before `setup()`."""
+
+import copy
+import logging
+from collections.abc import Collection
+from typing import Any
+
+import pydantic
+
+from delta_world.core.errors import Refusal
+from delta_world.engines.nemo import IMAGE
+from delta_world.engines.nemo.model_files import ModelFiles
+from delta_world.engines.nemo.overrides import Tree
+
+
+def import_grpo() -> Any:
+    """Its modules turn on every library's logging as they are imported, which is undone."""
+    root = logging.getLogger()
+    handlers, level = root.handlers[:], root.level
+    try:
+        import nemo_rl
+
+        if not nemo_rl.__version__.startswith("0.7."):
+            raise Refusal(f"engine.name=nemo needs NeMo RL 0.7, and this is {nemo_rl.__version__}. Run in {IMAGE}.")
+        from nemo_rl.algorithms import grpo
+    except (ImportError, AssertionError) as error:  # It asserts the version of transformers.
+        raise Refusal(f"NeMo RL cannot be imported here: {str(error).rstrip('.')}. Run in {IMAGE}.") from error
+    finally:
+        root.handlers[:] = handlers
+        root.setLevel(level)
+    return grpo
+
+
+def prepare(config: Tree, model: ModelFiles, stop_tokens: Collection[int]) -> tuple[Any, Any]:
+    """The configuration and the tokenizer to give to `setup()`."""
+    from nemo_rl.algorithms.grpo import MasterConfig
+    from nemo_rl.models.generation import configure_generation_config
+
+    try:
+        master = MasterConfig(**copy.deepcopy(config))
+    except pydantic.ValidationError as error:
+        detail = error.errors()[0]
+        # The parts of a place that begin with a capital are the names of NeMo RL's types.
+        key = ".".join(part for part in map(str, detail["loc"]) if not part[0].isupper())
+        raise Refusal(f"NeMo RL rejects nemo.{key}: {detail['msg']}.") from None
+    tokenizer = copy.deepcopy(model.tokenizer)
+    if tokenizer.pad_token_id is None:
+        tokenizer.pad_token_id = min(stop_tokens)
+    policy = master.policy
+    policy["model_name"] = policy["tokenizer"]["name"] = str(model.folder)
+    policy["megatron_cfg"]["env_vars"]["NRL_MEGATRON_CHECKPOINT_DIR"] = str(model.folder.with_name("megatron"))
+    policy["generation"]["stop_token_ids"] = sorted(stop_tokens)
+    policy["generation"] = configure_generation_config(policy["generation"], tokenizer)
+    return master, tokenizer

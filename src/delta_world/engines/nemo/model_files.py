@@ -1,0 +1,90 @@
+"""A Hugging Face model's files, as NeMo RL's workers read them and as an export writes them."""
+
+import filecmp
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import transformers
+from safetensors import safe_open
+
+from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.engines.local.loading import locate, refusing, require_words, silence_transformers
+
+WEIGHTS = "model.safetensors"
+
+_INDEX = "model.safetensors.index.json"
+_SMALL = ("*.json", "*.jinja", "*.py", "*.txt", "*.model")
+_NOT_TRAINED = re.compile(r"mtp\..*|.*\.inv_freq")
+
+
+class ModelFiles:
+    """The model under a new name in `folder`.
+
+    NeMo RL caches its conversion by the model's path alone, so a path used twice could give another model's weights.
+    """
+
+    def __init__(self, model: str | Path, folder: Path) -> None:
+        silence_transformers()
+        name = locate(model)
+        with refusing(name):
+            source = Path(name).resolve() if Path(name).is_dir() else _download(name)
+            transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+            self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+            self._shapes = _shapes(source)
+        require_words(name, self.tokenizer)
+        if not self._shapes:
+            raise Refusal(f"Cannot load the model {name}: it has no .safetensors file.")
+        self.folder = folder
+        folder.mkdir()
+        for file in _matching(source, *_SMALL):
+            shutil.copyfile(file, folder / file.name)
+        for file in _weights(source):
+            (folder / file.name).symlink_to(file)
+
+    @property
+    def small_files(self) -> list[Path]:
+        """The configuration, the tokenizer, the chat template and any code."""
+        return [file for file in _matching(self.folder, *_SMALL) if file.name != _INDEX]
+
+    def has_weights_of(self, model: str | Path) -> bool:
+        ours, theirs = _weights(self.folder), _weights(Path(model))
+        return len(ours) == len(theirs) and all(
+            one.samefile(other) or filecmp.cmp(one, other, shallow=False)
+            for one, other in zip(ours, theirs, strict=True)
+        )
+
+    def copy(self, out: Path) -> None:
+        shutil.copytree(self.folder, out, dirs_exist_ok=True, copy_function=shutil.copyfile)
+
+    def complete_export(self, out: Path) -> None:
+        """Check the weights that the trainer wrote, since transformers makes up any that are missing."""
+        written = _shapes(out)
+        wanted = {name: shape for name, shape in self._shapes.items() if not _NOT_TRAINED.fullmatch(name)}
+        if unfit := sorted(name for name, shape in wanted.items() if written.get(name) != shape):
+            raise InfrastructureError(f"In the export, {len(unfit)} weight(s) are missing or misshapen ({unfit[0]}).")
+        for file in self.small_files:
+            shutil.copyfile(file, out / file.name)
+        shutil.copymode(out / "config.json", out / WEIGHTS)  # safetensors lets only its owner read.
+
+
+def _download(name: str) -> Path:
+    return Path(huggingface_hub.snapshot_download(name, allow_patterns=[*_SMALL, "*.safetensors"]))
+
+
+def _matching(folder: Path, *patterns: str) -> list[Path]:
+    return sorted(file for pattern in patterns for file in folder.glob(pattern))
+
+
+def _weights(folder: Path) -> list[Path]:
+    return _matching(folder, "*.safetensors")
+
+
+def _shapes(folder: Path) -> dict[str, list[int]]:
+    shapes = {}
+    for path in _weights(folder):
+        with safe_open(path, "pt") as file:
+            shapes.update({name: file.get_slice(name).get_shape() for name in file.keys()})  # noqa: SIM118
+    return shapes

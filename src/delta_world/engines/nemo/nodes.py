@@ -1,0 +1,25 @@
+"""What each machine offers to the Ray cluster."""
+
+import os
+from typing import Any, Literal
+
+Role = Literal["trainer", "sampler"]
+
+TRAINER_MARK = "nvlink_domain_trainer"
+"""NeMo RL places the trainer first, on nodes that name an NVLink domain. The sampler gets those that are left."""
+
+
+def offer(role: Role, gpus: int, *, head: bool = False) -> dict[str, Any]:
+    """Ray's CPUs are only tickets. NeMo RL takes up to two a GPU, then waits without end for one more."""
+    resources = {TRAINER_MARK: 1, "topo_rank": 1 if head else 2} if role == "trainer" else {}
+    return {"num_cpus": 2 * gpus + 2, "num_gpus": gpus, "object_store_memory": 2**30, "resources": resources}
+
+
+def count_gpus() -> int:
+    import torch
+
+    return torch.cuda.device_count()
+
+
+def turn_off_telemetry() -> None:
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")

@@ -1,0 +1,125 @@
+"""Lays the user's `nemo.*` overrides over our configuration, and refuses those that would do harm in silence."""
+
+import copy
+import difflib
+import json
+import logging
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Any
+
+from delta_world.core.errors import Refusal
+from delta_world.core.settings import Settings
+from delta_world.core.settings.nemo import NemoSettings
+
+Tree = dict[str, Any]
+
+_log = logging.getLogger(__name__)
+
+_FILTERED = (
+    "NeMo RL then zeroes the log-probabilities outside the policy's own tokens, which ECHO's term and the signals need"
+)
+_OTHER_TERM = "it adds to the loss a term that no arm asked for and no signal shows"
+_UNUSED = "Delta World runs its own loop and its own loss, so it would have no effect"
+_POLICY, _MEGATRON, _GENERATION = "policy", "policy.megatron_cfg", "policy.generation"
+
+
+def _ours(setting: str) -> str:
+    return f"the run goes by {setting}, so set that"
+
+
+# The first pattern that matches gives the reason.
+_REFUSED = {
+    f"{_GENERATION}.top_[pk]": _FILTERED,
+    f"{_GENERATION}.temperature": _ours("agent.temperature"),
+    f"{_GENERATION}.max_new_tokens": _ours("agent.max_new_tokens"),
+    f"{_GENERATION}.stop_*": "a turn ends at the chat template's own token, and any other end would count as cut off",
+    f"{_GENERATION}.ignore_eos": "a turn ends at the chat template's own token",
+    f"{_GENERATION}.backend": "the engine drives vLLM only",
+    f"{_GENERATION}.vllm_cfg.async_engine": "episodes are sampled one by one, which needs vLLM's asynchronous engine",
+    f"{_GENERATION}.vllm_cfg.max_model_len": _ours("agent.context_tokens"),
+    f"{_GENERATION}.vllm_cfg.kv_cache_dtype": "an FP8 cache needs scales that only NeMo RL's own loop measures",
+    f"{_GENERATION}.vllm_kwargs.logprobs_mode": "the guard compares log-probabilities at the sampling temperature",
+    f"{_GENERATION}.vllm_kwargs.logits_processors": "the sampler would not draw from the policy that is trained",
+    f"{_GENERATION}.vllm_kwargs.hf_overrides*": "NeMo RL overwrites it",
+    f"{_POLICY}.model_name": _ours("model.name or train.start"),
+    f"{_POLICY}.pretrained_checkpoint*": "training would not start from S0, which is set with train.start",
+    f"{_POLICY}.tokenizer.*": "episodes are written with the model's own tokenizer and template, without thinking",
+    f"{_POLICY}.hf_config_overrides*": "an export would not have it. Change config.json in a copy of the model",
+    f"{_POLICY}.max_total_sequence_length": _ours("agent.context_tokens"),
+    f"{_POLICY}.train_global_batch_size": _ours("train.prompts and train.rollouts"),
+    f"{_POLICY}.max_grad_norm": _ours("optimizer.max_grad_norm"),
+    f"{_POLICY}.optimizer*": _ours("train.learning_rate and optimizer.*"),
+    f"{_POLICY}.scheduler*": _ours("train.learning_rate, train.warmup_steps and train.cooldown_steps"),
+    f"{_POLICY}.dtensor_cfg.*": "the engine drives Megatron only",
+    f"{_POLICY}.draft.enabled": _OTHER_TERM,
+    f"{_POLICY}.router_replay.enabled": "rollouts do not record the sampler's choice of experts",
+    f"{_MEGATRON}.enabled": "the engine drives Megatron only",
+    f"{_MEGATRON}.mtp_num_layers": _OTHER_TERM,
+    f"{_MEGATRON}.moe_router_load_balancing_type": _OTHER_TERM,
+    f"{_MEGATRON}.use_linear_ce_fusion_loss": "the temperature would divide log-probabilities and not logits",
+    f"{_MEGATRON}.*weight_decay*": _ours("optimizer.weight_decay"),
+    f"{_MEGATRON}.optimizer.*lr": _ours("train.learning_rate"),
+    f"{_MEGATRON}.scheduler.*": _ours("train.learning_rate, train.warmup_steps and train.cooldown_steps"),
+    f"{_MEGATRON}.*.overlap_param_gather": "a weight transfer or an export could read weights from before the update",
+    "loss_fn.ratio_clip_*": _ours("train.clip"),
+    "loss_fn.reference_policy_kl_*": _ours("arm=grpo-kl and train.kl_beta"),
+    "grpo.num_prompts_per_step": _ours("train.prompts"),
+    "grpo.num_generations_per_prompt": _ours("train.rollouts"),
+    "grpo.max_num_steps": _ours("train.steps"),
+    "grpo.seed": _ours("seed"),
+    "grpo.seq_logprob_error_threshold": "the guard masks corrupt rollouts, and keeps them out of the baseline too",
+    "checkpointing.*": "the run keeps its own checkpoints, by train.checkpoint_every and eval.every",
+    **dict.fromkeys(("loss_fn.*", "grpo.*", "data.*", "env.*"), _UNUSED),
+}
+_SAMPLER_KEYS = ("enforce_eager", "enable_prefix_caching", "max_num_batched_tokens", "compilation_config")
+
+
+def apply_overrides(config: Tree, nemo: NemoSettings) -> Tree:
+    """An override that repeats our own value changes nothing, so a dry run's output can be given back as settings."""
+    merged = copy.deepcopy(config)
+    for section in config:
+        for path, value in _leaves(getattr(nemo, section), (section,)):
+            _override(merged, path, value)
+    return merged
+
+
+def sampler_overrides(settings: Settings) -> list[str]:
+    """The overrides that win over the `sampler` settings."""
+    paths = (path for path, _ in _leaves(settings.nemo.policy, ("nemo", "policy")))
+    return [".".join(path) for path in paths if set(path) & set(_SAMPLER_KEYS)]
+
+
+def _leaves(tree: Tree, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for name, value in tree.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, (*path, name))
+        else:
+            yield (*path, name), value
+
+
+def _override(config: Tree, path: tuple[str, ...], value: Any) -> None:
+    key, branch = ".".join(path), config
+    for name in path[:-1]:
+        branch = branch.setdefault(name, {})
+        if not isinstance(branch, dict):
+            raise Refusal(f"There is no setting named nemo.{key}: {name} is one value, not a group.")
+    name = path[-1]
+    if isinstance(branch.get(name), dict):
+        raise Refusal(f"nemo.{key} is a group of NeMo RL's settings, and cannot be {json.dumps(value)}.")
+    if name in branch and branch[name] == value:
+        return
+    reason = next((reason for pattern, reason in _REFUSED.items() if fnmatchcase(key, pattern)), None)
+    # A switch that we leave out is off.
+    if reason and (name in branch or key.startswith(("grpo.", "loss_fn.")) or value not in (None, False)):
+        raise Refusal(f"nemo.{key} cannot be {json.dumps(value)}: {reason}.")
+    if name not in branch and "env_vars" not in path:
+        _warn_unknown(key, *difflib.get_close_matches(name, list(branch), n=1, cutoff=0.8))
+    branch[name] = value
+
+
+@cache
+def _warn_unknown(key: str, nearest: str | None = None) -> None:
+    hint = f" Did you mean {nearest}?" if nearest else ""
+    _log.warning(f"Warning: nemo.{key} is passed on unchecked, and NeMo RL ignores a name that it does not know.{hint}")

@@ -1,0 +1,47 @@
+"""A checkpoint as a Hugging Face model."""
+
+import shutil
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+
+from delta_world.core.errors import Refusal
+from delta_world.core.files import atomic_folder
+from delta_world.core.run_folder import RunFolder
+from delta_world.core.settings import Settings, load_settings
+from delta_world.engines import open_engine
+
+
+def export(run: Path, step: int | None, out: Path, overrides: Iterable[str] = ()) -> int:
+    """Gives the step that was written. An evaluated step's model is copied, and any other needs the run's engine."""
+    folder = RunFolder(run)
+    if not folder.settings.is_file():
+        raise Refusal(f"{run} is not a run folder: it has no {folder.settings.name}.")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise Refusal(f"{out} is in the way. Name a new or empty folder.")
+    settings = load_settings(config=folder.settings, overrides=overrides)
+    kept = _kept_steps(folder)
+    if not kept:
+        raise Refusal(f"The run in {run} has no model yet.")
+    step = kept[-1] if step is None else step
+    if step not in kept:
+        raise Refusal(f"The run in {run} has no checkpoint of step {step}. It has: {', '.join(map(str, kept))}.")
+    with atomic_folder(out.resolve()) as partial:
+        if folder.checkpoint_model(step).is_dir():
+            shutil.copytree(folder.checkpoint_model(step), partial, dirs_exist_ok=True)
+        else:
+            with closing(open_engine(folder.start, _without_own_sampler(settings))) as engine:
+                engine.load(folder.checkpoint_state(step))
+                engine.export(partial)
+    return step
+
+
+def _kept_steps(folder: RunFolder) -> list[int]:
+    steps = [0, *(step for step, _ in folder.by_step("checkpoints"))]
+    return [step for step in steps if folder.checkpoint_model(step).is_dir() or folder.checkpoint_state(step).is_dir()]
+
+
+def _without_own_sampler(settings: Settings) -> Settings:
+    """Nothing is sampled, so no server or second GPU is needed."""
+    nemo = settings.nemo.model_copy(update={"placement": "colocated"})
+    return settings.model_copy(update={"nemo": nemo, "sampler": Settings().sampler})
