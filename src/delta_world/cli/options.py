@@ -1,10 +1,11 @@
 """The options of every command that has settings."""
 
 import argparse
+import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from delta_world.core.settings import DEFAULT_PRESET, Settings, load_settings
+from delta_world.core.settings import DEFAULT_PRESET, PRESETS, Settings, load_settings
 
 
 def add_settings_options(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +18,15 @@ def add_settings_options(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="one setting, such as workspace.heap_mb=4096; may be repeated, and wins over --config",
     )
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--preset", default=DEFAULT_PRESET, help=f"{', '.join(PRESETS)} (default: {DEFAULT_PRESET})")
+    parser.add_argument("--start", metavar="DIR", help="S0: a model folder, or another run's folder")
+
+
+def start_flag(arguments: argparse.Namespace) -> list[str]:
+    return [] if arguments.start is None else [f"train.start={json.dumps(arguments.start, ensure_ascii=False)}"]
 
 
 def settings_from(arguments: argparse.Namespace, flags: Iterable[str] = ()) -> Settings:

@@ -80,6 +80,10 @@ def describe_changes(changes: Record) -> str:
     )
 
 
+def has_content(path: Path) -> bool:
+    return any(entry.name not in _NOT_CONTENT and not is_partial(entry) for entry in path.iterdir())
+
+
 def _check_is_run_or_empty(folder: RunFolder) -> None:
     if not folder.path.exists():
         return
@@ -87,7 +91,7 @@ def _check_is_run_or_empty(folder: RunFolder) -> None:
         raise Refusal(f"{folder.path} is a file. A run needs a new or empty folder.")
     if folder.settings.exists():
         read_record(folder.settings)
-    elif any(entry.name not in _NOT_CONTENT and not is_partial(entry) for entry in folder.path.iterdir()):
+    elif has_content(folder.path):
         raise Refusal(f"{folder.path} is not empty and holds no run. Name a new or empty folder.")
 
 
@@ -144,7 +148,7 @@ def _differences(folder: RunFolder, settings: Settings) -> Record:
 def _take_back(folder: RunFolder, *, keep_folder: bool) -> None:
     remove_folder(folder.warm_start)
     remove_folder(folder.start)
-    for file in (folder.checks, folder.metrics, folder.settings, folder.path / _LOCK):
+    for file in (folder.checks, folder.metrics, folder.findings, folder.usage, folder.settings, folder.path / _LOCK):
         file.unlink(missing_ok=True)
     if not keep_folder and not any(folder.path.iterdir()):
         folder.path.rmdir()

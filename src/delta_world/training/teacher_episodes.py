@@ -36,7 +36,7 @@ async def collect(
     with progress.bar("teacher episodes", len(missing)) as advance:
 
         async def play(task: str) -> None:
-            shown = await _verified(environment, task, settings.agent.retries)
+            shown = await verified(environment, task, settings.agent.retries)
             record = {"task": task, "kind": shown.kind, "messages": shown.messages, "tools": shown.tools}
             append_to_log(path, record)
             episodes[task] = shown.messages
@@ -46,7 +46,7 @@ async def collect(
     return {task: episodes[task] for task in tasks}
 
 
-async def _verified(environment: Environment, task: str, retries: int) -> Demonstration:
+async def verified(environment: Environment, task: str, retries: int) -> Demonstration:
     """The solver is ours, so an episode that it fails counts as one that our infrastructure broke."""
     for _ in range(retries + 1):
         try:

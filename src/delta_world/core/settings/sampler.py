@@ -1,10 +1,14 @@
 """Settings of vLLM, wherever it samples."""
 
-from typing import Literal
+from pathlib import Path
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from delta_world.core.files import expand_home
 from delta_world.core.settings.base import Section
+
+_Folder = Annotated[Path, AfterValidator(lambda path: expand_home(path).resolve())]
 
 
 class SamplerSettings(Section):
@@ -16,3 +20,26 @@ class SamplerSettings(Section):
     """Reuse the state of earlier turns' tokens."""
     prefill_chunk: int = Field(2048, ge=1)
     """The most prompt tokens that one pass takes."""
+    python: str | None = None
+    """For the `local` engine: a Python that has vLLM. The run starts a server with it, watches it and stops it."""
+    url: str | None = None
+    """For the `local` engine: a vLLM server that is running already. Without this or `python`, PyTorch samples."""
+    arguments: tuple[str, ...] = ()
+    """More options for a server that the run starts, such as `--mamba-ssm-cache-dtype=float32`."""
+    gpu: int | None = Field(None, ge=0)
+    """The GPU of a server that the run starts, counted as in `cuda:N`. The default is the trainer's."""
+    gpu_memory: float = Field(0.3, gt=0, le=1)
+    """The share of its GPU's memory that such a server takes."""
+    weights_dir: _Folder | None = None
+    """Where weights are written for a server, which must see them at the same path. The default is `TMPDIR`."""
+    seeded: bool = False
+    """Send a server each turn's seed, so that a run can be repeated. It slows vLLM, and has crashed its CPU build."""
+    timeout_s: float = Field(600, gt=0)
+    """How long a server may take to start, to come back, or to answer one request."""
+    restarts: int = Field(3, ge=0)
+    """How often a server may die within one step before the run ends."""
+
+    @property
+    def server(self) -> bool:
+        """Whether a vLLM server samples for the `local` engine."""
+        return bool(self.url or self.python)

@@ -1,0 +1,124 @@
+"""How a vLLM server is started. Nothing here needs torch."""
+
+import json
+import os
+import shutil
+import subprocess
+from functools import cache
+from pathlib import Path
+
+from yarl import URL
+
+from delta_world.core.errors import Refusal
+from delta_world.core.files import expand_home
+from delta_world.core.settings import Settings
+from delta_world.engines.sampler_options import compilation_config
+
+HOST = "127.0.0.1"
+"""The route that loads weights takes no key, so no other machine may reach it."""
+
+_OURS = {
+    "--enforce-eager": "set sampler.eager",
+    "--compilation-config": "set sampler.graphs",
+    "--enable-prefix-caching": "set sampler.prefix_caching",
+    "--max-num-batched-tokens": "set sampler.prefill_chunk",
+    "--enable-chunked-prefill": "set sampler.prefill_chunk",
+    "--max-model-len": "set agent.context_tokens",
+    "--max-num-seqs": "set engine.sample_batch_size",
+    "--dtype": "set engine.precision",
+    "--gpu-memory-utilization": "set sampler.gpu_memory",
+    "--logprobs-mode": "training needs log-probabilities at the sampling temperature",
+    **dict.fromkeys(("--model", "--host", "--port", "--uds"), "to choose it, start the server and set sampler.url"),
+}
+
+# Importing vLLM takes many seconds, and its version is a file of its own.
+_ASK_VERSION = """
+import importlib.util, pathlib, runpy
+file = pathlib.Path(importlib.util.find_spec("vllm").origin).with_name("_version.py")
+print(runpy.run_path(str(file))["__version__"] if file.exists() else "from source")
+"""
+
+
+def check_sampler_settings(settings: Settings) -> None:
+    sampler = settings.sampler
+    if sampler.url and sampler.python:
+        raise Refusal("Give sampler.url for a running vLLM server, or sampler.python to start one, but not both.")
+    if sampler.server and settings.engine.name != "local":
+        raise Refusal("sampler.url and sampler.python are for the local engine. The nemo engine has its own vLLM.")
+    if sampler.url and not _is_address(sampler.url):
+        raise Refusal(f"sampler.url is {sampler.url!r}, but a server's address looks like http://{HOST}:8000.")
+    if sampler.arguments and not sampler.python:
+        raise Refusal("sampler.arguments is for a server that the run starts, which needs sampler.python.")
+    for argument in sampler.arguments:
+        option = argument.partition("=")[0].partition(".")[0].replace("_", "-").replace("--no-", "--")
+        if advice := _OURS.get("--compilation-config" if option == "-cc" else option):
+            raise Refusal(f"sampler.arguments may not hold {argument}: {advice}.")
+
+
+@cache
+def vllm_version(python: str) -> str:
+    asked = subprocess.run([_find(python), "-c", _ASK_VERSION], capture_output=True, text=True, check=False)
+    if asked.returncode or not asked.stdout.strip():
+        raise Refusal(f"sampler.python is {python}, which has no vLLM. Install it there, in an environment of its own.")
+    return asked.stdout.strip().splitlines()[-1]
+
+
+def sampler_options(settings: Settings) -> list[str]:
+    """The options that any server needs to sample as the settings say."""
+    sampler = settings.sampler
+    compilation = compilation_config(sampler)
+    return [
+        "--logprobs-mode=processed_logprobs",
+        "--enforce-eager" if sampler.eager else "--no-enforce-eager",
+        *([f"--compilation-config={json.dumps(compilation)}"] if compilation else []),
+        "--enable-prefix-caching" if sampler.prefix_caching else "--no-enable-prefix-caching",
+        "--enable-chunked-prefill",
+        f"--max-num-batched-tokens={sampler.prefill_chunk}",
+        f"--max-num-seqs={min(settings.engine.sample_batch_size, sampler.prefill_chunk)}",
+        f"--max-model-len={settings.agent.context_tokens}",
+    ]
+
+
+def server_command(settings: Settings, model: Path, port: int, gpu: int | None) -> list[str]:
+    precision = "float32" if gpu is None else settings.engine.precision
+    return [
+        *(_find(str(settings.sampler.python)), "-m", "vllm.entrypoints.openai.api_server", f"--model={model}"),
+        *(f"--host={HOST}", f"--port={port}", f"--dtype={precision}"),
+        *("--skip-tokenizer-init", "--generation-config=vllm", "--disable-uvicorn-access-log"),
+        *([] if gpu is None else [f"--gpu-memory-utilization={settings.sampler.gpu_memory}"]),
+        *sampler_options(settings),
+        *settings.sampler.arguments,
+    ]
+
+
+def server_environment(settings: Settings, gpu: int | None) -> dict[str, str]:
+    """The server reports to no one, downloads nothing and listens on loopback alone."""
+    defaults = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"} if gpu is None else {}
+    fixed = {
+        **dict.fromkeys(("VLLM_SERVER_DEV_MODE", "VLLM_NO_USAGE_STATS", "DO_NOT_TRACK", "HF_HUB_OFFLINE"), "1"),
+        "VLLM_HOST_IP": HOST,
+        "GLOO_SOCKET_IFNAME": "lo",
+        # vLLM compiles kernels with programs that are installed beside its Python.
+        "PATH": os.pathsep.join([str(Path(_find(str(settings.sampler.python))).parent), *os.get_exec_path()]),
+    }
+    if settings.engine.threads:
+        fixed["OMP_NUM_THREADS"] = str(settings.engine.threads)
+    if gpu is not None:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        fixed["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu] if visible else str(gpu)
+    return {**defaults, **os.environ, **fixed}
+
+
+def _find(python: str) -> str:
+    found = shutil.which(expand_home(python))
+    if found is None:
+        raise Refusal(f"sampler.python is {python}, which is not a program. It looks like ~/vllm-venv/bin/python.")
+    return str(Path(found).absolute())  # Not resolved: behind the link, a Python is outside its environment.
+
+
+def _is_address(text: str) -> bool:
+    try:
+        url = URL(text)
+    except ValueError:
+        return False
+    return url.scheme in ("http", "https") and bool(url.host)

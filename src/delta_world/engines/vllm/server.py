@@ -1,0 +1,121 @@
+"""The two kinds of server: one that the run starts, and one that someone else does."""
+
+import asyncio
+import logging
+import re
+import shlex
+import socket
+import tempfile
+import time
+from pathlib import Path
+from typing import Protocol
+
+from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.settings import Settings
+from delta_world.core.tether import Tethered
+from delta_world.engines.vllm.api import Api, ServerFailed
+from delta_world.engines.vllm.command import HOST, sampler_options, server_command, server_environment
+
+_POLL_S = 0.1
+_BAD_OPTIONS = 2
+"""The exit status of a command line that cannot be parsed."""
+
+_log = logging.getLogger(__name__)
+
+
+class Server(Protocol):
+    async def bring_up(self, weights: Path) -> Api:
+        """Give a server that answers and has these weights, at first and after each failure."""
+
+    def close(self) -> None:
+        """Stop whatever was started."""
+
+
+class OwnServer:
+    def __init__(self, settings: Settings, gpu: int | None, scratch: Path) -> None:
+        self._settings = settings
+        self._gpu = gpu
+        self._scratch = scratch
+        self._process: Tethered | None = None
+        self._log_file = scratch / "vllm.log"
+
+    async def bring_up(self, weights: Path) -> Api:
+        again = self._process is not None
+        if self._process:
+            await asyncio.to_thread(self._process.stop)
+            _log.warning(f"Starting vLLM again. {self._last_words()}")
+        self._log_file.unlink(missing_ok=True)
+        settings, port = self._settings, _free_port()
+        command, environment = (
+            server_command(settings, weights, port, self._gpu),
+            server_environment(settings, self._gpu),
+        )
+        self._process = Tethered(command, self._log_file, environment, self._scratch)
+        api, deadline = Api(f"http://{HOST}:{port}", settings.sampler), time.monotonic() + settings.sampler.timeout_s
+        while not await api.is_healthy():
+            if (status := self._process.status) is not None:
+                kind = Refusal if status == _BAD_OPTIONS else ServerFailed if again else InfrastructureError
+                raise kind(f"vLLM ended with status {status} as it started. {self._last_words()}")
+            if time.monotonic() > deadline:
+                limit = f"{settings.sampler.timeout_s:g} seconds, which is sampler.timeout_s"
+                raise InfrastructureError(f"vLLM did not start in {limit}. {self._last_words()}")
+            await asyncio.sleep(_POLL_S)
+        return api
+
+    def close(self) -> None:
+        if self._process:
+            self._process.stop()
+
+    def _last_words(self) -> str:
+        """Keep a failed server's log, and quote its first error: those after it are only consequences."""
+        text = self._log_file.read_text("utf-8", errors="replace")
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="vllm-", suffix=".log", delete=False) as kept:
+            kept.write(text)
+        cause = re.search(r"(?:\w+Error|\w*Exception|(?<=: )error): .+", text)
+        return f"Its log is {kept.name}" + (f", which says {cause[0].strip()[:300]!r}." if cause else ".")
+
+
+class RunningServer:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._api = Api(str(settings.sampler.url), settings.sampler)
+
+    async def bring_up(self, weights: Path) -> Api:
+        api, patience_s = self._api, self._settings.sampler.timeout_s
+        deadline = time.monotonic() + patience_s
+        if not await api.is_healthy():
+            _log.warning(f"No vLLM server answers at {api.url}. Waiting for up to {patience_s:g} seconds.")
+            while not await api.is_healthy():
+                if time.monotonic() > deadline:
+                    raise InfrastructureError(f"No vLLM server answers at {api.url}.")
+                await asyncio.sleep(_POLL_S)
+        await self._check_configuration()
+        await api.load_weights(weights)
+        return api
+
+    def close(self) -> None:
+        """The server is not ours to stop. It keeps the last weights."""
+
+    async def _check_configuration(self) -> None:
+        """A server may be safer than the settings allow, but not riskier."""
+        found, sampler = await self._api.configuration(), self._settings.sampler
+        faults = {
+            "gives log-probabilities that ignore the temperature": found["logprobs_mode"] != "processed_logprobs",
+            "uses CUDA graphs, though sampler.eager is true": sampler.eager and not found["enforce_eager"],
+            "caches prefixes, though sampler.prefix_caching is false": (
+                found["enable_prefix_caching"] and not sampler.prefix_caching
+            ),
+            f"takes only {found['max_model_len']} tokens, fewer than agent.context_tokens": (
+                found["max_model_len"] < self._settings.agent.context_tokens
+            ),
+        }
+        if any(faults.values()):
+            raise Refusal(
+                f"The vLLM server at {self._api.url} {', and '.join(fault for fault, has in faults.items() if has)}."
+                f" Start it with {shlex.join(sampler_options(self._settings))}"
+            )
+
+
+def _free_port() -> int:
+    with socket.create_server((HOST, 0)) as listener:
+        return int(listener.getsockname()[1])

@@ -1,0 +1,128 @@
+"""The checks that open no model: versions, the sampler's settings, GPUs, shared memory and disk."""
+
+import platform
+import shutil
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+
+from delta_world.core.formats import Record
+from delta_world.core.settings import Settings
+from delta_world.engines.nemo import require_nemo
+from delta_world.engines.nemo.config import gpus_needed
+from delta_world.engines.nemo.overrides import sampler_overrides
+from delta_world.engines.vllm.command import check_sampler_settings, vllm_version
+from delta_world.training.doctor.check import GIB, Check, size
+from delta_world.training.doctor.disk import check_disk
+from delta_world.training.doctor.model import count_parameters, find_model
+
+_NEMO_RELEASE = "0.7"
+_SHARED_MEMORY = Path("/dev/shm")
+_TRAINING_BYTES = 16
+"""For each parameter, on the local engine: weights, gradient and AdamW's two moments."""
+
+
+def checks(settings: Settings, out: Path) -> Iterator[Check]:
+    check_sampler_settings(settings)
+    if settings.engine.name == "nemo":
+        require_nemo()
+    skip = settings.doctor.skip
+    if "versions" not in skip:
+        yield _check_versions(settings)
+    if settings.engine.name == "nemo" or settings.sampler.server:
+        yield _check_sampler(settings)
+    parameters = None if {"gpus", "disk"} <= set(skip) else count_parameters(find_model(settings, out))
+    if "gpus" not in skip:
+        yield _check_gpus(settings, parameters)
+    if "memory" not in skip:
+        yield _check_shared_memory(settings)
+    if "disk" not in skip:
+        yield check_disk(settings, out, parameters)
+
+
+def setup(settings: Settings) -> Record:
+    """All that a rehearsal's outcome depends on and that can change when a run resumes."""
+    engine = settings.model_dump(mode="json", include={"engine", "sampler", "nemo"})
+    return {**engine, "versions": _versions(settings), "gpus": [name for name, _ in _gpus()]}
+
+
+def _versions(settings: Settings) -> dict[str, str]:
+    packages = ["torch", "transformers", *(["nemo-rl", "ray"] if settings.engine.name == "nemo" else [])]
+    versions = {"Python": platform.python_version(), **{package: _version(package) for package in packages}}
+    return versions | ({"vLLM": vllm_version(settings.sampler.python)} if settings.sampler.python else {})
+
+
+def _version(package: str) -> str:
+    installed = next(iter(metadata.distributions(name=package)), None)
+    return installed.version if installed else "from source"
+
+
+def _check_versions(settings: Settings) -> Check:
+    versions = _versions(settings)
+    listed = ", ".join(f"{name} {version}" for name, version in versions.items())
+    nemo = versions.get("nemo-rl", "from source")
+    if not nemo.startswith((f"{_NEMO_RELEASE}.", "from source")):
+        return Check("versions", "warning", f"{listed}; the nemo engine is written for NeMo RL {_NEMO_RELEASE}")
+    return Check("versions", "ok", listed)
+
+
+def _check_sampler(settings: Settings) -> Check:
+    sampler = settings.sampler
+    if settings.engine.name == "nemo" and (overrides := sampler_overrides(settings)):
+        advice = (
+            "CUDA graphs and prefix caching can corrupt rollouts, and `delta-world diagnose` tests only our settings"
+        )
+        return Check("sampler", "warning", f"{', '.join(overrides)} wins over the sampler settings. {advice}")
+    used = {"CUDA graphs": not sampler.eager, "prefix caching": sampler.prefix_caching}
+    if not any(used.values()):
+        return Check("sampler", "ok", "vLLM is eager, with prefix caching off")
+    return Check(
+        "sampler",
+        "warning",
+        f"vLLM runs with {' and '.join(name for name, on in used.items() if on)}, which can corrupt a hybrid model's"
+        " rollouts. Go on only if `delta-world diagnose` calls this setting clean on this machine",
+    )
+
+
+def _gpus() -> list[tuple[str, int]]:
+    """The name and memory of each GPU. Asking takes none of that memory."""
+    import torch
+
+    found = map(torch.cuda.get_device_properties, range(torch.cuda.device_count() if torch.cuda.is_available() else 0))
+    return [(gpu.name, gpu.total_memory) for gpu in found]
+
+
+def _check_gpus(settings: Settings, parameters: int | None) -> Check:
+    from delta_world.engines.local.loading import pick_device
+
+    gpus = _gpus()
+    listed = ", ".join(f"{name} ({size(memory)})" for name, memory in gpus)
+    if settings.engine.name == "nemo":
+        if settings.nemo.ray_address:
+            return Check("gpus", "ok", f"{listed or 'none'} here; the workers take theirs from the Ray cluster")
+        if len(gpus) < (wanted := gpus_needed(settings)):
+            return Check("gpus", "failed", f"the nemo engine needs {wanted} GPU(s) here, and PyTorch sees {len(gpus)}")
+        return Check("gpus", "ok", listed)
+    device = pick_device(settings.engine.device)
+    if settings.sampler.gpu is not None and settings.sampler.gpu >= len(gpus):
+        return Check("gpus", "failed", f"sampler.gpu is {settings.sampler.gpu}, but PyTorch sees {len(gpus)} GPU(s)")
+    if device.type == "cpu":
+        return Check("gpus", "ok", f"{listed or 'none'}; the model is on the CPU")
+    name, memory = gpus[device.index or 0]
+    if (needed := _TRAINING_BYTES * (parameters or 0)) > memory:
+        return Check(
+            "gpus", "failed", f"the model and its optimizer take {size(needed)}, and {name} has {size(memory)}"
+        )
+    return Check("gpus", "ok", listed)
+
+
+def _check_shared_memory(settings: Settings) -> Check:
+    """Ray's object store and NCCL live there, and vLLM's message queues. A container gets 64 MiB unless it asks."""
+    free = shutil.disk_usage(_SHARED_MEMORY).free if _SHARED_MEMORY.is_dir() else 0
+    found = f"{size(free)} of shared memory is free"
+    advice = f"Give the container more: --shm-size in Docker, or a memory volume at {_SHARED_MEMORY}"
+    if settings.engine.name == "nemo" and free < 8 * GIB:
+        return Check("memory", "failed" if free < GIB else "warning", f"{found}, and Ray wants 8 GiB or more. {advice}")
+    if settings.sampler.python and free < GIB:
+        return Check("memory", "warning", f"{found}, and vLLM may want 1 GiB. {advice}")
+    return Check("memory", "ok", found)

@@ -1,0 +1,178 @@
+"""Try once, on a throwaway copy of the model, everything that a run does only later."""
+
+import asyncio
+import tempfile
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from delta_world.agent.transcript import ChatFormat, transcribe
+from delta_world.core.batch import Batch, Example, Floats
+from delta_world.core.engine import Engine, ScoreRequest
+from delta_world.core.environment import Environment
+from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.rollout import Message
+from delta_world.core.settings import Settings
+from delta_world.core.tools import TOOLS
+from delta_world.engines import open_engine
+from delta_world.engines.local.loading import first_line, load_pretrained
+from delta_world.engines.local.network import Network
+from delta_world.training import schedule
+from delta_world.training.arms import get_arm
+from delta_world.training.doctor.agreement import Sampled, check_agreement, check_follows, sample_episodes
+from delta_world.training.doctor.check import Check, size
+from delta_world.training.doctor.disk import nearest_folder
+from delta_world.training.doctor.model import find_model
+from delta_world.training.doctor.template import check_template
+from delta_world.training.teacher_episodes import verified
+from delta_world.training.tiny import write_tiny_model
+
+_VISIBLE_RATE = 1e-4
+"""One step at this rate moves log-probabilities by more than bfloat16 blurs them."""
+_PROBE_TOKENS = 64
+_SAME = 1e-3
+
+
+async def run_rehearsal(
+    settings: Settings, environment: Environment, out: Path, report: Callable[[Check], None]
+) -> None:
+    """`report` hears of each check as it ends, and raises if it failed."""
+    task, started = _task(settings), perf_counter()
+    messages = (await verified(environment, task, settings.agent.retries)).messages
+    report(Check("pool", "ok", f"the solver passed {task} in {perf_counter() - started:.1f}s"))
+    # Named as an unfinished write, so that a resumed run clears what a killed one left.
+    with tempfile.TemporaryDirectory(".partial", ".rehearsal.", nearest_folder(out).absolute()) as name:
+        scratch, model = Path(name), find_model(settings, out)
+        if model is None:
+            model = scratch / "untrained"
+            write_tiny_model(model, [messages], settings.seed)
+        with closing(open_engine(model, settings)) as engine:
+            if get_arm(settings).needs_reference:
+                engine.load_reference(model)
+            rehearsal = _Rehearsal(settings, engine, messages, scratch)
+            if "template" not in settings.doctor.skip:
+                report(check_template(engine.tokenizer, rehearsal.chat, rehearsal.lesson))
+            for part in ("save", "export", "load", "transfer", "update", "agreement"):
+                report(await _attempt(getattr(rehearsal, part)))
+
+
+def _task(settings: Settings) -> str:
+    """One that the run or its warm start plays anyway. Family E changes no table, so it is the quickest."""
+    families = schedule.families(settings)
+    return settings.train.tasks[0] if settings.train.tasks else f"train/{'E' if 'E' in families else families[0]}/0"
+
+
+async def _attempt(part: Callable[[], Awaitable[Check]]) -> Check:
+    await asyncio.sleep(0)  # Lets a cancellation in.
+    try:
+        return await part()
+    except Refusal:
+        raise
+    except Exception as error:  # Finding whatever can go wrong is the purpose, and any library may be the one to say.
+        cause = error if isinstance(error, InfrastructureError) else f"{type(error).__name__}: {first_line(error)}"
+        raise InfrastructureError(f"The {part.__name__} check failed: {cause}") from error
+
+
+class _Rehearsal:
+    """Its parts run in the order written. They tell weights apart by effect: the saved ones, and the moved ones."""
+
+    _at_save: Floats
+    _moved_turns: Sampled
+    _moved_scores: list[Floats]
+
+    def __init__(self, settings: Settings, engine: Engine, messages: list[Message], scratch: Path) -> None:
+        self._settings = settings
+        self._engine = engine
+        self._scratch = scratch
+        self._temperature = settings.agent.temperature
+        self._has_reference = get_arm(settings).needs_reference
+        self.chat = ChatFormat(engine.tokenizer, TOOLS)
+        self.lesson = transcribe(self.chat, messages)
+        self._probe = _whole(self.lesson.tokens[: min(_PROBE_TOKENS, settings.agent.context_tokens)])
+
+    async def save(self) -> Check:
+        """After a step, so that there is optimizer state to write."""
+        self._step([self._probe], self._settings.train.learning_rate)
+        self._at_save = self._score_probe()
+        state, started = self._scratch / "state", perf_counter()
+        state.mkdir()
+        self._engine.save(state)
+        return Check("save", "ok", f"a checkpoint of {_size_of(state)} took {perf_counter() - started:.1f}s")
+
+    async def export(self) -> Check:
+        lesson = _whole(self.lesson.tokens[: self._settings.agent.context_tokens])
+        self._step([lesson], _VISIBLE_RATE)
+        folder = self._scratch / "model"
+        folder.mkdir()
+        self._engine.export(folder)
+        model, tokenizer = load_pretrained(folder, torch.device("cpu"))
+        if transcribe(ChatFormat(tokenizer, TOOLS), self.lesson.messages).tokens != self.lesson.tokens:
+            return Check("export", "failed", "the exported tokenizer or chat template writes an episode differently")
+        tokens, wanted = (torch.from_numpy(row)[None] for row in (self._probe.tokens, self._probe.wanted))
+        with torch.no_grad():
+            seen = Network(model).logprobs(tokens, wanted, self._temperature).numpy()
+        return check_follows("export", "the export, in transformers,", seen, self._score_probe(), self._at_save)
+
+    async def load(self) -> Check:
+        """The moved weights sample first, for `transfer`, since loading ends them."""
+        self._moved_turns = await self._sample(episodes=4)
+        self._moved_scores = self._engine.score(self._moved_turns.requests, self._temperature)
+        started = perf_counter()
+        self._engine.load(self._scratch / "state")
+        took, gap = perf_counter() - started, np.abs(self._score_probe() - self._at_save).mean()
+        if not gap <= _SAME:
+            return Check("load", "failed", f"a loaded checkpoint is {gap:.2g} nats from the model that was saved")
+        return Check("load", "ok", f"the checkpoint gave back the saved model in {took:.1f}s")
+
+    async def transfer(self) -> Check:
+        turns = self._moved_turns
+        moved, saved = turns.pick(self._moved_scores), turns.pick(self._engine.score(turns.requests, self._temperature))
+        return check_follows("transfer", "the sampler", turns.logprobs, moved, saved)
+
+    async def update(self) -> Check:
+        """Late, when memory is at its fullest: the optimizer has its state and the sampler has run."""
+        length = self._settings.agent.context_tokens
+        rows = max(2, self._settings.engine.micro_batch_tokens // length)
+        sequences = [_whole(np.roll(np.resize(self.lesson.tokens, length), row)) for row in range(rows)]
+        started = perf_counter()
+        self._step(sequences, self._settings.train.learning_rate)
+        return Check("update", "ok", f"{rows} sequences of {length} tokens took {perf_counter() - started:.1f}s")
+
+    async def agreement(self) -> Check:
+        sampled = await self._sample(self._settings.doctor.episodes)
+        return check_agreement(sampled, self._engine.score(sampled.requests, self._temperature), self._settings)
+
+    async def _sample(self, episodes: int) -> Sampled:
+        self._engine.sync_sampler()
+        return await sample_episodes(self._engine, self.chat, self.lesson.messages, episodes, self._settings.agent)
+
+    def _score_probe(self) -> Floats:
+        return self._engine.score([self._probe], self._temperature)[0][1:]
+
+    def _step(self, sequences: list[ScoreRequest], learning_rate: float) -> None:
+        """An update with every term of the loss on every token, which is the most that an arm can ask."""
+        old = self._engine.score(sequences, self._temperature)
+        frozen = self._engine.score(sequences, self._temperature, reference=True) if self._has_reference else old
+        examples = []
+        for sequence, before, reference in zip(sequences, old, frozen, strict=True):
+            ones = sequence.wanted.astype(np.float32)
+            weights = ones / np.float32(ones.sum() * len(sequences))
+            w_kl = weights * np.float32(self._settings.train.kl_beta * self._has_reference)
+            examples.append(Example(sequence.tokens, ones, before, reference, weights, weights, w_kl))
+        update = self._engine.update(Batch(examples, self._temperature, self._settings.train.clip), learning_rate)
+        if not (np.isfinite(update.loss) and 0 < update.grad_norm < np.inf):
+            raise InfrastructureError(f"an update gave the loss {update.loss} and the gradient norm {update.grad_norm}")
+
+
+def _whole(tokens: ArrayLike) -> ScoreRequest:
+    sequence = np.array(tokens, np.int64)
+    return ScoreRequest(sequence, np.arange(len(sequence)) > 0)
+
+
+def _size_of(folder: Path) -> str:
+    return size(sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()))
