@@ -21,13 +21,12 @@ __all__ = ["Sinks", "open_sinks"]
 
 def open_sinks(settings: Settings, folder: RunFolder, progress: Progress) -> "Sinks":
     """Every sink that is turned on. One that cannot be opened is a warning."""
-    couriers = [Courier(module.__name__.rpartition(".")[2], progress) for module in public_modules(__name__)]
-    opened = [
-        courier
-        for courier, module in zip(couriers, public_modules(__name__), strict=True)
-        if courier.open(module.open_sink, settings, folder, progress)
-    ]
-    return Sinks(opened, max(CLOSE_S, settings.sinks.prometheus_wait_s))
+    couriers = []
+    for module in public_modules(__name__):
+        courier = Courier(module.__name__.rpartition(".")[2], progress)
+        if courier.open(module.open_sink, settings, folder, progress):
+            couriers.append(courier)
+    return Sinks(couriers, max(CLOSE_S, settings.sinks.prometheus_wait_s))
 
 
 class Sinks:
@@ -36,11 +35,14 @@ class Sinks:
     def __init__(self, couriers: list[Courier], close_s: float) -> None:
         self._couriers = couriers
         self._close_s = close_s
+        self._state: RunState | None = None
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if error and self._state is None:  # The run ended before it had begun to say what it was doing.
+            self.state(RunState.FAILED if isinstance(error, Exception) else RunState.INTERRUPTED)
         self.close()
 
     def step(self, figures: Record, groups: Groups) -> None:
@@ -60,8 +62,7 @@ class Sinks:
             courier.send("live", figures)
 
     def state(self, state: RunState) -> None:
-        if state is RunState.INTERRUPTED:
-            self._close_s = HURRIED_CLOSE_S
+        self._state = state
         for courier in self._couriers:
             courier.send("state", state)
 
@@ -70,6 +71,6 @@ class Sinks:
         couriers, self._couriers = self._couriers, []
         for courier in couriers:
             courier.send("close")
-        deadline = monotonic() + self._close_s + 1
+        deadline = monotonic() + 1 + (HURRIED_CLOSE_S if self._state is RunState.INTERRUPTED else self._close_s)
         for courier in couriers:
             courier.wait(deadline - monotonic())

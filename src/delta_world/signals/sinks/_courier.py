@@ -63,4 +63,4 @@ class Courier:
     def _warn_once(self, kind: object, text: str) -> None:
         if kind not in self._warned:
             self._warned.add(kind)
-            self._progress.line(f"Warning: the {self._name} sink {text}")
+            self._progress.line(f"warning: the {self._name} sink {text}")

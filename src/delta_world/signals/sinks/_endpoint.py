@@ -1,6 +1,7 @@
 """A `/metrics` page that can wait until those who scrape it have seen its last values."""
 
 import socket
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler
@@ -60,8 +61,10 @@ class Endpoint(ThreadingTCPServer):
         self.shutdown()
         self.server_close()
 
-    def handle_error(self, *_: Any) -> None:
+    def handle_error(self, request: Any, client_address: Any) -> None:
         """A scraper that hangs up is no news for the run's log."""
+        if not isinstance(sys.exception(), OSError):
+            super().handle_error(request, client_address)
 
     def _recent_visits(self) -> dict[tuple[str, str], _Visit]:
         oldest = monotonic() - self._longest_interval_s

@@ -19,6 +19,7 @@ from delta_world.core.progress import Progress
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
 from delta_world.signals.catalog import PREFIX, Point, Source, points
+from delta_world.signals.guard import repeat_after
 from delta_world.signals.sink import Finding, Groups, RunState, read_findings
 from delta_world.signals.sinks._courier import HURRIED_CLOSE_S
 from delta_world.signals.sinks._curves import Curves, curve_metric
@@ -33,7 +34,7 @@ _HELP = {
     "planned_steps": "Steps that the run is to do in all.",
     "run_state": "1 for what the run is doing, or for how it ended.",
     "guard_finding_step": "The step of a rule's latest finding.",
-    "guard_finding_active": "1 if this attempt made that finding, within the guard's window of steps.",
+    "guard_finding_active": "1 if this attempt made that finding, until the guard could have repeated it.",
 }
 
 
@@ -94,7 +95,7 @@ class Exporter:
         if wait_s and (self._endpoint.scraped or self._settings.sinks.prometheus_expected):
             self._progress.line(f"Waiting up to {wait_s:g} s for Prometheus to take the last figures")
             if not self._endpoint.wait_for_scrapes(wait_s):
-                self._progress.line("Warning: no scrape came, so Prometheus lacks the last figures.")
+                self._progress.line("warning: no scrape came, so Prometheus lacks the last figures.")
         self._endpoint.close()
 
     def _record(self, source: Source, figures: Record) -> None:
@@ -126,7 +127,7 @@ class Exporter:
         for (rule, level, subject), (step, is_ours) in self._findings.items():
             labels = {"rule": rule, "level": level, "subject": subject}
             yield "guard_finding_step", labels, step
-            yield "guard_finding_active", labels, is_ours and self._step - step <= self._settings.guard.window
+            yield "guard_finding_active", labels, is_ours and self._step - step <= repeat_after(rule)
 
     def _text(self, samples: Iterable[_Sample]) -> bytes:
         metrics: dict[str, Metric] = {}

@@ -83,7 +83,7 @@ class WandbSink:
             # With no mode given, the client goes online unless WANDB_MODE says otherwise.
             self._run = self._init("offline" if self._settings.sinks.wandb == "offline" else None)
         except self._wandb.Error as error:
-            self._progress.line(f"Warning: W&B cannot go online: {str(error).splitlines()[0]}")
+            self._progress.line(f"warning: W&B cannot go online: {str(error).splitlines()[0]}")
             self._run = self._init("offline")
         self._progress.line(
             f"W&B logs offline. To upload: wandb sync {self._home}" if self._run.offline else f"W&B: {self._run.url}"
