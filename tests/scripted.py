@@ -70,6 +70,7 @@ class EchoEpisode:
     def __init__(self, environment, task):
         self.environment, self.task = environment, task
         self.calls, self.closed, self.replays = [], False, 0
+        self.cache_hits = self.cache_lookups = 0
 
     async def call(self, call):
         self.environment.maybe_fail("call")

@@ -39,6 +39,9 @@ class Episode(Protocol):
     tools: list[dict[str, Any]]
     replays: int
     """How often a failure of ours made it start again and repeat its calls, unseen by the agent."""
+    cache_hits: int
+    cache_lookups: int
+    """After `finish`: how many statements and verdicts were looked for in the cache. It had `cache_hits` of them."""
 
     async def call(self, call: Call) -> ToolResult:
         """Run a tool. An unknown tool or wrong arguments give a result with `error` set."""

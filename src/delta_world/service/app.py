@@ -101,7 +101,8 @@ class _Routes:
         async with self._episodes.using(request.match_info["id"]) as episode:
             verdict = await episode.live.verdict()
             await self._episodes.free(request.match_info["id"], "finished")
-        return web.json_response(asdict(verdict))
+        counts = {"cache_hits": episode.live.cache_hits, "cache_lookups": episode.live.cache_lookups}
+        return web.json_response({**asdict(verdict), **counts})
 
     async def delete(self, request: web.Request) -> web.Response:
         async with self._episodes.using(request.match_info["id"]):

@@ -66,7 +66,7 @@ class _RemoteEpisode:
 
     def __init__(self, pool: Pool, task: str, patience_s: float) -> None:
         self.task = task
-        self.replays = 0
+        self.replays = self.cache_hits = self.cache_lookups = 0
         self._pool = pool
         self._patience_s = patience_s
         self._history: list[tuple[Call, ToolResult]] = []
@@ -86,6 +86,7 @@ class _RemoteEpisode:
     async def finish(self) -> Verdict:
         answer = await self._placed(lambda: self._request("POST", "/finish"))
         self._place = None
+        self.cache_hits, self.cache_lookups = answer.get("cache_hits", 0), answer.get("cache_lookups", 0)
         return Verdict(answer["reward"], answer["reason"])
 
     async def close(self) -> None:

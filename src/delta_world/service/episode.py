@@ -35,6 +35,7 @@ class LiveEpisode:
 
     def __init__(self, simulator: Simulator, task: Task) -> None:
         self.submitted = False
+        self.cache_hits = self.cache_lookups = 0
         self._simulator = simulator
         self._task = task
         self._state = simulator.first_state(task.id)
@@ -156,6 +157,8 @@ class LiveEpisode:
         return exact if outcome.error or quoted or statement.tokens[0].upper == "EXPLAIN" else normal
 
     def _count(self, kind: str, *, hit: bool) -> None:
+        self.cache_hits += hit
+        self.cache_lookups += 1
         self._simulator.metrics.lookups.labels(kind, "hit" if hit else "miss").inc()
 
 
