@@ -25,3 +25,10 @@ def service_url(tmp_path_factory):
 async def environment(service_url):
     async with connect(WorkspaceSettings(url=service_url)) as environment:
         yield environment
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory, service_url):
+    from lab import Lab  # Imports torch.
+
+    return Lab(tmp_path_factory.mktemp("lab"), service_url)

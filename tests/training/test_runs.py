@@ -1,95 +1,22 @@
-"""Whole runs of a real tiny model on real Spark. They share one S0, which can solve its tasks but mostly guesses."""
+"""Whole runs of a real tiny model on real Spark."""
 
-import asyncio
 import json
 import signal
 import subprocess
 import sys
-from contextlib import asynccontextmanager, closing
-from dataclasses import replace
+from contextlib import asynccontextmanager
 from statistics import fmean
 from types import SimpleNamespace
 
 import psutil
 import pytest
-from engine_models import open_local
-from safetensors.numpy import load_file
+from lab import RECIPE, TASKS, column, distance, rollouts
 
-from delta_world.agent.teachers import demonstrate
-from delta_world.agent.transcript import ChatFormat, transcribe
-from delta_world.core.environment import Call, ToolResult
 from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.core.formats import read_log, read_record, read_rollouts
-from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
 from delta_world.core.run_folder import RunFolder
-from delta_world.core.settings import Settings, load_settings
-from delta_world.core.settings.warm_start import WarmStartSettings
-from delta_world.core.settings.workspace import WorkspaceSettings
-from delta_world.core.tools import TOOLS
 from delta_world.service import client
-from delta_world.training.run import train
-from delta_world.training.supervised import Lessons, train_supervised
-from delta_world.training.tiny import write_tiny_model
-
-TASKS = ["train/E/0", "train/E/1"]
-
-RECIPE = {
-    "engine": {"device": "cpu", "threads": 1},
-    "agent": {"temperature": 1.0, "max_turns": 5, "max_new_tokens": 48, "context_tokens": 768, "retries": 1},
-    # Enough steps to be interrupted in, and too gentle to change what the model does.
-    "warm_start": {
-        "per_family": len(TASKS),
-        "epochs": 20,
-        "batch_size": 2,
-        "learning_rate": 1e-7,
-        "checkpoint_every": 4,
-    },
-    "train": {"families": ["E"], "tasks": TASKS, "prompts": 2, "rollouts": 8, "learning_rate": 1e-4},
-    "eval": {"per_family": 1, "samples": 16},
-}
-
-
-async def write_undecided_model(path, url):
-    """Teach a model each task's solution, and just as often each of two guesses that skip the work.
-
-    The dev task is among them, so that an evaluation has something to show.
-    """
-    async with client.connect(WorkspaceSettings(url=url)) as environment:
-        solved = [await demonstrate(environment, task) for task in [*TASKS, "dev/E/0"]]
-    guesses = [(Call("submit", {"answer": answer}), ToolResult("", done=True)) for answer in ("0", "1")]
-    guessed = [replace(shown, calls=[shown.calls[0], guess]) for shown in solved for guess in guesses]
-    episodes = [shown.messages for shown in solved + guessed]
-    write_tiny_model(path / "untrained", episodes, seed=0)
-    with closing(open_local(path / "untrained", threads=1)) as engine:
-        chat = ChatFormat(engine.tokenizer, TOOLS)
-        lessons = Lessons([transcribe(chat, messages) for messages in episodes], seed=0)
-        plan = WarmStartSettings(epochs=60, batch_size=len(episodes), learning_rate=2e-3, cooldown_steps=30)
-        await train_supervised(engine, lessons, plan, path / "checkpoints", Progress())
-        engine.export(path / "undecided")
-    return path / "undecided"
-
-
-class Lab:
-    """Starts runs of the recipe from one shared S0."""
-
-    def __init__(self, path, url):
-        self.url = url
-        self.config = path / "recipe.json"
-        model = asyncio.run(write_undecided_model(path, url))
-        self.config.write_text(Settings(**RECIPE, model={"name": str(model)}).model_dump_json())
-        self.s0 = RunFolder(path / "s0")
-        self.train(self.s0.path, "train.steps=0", "train.start=")
-
-    def train(self, out, *overrides):
-        shared = [f"workspace.url={self.url}", f"train.start={self.s0.path}"]
-        asyncio.run(train(load_settings(config=self.config, overrides=[*shared, *overrides]), out, Progress()))
-        return RunFolder(out)
-
-
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory, service_url):
-    return Lab(tmp_path_factory.mktemp("lab"), service_url)
 
 
 @pytest.fixture(scope="module")
@@ -97,19 +24,6 @@ def arms(lab, tmp_path_factory):
     return {
         arm: lab.train(tmp_path_factory.mktemp(arm), f"arm={arm}", "train.steps=12") for arm in ("grpo", "echo-0.02")
     }
-
-
-def column(run, name):
-    return [line[name] for line in run.read_metrics()]
-
-
-def rollouts(run, step):
-    return [rollout for _, rollout in read_rollouts(run.rollouts(step))]
-
-
-def distance(left, right):
-    left, right = (load_file(model / "model.safetensors") for model in (left, right))
-    return max(abs(left[name] - right[name]).max() for name in left)
 
 
 def stamps(run):

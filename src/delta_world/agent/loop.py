@@ -2,25 +2,43 @@
 
 import json
 import random
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
+from delta_world.agent.activity import Activity
 from delta_world.agent.concurrency import map_concurrently
 from delta_world.agent.messages import assistant_message, opening_messages
 from delta_world.agent.parsing import Malformed, parse_turn
 from delta_world.agent.transcript import ChatFormat, Reply, Transcript
 from delta_world.core.engine import Sampler, SampleRequest
 from delta_world.core.environment import Environment, Episode
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import EngineLost, InfrastructureError, Refusal
 from delta_world.core.rollout import Ending, Role, Rollout
 from delta_world.core.settings.agent import AgentSettings
 from delta_world.tasks import kind_of
+
+T = TypeVar("T")
+
+
+def turn_seeds(seed: int) -> Iterator[int]:
+    """The sampling seed of each turn of the episode with this seed."""
+    seeds = random.Random(seed)
+    while True:
+        yield seeds.getrandbits(63)
 
 
 class Agent:
     """Each episode asks the sampler for a turn whenever it is ready, so none waits for another's tools."""
 
-    def __init__(self, sampler: Sampler, tokenizer: Any, environment: Environment, settings: AgentSettings) -> None:
+    def __init__(
+        self,
+        sampler: Sampler,
+        tokenizer: Any,
+        environment: Environment,
+        settings: AgentSettings,
+        activity: Activity | None = None,
+    ) -> None:
+        self._activity = activity or Activity()
         self._sampler = sampler
         self._tokenizer = tokenizer
         self._environment = environment
@@ -44,13 +62,15 @@ class Agent:
         for retries in range(self._settings.retries + 1):
             try:
                 return await self._attempt(task, seed, retries)
+            except EngineLost:
+                raise
             except InfrastructureError as error:
                 reason = str(error)
         family = task.split("/")[1]
         return Rollout(task, family, kind_of(task), [], [], [], [], Ending.ENVIRONMENT_ERROR, None, reason, [], retries)
 
     async def _attempt(self, task: str, seed: int, retries: int) -> Rollout:
-        episode = await self._environment.open(task)
+        episode = await self._wait_on(self._environment.open(task))
         try:
             chat = self._format(episode.tools)
             transcript = Transcript(chat, opening_messages(episode.prompt))
@@ -59,8 +79,8 @@ class Agent:
                     f"agent.context_tokens is {self._settings.context_tokens}, "
                     f"but the prompt of {task} alone takes {len(transcript.tokens)} tokens"
                 )
-            ending = await self._converse(episode, chat, transcript, random.Random(seed))
-            verdict = await episode.finish()
+            ending = await self._converse(episode, chat, transcript, turn_seeds(seed))
+            verdict = await self._wait_on(episode.finish())
         finally:
             await episode.close()
         return Rollout(
@@ -75,10 +95,12 @@ class Agent:
             reward=verdict.reward,
             reason=verdict.reason,
             retries=retries + episode.replays,
+            cache_hits=episode.cache_hits,
+            cache_lookups=episode.cache_lookups,
         )
 
     async def _converse(
-        self, episode: Episode, chat: ChatFormat, transcript: Transcript, seeds: random.Random
+        self, episode: Episode, chat: ChatFormat, transcript: Transcript, seeds: Iterator[int]
     ) -> Ending:
         settings = self._settings
         for _ in range(settings.max_turns):
@@ -88,9 +110,10 @@ class Agent:
                 max_new_tokens=min(room, settings.max_new_tokens),
                 temperature=settings.temperature,
                 stop_tokens=chat.stop_tokens,
-                seed=seeds.getrandbits(63),
+                seed=next(seeds),
             )
-            sample = await self._sampler.sample(request)
+            with self._activity.doing("generating"):
+                sample = await self._sampler.sample(request)
             if not sample.stopped:
                 transcript.add_action(assistant_message(chat.decode(sample.tokens), []), sample.tokens, sample.logprobs)
                 return Ending.CONTEXT if room < settings.max_new_tokens else Ending.LENGTH
@@ -105,13 +128,17 @@ class Agent:
                 if isinstance(attempt, Malformed):
                     replies.append(Reply(attempt.reply, Role.HARNESS))
                     continue
-                result = await episode.call(attempt)
+                result = await self._wait_on(episode.call(attempt))
                 if result.done:
                     return Ending.SUBMITTED
                 replies.append(Reply(result.observation))
             if not transcript.add_replies(replies, limit=settings.context_tokens - 1):
                 return Ending.CONTEXT
         return Ending.TURN_LIMIT
+
+    async def _wait_on(self, workspace: Awaitable[T]) -> T:
+        with self._activity.doing("waiting"):
+            return await workspace
 
     def _format(self, tools: list[dict[str, Any]]) -> ChatFormat:
         key = json.dumps(tools)

@@ -7,6 +7,7 @@ Besides its `SIGNALS`, a file has any of three functions, each of which gives so
 - `review(history)`, from the run so far, whose last step holds what the other two gave.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,6 +37,15 @@ def review(history: History) -> Record:
         "start": {**summarize(history.start_tallies), "pass_at_1": history.start.get("pass_at_1")},
         **_gather("review", history),
     }
+
+
+def add_step(history: History, figures: Record) -> Record:
+    """Add a step's own figures to the history, and give its whole record. One that is not finite becomes `None`."""
+    broken = [name for name, value in figures.items() if isinstance(value, float) and not math.isfinite(value)]
+    record = {**figures, **dict.fromkeys(broken), "not_finite": len(broken), "not_finite_names": broken}
+    history.steps.append(record)
+    record.update(review(history))
+    return record
 
 
 def _gather(function: str, argument: Any) -> Record:

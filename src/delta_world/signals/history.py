@@ -1,11 +1,12 @@
 """The run so far, as the signals and the guard's rules see it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
 
 from delta_world.core.formats import Record, read_record, read_rollouts
+from delta_world.core.rollout import Rollout
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
 from delta_world.signals.sink import Finding, read_findings
@@ -26,10 +27,12 @@ class History:
         """Take up what a run's folder holds."""
         self.steps, self.findings = folder.read_metrics(), read_findings(folder)
         if folder.evaluation(0).exists():
-            self.start = read_record(folder.evaluation(0))
-        if folder.evaluation_rollouts(0).exists():
-            groups = groupby(read_rollouts(folder.evaluation_rollouts(0)), key=itemgetter(0))
-            self.start_tallies = [tally([rollout for _, rollout in group]) for _, group in groups]
+            stored = folder.evaluation_rollouts(0)
+            numbered = groupby(read_rollouts(stored) if stored.exists() else [], key=itemgetter(0))
+            self.take_start(read_record(folder.evaluation(0)), ([r for _, r in group] for _, group in numbered))
+
+    def take_start(self, figures: Record, groups: Iterable[Sequence[Rollout]]) -> None:
+        self.start, self.start_tallies = figures, [tally(group) for group in groups]
 
     @property
     def last(self) -> Record:

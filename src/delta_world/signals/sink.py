@@ -54,10 +54,10 @@ class Finding:
         shown = ", ".join(map(str, self.lines[:8])) + (f" and {len(self.lines) - 8} more" if self.lines[8:] else "")
         lines = f", line{'s' if self.lines[1:] else ''} {shown}" if shown else ""
         where = f" See {self.file}{lines}." if self.file else ""
-        milder = "warn" if self.level == "stop" else "off"
+        setting = f"guard.rules.{self.rule}={'warn' if self.level == 'stop' else 'off|warn|stop'}"
         options = " ".join(f"--set {key}={value}" for key, value in self.remedy.items())
         remedy = f" Try {options}." if options else ""
-        return f"{self.seen}{where} {self.advice}{remedy} (To change this rule: guard.rules.{self.rule}={milder}.)"
+        return f"{self.seen}{where} {self.advice}{remedy} (To change this rule: {setting}.)"
 
 
 def append_finding(folder: RunFolder, finding: Finding) -> None:

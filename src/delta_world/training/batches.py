@@ -9,23 +9,25 @@ from delta_world.core.batch import Batch, Example, Floats
 from delta_world.core.engine import Engine, ScoreRequest
 from delta_world.core.rollout import Role, Rollout
 from delta_world.core.settings import Settings
+from delta_world.signals.guard import mark_corrupted
+from delta_world.signals.sink import Groups
 from delta_world.training.arms import Arm
-
-Groups = Sequence[Sequence[Rollout]]
 
 
 def kept(groups: Groups) -> list[Rollout]:
-    """The rollouts that have a reward. The others are in no baseline, sum or denominator."""
-    return [rollout for group in groups for rollout in group if rollout.reward is not None]
+    """The rollouts that have a reward and are not corrupted. The others are in no baseline, sum or denominator."""
+    return [rollout for group in groups for rollout in group if rollout.kept]
 
 
 def score(engine: Engine, groups: Groups, arm: Arm, temperature: float) -> list[Floats] | None:
-    """Fill in each kept rollout's `trainer_logprobs`. Gives S0's too, if the arm needs them."""
-    rollouts = kept(groups)
+    """Fill in `trainer_logprobs` and mark the corrupted rollouts. Gives S0's for the rest, if the arm needs them."""
+    if not (rollouts := kept(groups)):
+        return None
     requests = [_request(rollout, Role.ACTION, Role.OBSERVATION) for rollout in rollouts]
     for rollout, logprobs in zip(rollouts, engine.score(requests, temperature), strict=True):
         rollout.trainer_logprobs = logprobs.tolist()
-    if not arm.needs_reference:
+    mark_corrupted(groups)
+    if not arm.needs_reference or not (rollouts := kept(groups)):
         return None
     return engine.score([_request(rollout, Role.ACTION) for rollout in rollouts], temperature, reference=True)
 
@@ -52,7 +54,7 @@ def make_batch(groups: Groups, arm: Arm, settings: Settings, reference: Sequence
 
 
 def _advantages(group: Sequence[Rollout]) -> list[float]:
-    rewards = [rollout.reward for rollout in group if rollout.reward is not None]
+    rewards = [rollout.reward or 0.0 for rollout in group if rollout.kept]
     return [reward - fmean(rewards) for reward in rewards]
 
 

@@ -5,13 +5,15 @@ from pathlib import Path
 from delta_world.core.errors import Refusal
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
+from delta_world.signals.guard import levels
 from delta_world.tasks import FAMILIES, kind_of
 from delta_world.training.arms import get_arm
 
 
 def check_settings(settings: Settings) -> None:
-    """Check the arm, families, kinds and tasks that settings name. This needs neither torch nor Java."""
+    """Check the arm, rules, families, kinds and tasks that settings name. This needs neither torch nor Java."""
     get_arm(settings)
+    levels(settings.guard)
     for family in settings.train.families:
         if family not in FAMILIES:
             raise Refusal(f"train.families names {family!r}, but the families are {', '.join(FAMILIES)}.")

@@ -1,116 +1,157 @@
 """The training loop: sample, score, update, and now and then save and evaluate."""
 
-import math
-from dataclasses import asdict
+from dataclasses import asdict, fields
+from pathlib import Path
 from statistics import fmean
 from time import perf_counter
 
 from delta_world import signals
 from delta_world.agent.loop import Agent
 from delta_world.analysis.evaluation import evaluation_episodes, play_groups, summarize
-from delta_world.analysis.report import write_report
-from delta_world.core.batch import Batch
-from delta_world.core.engine import Engine
+from delta_world.core.batch import Floats
+from delta_world.core.engine import Engine, Update
 from delta_world.core.environment import Environment
-from delta_world.core.errors import InfrastructureError
+from delta_world.core.errors import EngineLost, InfrastructureError
 from delta_world.core.files import atomic_folder
-from delta_world.core.formats import Record, append_to_log, write_record, write_rollouts
+from delta_world.core.formats import Record, write_record, write_rollouts
 from delta_world.core.progress import Progress
 from delta_world.core.run_folder import RunFolder, mark_checkpoint
 from delta_world.core.settings import Settings
+from delta_world.signals.sampling import sampling_settings
+from delta_world.signals.sink import Groups, RunState
 from delta_world.tasks import task_ids
-from delta_world.training import batches, lines, schedule
+from delta_world.training import batches, schedule
 from delta_world.training.arms import get_arm
+from delta_world.training.drill import Drill
+from delta_world.training.monitor import Monitor
+from delta_world.training.overlap import LookAhead, off_the_loop
 
 
 class Loop:
-    """Takes a run from its last checkpoint to its last step. The engine must hold S0."""
+    """Takes a run from its last checkpoint to its last step."""
 
     def __init__(
-        self, settings: Settings, folder: RunFolder, engine: Engine, environment: Environment, progress: Progress
+        self,
+        settings: Settings,
+        folder: RunFolder,
+        engine: Engine,
+        environment: Environment,
+        progress: Progress,
+        monitor: Monitor,
     ) -> None:
         self._settings = settings
         self._folder = folder
         self._engine = engine
         self._progress = progress
+        self._monitor = monitor
         self._arm = get_arm(settings)
-        self._agent = Agent(engine, engine.tokenizer, environment, settings.agent)
+        self._drill = Drill(engine, settings.guard)
+        self._agent = Agent(self._drill, engine.tokenizer, environment, settings.agent, monitor.activity)
+        self._look_ahead = LookAhead(environment)
 
-    async def run(self) -> None:
+    async def run(self, start: Path) -> None:
+        """The engine must hold S0, the model in `start`."""
         done, last = self._folder.last_checkpoint(), self._settings.train.steps
         if self._arm.needs_reference:
-            self._engine.load_reference(self._folder.start)
+            self._engine.load_reference(start)
         if done:
             self._engine.load(self._folder.checkpoint_state(done))
         self._engine.sync_sampler()
-        await self._evaluate_if_due(done)
-        with self._progress.bar("steps", last - done) as advance:
-            for step in range(done + 1, last + 1):
-                await self._step(step)
-                if schedule.checkpoints(self._settings, step):
-                    self._checkpoint(step)
-                await self._evaluate_if_due(step)
-                advance()
+        await self._export_and_evaluate_if_due(done)
+        async with self._look_ahead:
+            with self._progress.bar("steps", last - done) as advance:
+                for step in range(done + 1, last + 1):
+                    await self._step(step)
+                    await self._export_and_evaluate_if_due(step)
+                    advance()
 
     async def _step(self, step: int) -> None:
         settings, started = self._settings, perf_counter()
-        groups = await play_groups(self._agent, schedule.episodes(settings, step), self._progress, f"step {step}")
-        if not batches.kept(groups):
-            self._checkpoint(step - 1)
-            raise InfrastructureError(f"Step {step} lost every episode to our own errors: {groups[0][0].reason}")
+        self._monitor.enter(RunState.TRAINING)
+        groups = await self._play(step)
         played = perf_counter()
-        reference = batches.score(self._engine, groups, self._arm, settings.agent.temperature)
-        write_rollouts(self._folder.rollouts(step), groups)
-        scored = perf_counter()
-        update = self._update(batches.make_batch(groups, self._arm, settings, reference), step)
-        updated = perf_counter()
-        figures = {
-            "step": step,
-            **signals.measure(groups),
-            **update,
-            "rollout_s": played - started,
-            "score_s": scored - played,
-            "update_s": updated - scored,
-            "step_s": updated - started,
-        }
-        _check_finite(figures, step)
-        append_to_log(self._folder.metrics, figures)
-        self._progress.record({"event": "step", **figures}, lines.step(figures, settings.train.steps))
+        if step < settings.train.steps:
+            self._look_ahead.build(set(schedule.prompts(settings, step + 1)) - set(schedule.prompts(settings, step)))
+        learned = await self._learn(groups, step)
+        figures = {"step": step, **signals.measure(groups), **learned, **self._monitor.activity.take_figures()}
+        figures |= {"rollout_s": played - started, "step_s": perf_counter() - started}
+        record, findings = self._monitor.step(figures, groups)
+        stops = any(finding.level == "stop" for finding in findings)
+        # A lost step is done again. After a stop on a loss that is not finite, the last checkpoint is the safer start.
+        if lost := record["environment_errors"] == record["episodes"]:
+            self._checkpoint(step - 1)
+        elif (stops and not record["not_finite"]) or (not stops and schedule.checkpoints(settings, step)):
+            self._checkpoint(step)
+        self._monitor.act_on(findings)
+        if lost:
+            raise InfrastructureError(f"Step {step} lost every episode to our own errors: {record['first_error']}")
 
-    def _update(self, batch: Batch, step: int) -> dict[str, float]:
-        rate = schedule.learning_rate(self._settings, step)
-        updates = [asdict(self._engine.update(batch, rate)) for _ in range(self._settings.train.updates_per_step)]
-        self._engine.sync_sampler()
-        return {**{name: fmean(update[name] for update in updates) for name in updates[0]}, "learning_rate": rate}
+    async def _play(self, step: int) -> Groups:
+        episodes = schedule.episodes(self._settings, step)
+        try:
+            with self._drill.during(step, episodes):
+                return await play_groups(self._agent, episodes, self._progress, f"step {step}")
+        except EngineLost:
+            self._checkpoint(step - 1)
+            raise
+
+    async def _learn(self, groups: Groups, step: int) -> Record:
+        started = perf_counter()
+        reference = await off_the_loop(lambda: self._score(groups, step))
+        scored = perf_counter()
+        figures = await self._update(groups, reference, schedule.learning_rate(self._settings, step))
+        updated = perf_counter()
+        if batches.kept(groups):
+            await off_the_loop(self._engine.sync_sampler)
+        return {
+            **figures,
+            "score_s": scored - started,
+            "update_s": updated - scored,
+            "sync_s": perf_counter() - updated,
+        }
+
+    def _score(self, groups: Groups, step: int) -> list[Floats] | None:
+        reference = batches.score(self._engine, groups, self._arm, self._settings.agent.temperature)
+        write_rollouts(self._folder.rollouts(step), groups)
+        if any(corrupted := [[rollout for rollout in group if rollout.corrupted] for group in groups]):
+            write_rollouts(self._folder.corrupted(step), corrupted)
+        self._progress.touch()
+        return reference
+
+    async def _update(self, groups: Groups, reference: list[Floats] | None, rate: float) -> Record:
+        batch, updates = batches.make_batch(groups, self._arm, self._settings, reference), []
+        for _ in range(self._settings.train.updates_per_step if batch.examples else 0):
+            updates.append(asdict(await off_the_loop(lambda: self._engine.update(batch, rate))))
+            self._progress.touch()
+        means = {term.name: fmean(u[term.name] for u in updates) if updates else None for term in fields(Update)}
+        return {**means, "learning_rate": rate}
 
     def _checkpoint(self, step: int) -> None:
-        if step > self._folder.last_checkpoint():
+        if self._settings.train.save and step > self._folder.last_checkpoint():
             with atomic_folder(self._folder.checkpoint_state(step)) as state:
                 self._engine.save(state)
                 mark_checkpoint(state, step)
             self._folder.prune_checkpoints()
+            self._progress.touch()
 
-    async def _evaluate_if_due(self, step: int) -> None:
-        settings, folder, started = self._settings, self._folder, perf_counter()
-        if not schedule.evaluates(settings, step) or folder.evaluation(step).exists():
+    async def _export_and_evaluate_if_due(self, step: int) -> None:
+        settings, folder = self._settings, self._folder
+        if folder.evaluation(step).exists():
             return
-        if not folder.checkpoint_model(step).exists():
+        if settings.train.save and schedule.exports(settings, step) and not folder.checkpoint_model(step).exists():
             with atomic_folder(folder.checkpoint_model(step)) as model:
                 self._engine.export(model)
+        if schedule.evaluates(settings, step):
+            await self._evaluate(step)
+
+    async def _evaluate(self, step: int) -> None:
+        settings, started = self._settings, perf_counter()
+        self._monitor.enter(RunState.EVALUATING)
         tasks = task_ids("dev", schedule.families(settings), settings.eval.per_family)
         episodes = evaluation_episodes(tasks, settings.eval.samples, settings.seed)
         groups = await play_groups(self._agent, episodes, self._progress, "evaluation")
-        figures = {"step": step, "split": "dev", **summarize(groups), "eval_s": perf_counter() - started}
-        write_rollouts(folder.evaluation_rollouts(step), groups)
-        write_record(folder.evaluation(step), figures)
-        write_report(folder)
-        self._progress.record({"event": "evaluation", **figures}, lines.evaluation(figures))
-
-
-def _check_finite(figures: Record, step: int) -> None:
-    broken = [name for name, value in figures.items() if isinstance(value, float) and not math.isfinite(value)]
-    if broken:
-        raise InfrastructureError(
-            f"Step {step} gave figures that are not finite: {', '.join(broken)}."
-            " If that happens again, start a new run with a lower train.learning_rate."
-        )
+        figures = {"step": step, "split": "dev", **summarize(groups), **self._monitor.activity.take_figures()}
+        figures |= {"sampling": sampling_settings(settings), "eval_s": perf_counter() - started}
+        write_rollouts(self._folder.evaluation_rollouts(step), groups)
+        write_record(self._folder.evaluation(step), figures)
+        self._monitor.act_on(self._monitor.evaluation(figures, groups))

@@ -1,11 +1,11 @@
 """A whole run: S0, the loop and the results. Whatever an earlier process finished is not done again."""
 
 import shutil
-from contextlib import AsyncExitStack, closing
+from contextlib import closing
 from pathlib import Path
+from time import monotonic
 
-from delta_world.analysis.report import write_report
-from delta_world.core.engine import Engine
+from delta_world.core.environment import Environment
 from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.core.files import atomic_folder
 from delta_world.core.formats import Record, read_record, write_record
@@ -13,83 +13,98 @@ from delta_world.core.progress import Progress
 from delta_world.core.resume import claim, describe_changes, is_finished, rewind
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
-from delta_world.engines import open_engine, require_train_extra
+from delta_world.engines import gpus_held, open_engine, require_train_extra
+from delta_world.signals.sink import RunState
+from delta_world.signals.sinks import open_sinks
+from delta_world.signals.usage import Usage
 from delta_world.training import lines
 from delta_world.training.checks import check_settings, find_start_model
+from delta_world.training.doctor import check_machine, rehearse
+from delta_world.training.loop import Loop
+from delta_world.training.monitor import Monitor
 
 
 async def train(settings: Settings, out: Path, progress: Progress) -> Record:
-    """Start or resume the run in `out`, and give its summary."""
+    """Start or resume the run in `out`, and give its summary. Raises `GuardStop` if the guard ends it."""
     check_settings(settings)
     with claim(out, settings) as folder:
         if not is_finished(folder, settings):
-            require_train_extra()
             try:
                 await _work(settings, folder, progress)
             except InfrastructureError as error:
-                raise InfrastructureError(f"{str(error).rstrip('.')}. The same command resumes the run.") from error
-            _finish(settings, folder)
+                raise InfrastructureError(f"{str(error).rstrip('.')}. {settings.guard.resume_hint}") from error
         summary = read_record(folder.summary)
     progress.record({"event": "summary", **summary}, lines.summary(summary, folder))
     return summary
 
 
 async def _work(settings: Settings, folder: RunFolder, progress: Progress) -> None:
-    # Imported late, so that a dry run or a finished run needs neither Spark nor the `train` extra.
+    # Imported late, so that a dry run or a finished run needs no Spark.
     from delta_world.service.client import connect
-    from delta_world.training.loop import Loop
 
-    async with AsyncExitStack() as stack:
-
-        def load(model: Path) -> Engine:
-            return stack.enter_context(closing(open_engine(model, settings)))
-
-        # A bad model or device and a missing Java are all refused before anything is written.
-        ready = _ready_start_model(settings, folder)
-        engine = load(ready) if ready else None
-        environment = await stack.enter_async_context(connect(settings.workspace))
-        _begin(settings, folder, progress)
-        if engine is None:
-            from delta_world.training.warm_start import make_start_model  # Imports torch.
-
-            progress.line(f"Making S0 from the model {settings.model.name}")
-            await make_start_model(settings, environment, folder.warm_start, folder.start, progress)
-            engine = load(folder.start)
-        elif not folder.start.exists():
-            progress.line(f"Taking S0 from {ready}")
-            with atomic_folder(folder.start) as start:
-                engine.export(start)
-        await Loop(settings, folder, engine, environment, progress).run()
+    since = monotonic()
+    require_train_extra()
+    ready = _ready_start_model(settings, folder)
+    gpus = gpus_held(settings) if settings.cost.gpus is None else settings.cost.gpus
+    progress.line(lines.recipe(settings, gpus))
+    # A machine that will not do and a missing Java are refused before anything is written.
+    check_machine(settings, folder.path, progress)
+    # The sinks close last, so that no GPU or service is held while they wait for a last scrape.
+    with open_sinks(settings, folder, progress) as sink:
+        async with connect(settings.workspace) as environment:
+            _begin(settings, folder, progress)
+            usage = Usage(folder, gpus, settings.cost.gpu_hour_price, since)
+            monitor = Monitor(settings, folder, progress, sink, usage)
+            async with monitor.watching():
+                await rehearse(settings, environment, folder.path, progress)
+                start = ready or await _make_start_model(settings, folder, environment, progress, monitor)
+                with closing(open_engine(start, settings)) as engine:
+                    if settings.train.save and not folder.start.exists():
+                        progress.line(f"Taking S0 from {start}")
+                        with atomic_folder(folder.start) as copy:
+                            engine.export(copy)
+                    await Loop(settings, folder, engine, environment, progress, monitor).run(start)
+                _store_results(settings, folder)
 
 
 def _ready_start_model(settings: Settings, folder: RunFolder) -> Path | None:
     """S0's folder, unless it has still to be made."""
     if folder.start.exists():
         return folder.start
-    if folder.by_step("evals"):
+    if settings.train.save and (folder.by_step("evals") or folder.by_step("checkpoints")):
         raise Refusal(f"{folder.start} is missing, and the run cannot go on without its S0.")
     return find_start_model(settings.train.start) if settings.train.start else None
+
+
+async def _make_start_model(
+    settings: Settings, folder: RunFolder, environment: Environment, progress: Progress, monitor: Monitor
+) -> Path:
+    from delta_world.training.warm_start import make_start_model  # Imports torch.
+
+    monitor.enter(RunState.WARM_START)
+    progress.line(f"Making S0 from the model {settings.model.name}")
+    await make_start_model(settings, environment, folder.warm_start, folder.start, progress)
+    return folder.start
 
 
 def _begin(settings: Settings, folder: RunFolder, progress: Progress) -> None:
     resumes = folder.settings.exists()
     changes = rewind(folder, settings)
-    progress.line(lines.recipe(settings))
     if resumes:
         changed = f"; changed: {describe_changes(changes)}" if changes else ""
         progress.line(f"Resuming {folder.path} after step {folder.last_checkpoint()}{changed}")
 
 
-def _finish(settings: Settings, folder: RunFolder) -> None:
+def _store_results(settings: Settings, folder: RunFolder) -> None:
     """The summary is written last, because it marks the run as finished."""
     steps = settings.train.steps
-    with atomic_folder(folder.model) as model:
-        shutil.copytree(folder.checkpoint_model(steps), model, dirs_exist_ok=True)
-    write_report(folder)
+    if settings.train.save:
+        with atomic_folder(folder.model) as model:
+            shutil.copytree(folder.checkpoint_model(steps), model, dirs_exist_ok=True)
     summary = {"arm": settings.arm, "seed": settings.seed, "steps": steps}
     for name, step in {"start": 0, "final": steps}.items():
-        evaluation = read_record(folder.evaluation(step))
-        summary[f"{name}_pass_at_1"] = evaluation["pass_at_1"]
+        evaluation = read_record(folder.evaluation(step)) if settings.eval.enabled else {"families": {}}
+        summary[f"{name}_pass_at_1"] = evaluation.get("pass_at_1")
         summary[f"{name}_by_family"] = {family: f["pass_at_1"] for family, f in evaluation["families"].items()}
     summary["environment_errors"] = sum(
         record["environment_errors"] for record in folder.read_metrics() + folder.read_evaluations()

@@ -41,8 +41,12 @@ def learning_rate(settings: Settings, step: int) -> float:
 
 
 def evaluates(settings: Settings, step: int) -> bool:
-    return step % settings.eval.every == 0 or step == settings.train.steps
+    return settings.eval.enabled and (step % settings.eval.every == 0 or step == settings.train.steps)
+
+
+def exports(settings: Settings, step: int) -> bool:
+    return evaluates(settings, step) or step == settings.train.steps
 
 
 def checkpoints(settings: Settings, step: int) -> bool:
-    return step % settings.train.checkpoint_every == 0 or evaluates(settings, step)
+    return step % settings.train.checkpoint_every == 0 or exports(settings, step)

@@ -10,6 +10,7 @@ SIGNALS = [
     Signal("spent_s", "spent_seconds", "Time that the run has taken, over all resumptions."),
     Signal("spent_gpu_s", "spent_gpu_seconds", "Time that the run has taken, times the GPUs held."),
     Signal("spent_dollars", "spent_dollars", "Money spent, over all resumptions."),
+    Signal("gpus", "gpus", "The GPUs that the run holds."),
     Signal("projected_s", "projected_seconds", "Time that the whole run will take at its latest pace."),
     Signal("projected_dollars", "projected_dollars", "Money that the whole run will cost at its latest pace."),
 ]

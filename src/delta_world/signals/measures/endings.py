@@ -23,5 +23,6 @@ def measure(groups: Sequence[Sequence[Rollout]]) -> dict[str, Any]:
         "episodes": len(rollouts),
         "endings": {ending.value: counts[ending] for ending in Ending},
         "environment_errors": sum(rollout.reward is None for rollout in rollouts),
+        "first_error": next((rollout.reason for rollout in rollouts if rollout.reward is None), None),
         "retries": sum(rollout.retries for rollout in rollouts),
     }

@@ -1,0 +1,142 @@
+"""Where a run's results go: to its folder, the terminal, the sinks, the guard and the report."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import asdict
+from time import monotonic
+
+from delta_world.agent.activity import Activity
+from delta_world.analysis.report import write_report
+from delta_world.core.errors import GuardStop
+from delta_world.core.formats import Record, append_to_log
+from delta_world.core.progress import Progress
+from delta_world.core.run_folder import RunFolder
+from delta_world.core.settings import Settings
+from delta_world.signals.concern import Moment
+from delta_world.signals.figures import add_step
+from delta_world.signals.guard import Guard
+from delta_world.signals.history import History
+from delta_world.signals.sink import Finding, Groups, RunState, Sink, append_finding
+from delta_world.signals.usage import Usage
+from delta_world.training import lines
+from delta_world.training.watchdog import Watchdog
+
+_SAVE_USAGE_EVERY_S = 10
+_FROZEN_S = 30
+
+
+class Monitor:
+    """The folder must have been rewound to its last checkpoint."""
+
+    def __init__(self, settings: Settings, folder: RunFolder, progress: Progress, sink: Sink, usage: Usage) -> None:
+        self.activity = Activity()
+        self._settings = settings
+        self._folder = folder
+        self._progress = progress
+        self._sink = sink
+        self._usage = usage
+        self._history = History(settings)
+        self._history.read(folder)
+        self._guard = Guard(self._history)
+        self._state = RunState.STARTING
+        self._looked = self._saved = monotonic()
+        self._last_findings: list[Finding] = []
+
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        """Apply the rules on the clock while the block runs, and tell the sinks how it ended."""
+        ending = RunState.FAILED
+        self._sink.state(self._state)
+        try:
+            self.act_on(self._guard.at(self._moment()))
+            async with Watchdog(self._look, lambda: self._publish(self._last_findings), self._give_up):
+                yield
+            ending = RunState.FINISHED
+        except GuardStop:
+            ending = RunState.STOPPED
+            self._refresh_report()
+            raise
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            ending = RunState.INTERRUPTED
+            raise
+        finally:
+            self._end(ending)
+
+    def enter(self, state: RunState) -> None:
+        self._progress.touch()
+        if state is not self._state:
+            self._state = state
+            self._sink.state(state)
+
+    def step(self, figures: Record, groups: Groups) -> tuple[Record, list[Finding]]:
+        """Record a step. Gives its whole record, and the findings to `act_on` once it is saved."""
+        record = add_step(self._history, {**figures, **self._usage.spent(), "gpus": self._usage.gpus})
+        append_to_log(self._folder.metrics, record)
+        self._progress.record({"event": "step", **record}, lines.step(record, self._settings.train.steps))
+        self._sink.step(record, groups)
+        return record, self._guard.after_step(groups)
+
+    def evaluation(self, figures: Record, groups: Groups) -> list[Finding]:
+        """Take note of an evaluation that has been stored."""
+        if not figures["step"]:
+            self._history.take_start(figures, groups)
+        self._progress.record({"event": "evaluation", **figures}, lines.evaluation(figures))
+        self._sink.evaluation(figures)
+        return self._guard.after_evaluation(figures, groups)
+
+    def act_on(self, findings: Sequence[Finding]) -> None:
+        """Publish the findings, and raise `GuardStop` if any is a stop. Otherwise renew the report."""
+        self._publish(findings)
+        if stop := self._stop_for(findings):
+            raise stop
+        self._refresh_report()
+
+    def _publish(self, findings: Sequence[Finding]) -> None:
+        for finding in findings:
+            self._sink.finding(finding)
+            append_finding(self._folder, finding)
+            record = {"event": "finding", **asdict(finding), "message": finding.message}
+            self._progress.record(record, lines.finding(finding))
+
+    def _stop_for(self, findings: Sequence[Finding]) -> GuardStop | None:
+        stops = [finding for finding in findings if finding.level == "stop"]
+        return GuardStop(lines.stop(stops, self._settings)) if stops else None
+
+    def _refresh_report(self) -> None:
+        if not self._history.steps and not self._history.start:
+            return
+        try:
+            write_report(self._folder)
+        except Exception as error:  # A report is never worth a run.
+            self._progress.line(f"warning: the report could not be renewed: {error!r}")
+
+    def _moment(self) -> Moment:
+        return Moment(self._state, {**self.activity.now, "idle_s": self._progress.idle_s, **self._usage.spent()})
+
+    def _look(self) -> GuardStop | None:
+        now = monotonic()
+        if now - self._looked > _FROZEN_S:
+            self._progress.touch()  # The whole process was held, as by Ctrl-Z, and that is no stall.
+        self._looked, moment = now, self._moment()
+        self._sink.live(moment.figures)
+        self._last_findings = self._guard.at(moment)
+        if stop := self._stop_for(self._last_findings):
+            return stop
+        with suppress(OSError):  # A full disk is the main thread's to report.
+            self._publish(self._last_findings)
+            if now - self._saved > _SAVE_USAGE_EVERY_S:
+                self._saved = now
+                self._usage.save()
+        return None
+
+    def _end(self, state: RunState) -> None:
+        self._sink.live(self._moment().figures)
+        self._sink.state(state)
+        with suppress(OSError):
+            self._usage.save()
+
+    def _give_up(self) -> None:
+        self._end(RunState.STOPPED)
+        self._refresh_report()
+        self._sink.close()
