@@ -12,7 +12,6 @@ from grafana_foundation_sdk.models.text import TextMode
 _SOURCE = styles.DataSourceRef(type_val="prometheus", uid="${datasource}")
 _TAG = "delta-world"
 _UNITS = {"share": "percentunit", "number": "none", "nats": "none", "seconds": "s", "dollars": "currencyUSD"}
-_TO_NUMBER = {"targetField": "step", "destinationType": "number"}
 _STEP_AXIS = {"unit": "none", "decimals": 0, "custom.scaleDistribution": {"type": "linear"}, "custom.axisLabel": "step"}
 
 
@@ -69,17 +68,18 @@ def by_step(
     title: str, about: str, query: str, unit: str, *, log: bool = False, limit: float | None = None
 ) -> trend.Panel:
     """A line for each value of the label `series`, against the label `step`."""
-    steps = "step\\series"
+    steps = "step\\series"  # The name that the pivot gives its first column.
     panel = (
         _lines(trend.Panel(), title, about, unit, log=log)
         .with_target(_table_target(query))
         .with_transformation(_pivot("step"))
-        .with_transformation(_change("organize", renameByName={steps: "step"}))
-        .with_transformation(_change("convertFieldType", conversions=[_TO_NUMBER]))
-        .with_transformation(_change("sortBy", sort=[{"field": "step"}]))
-        .x_field("step")
+        .with_transformation(
+            _change("convertFieldType", conversions=[{"targetField": steps, "destinationType": "number"}])
+        )
+        .with_transformation(_change("sortBy", sort=[{"field": steps}]))
+        .x_field(steps)
         .span_nulls(True)
-        .override_by_name("step", [model.DynamicConfigValue(key, value) for key, value in _STEP_AXIS.items()])
+        .override_by_name(steps, [model.DynamicConfigValue(key, value) for key, value in _STEP_AXIS.items()])
     )
     if limit is not None:
         bands = [model.Threshold(None, "green"), model.Threshold(limit, "red")]
