@@ -1,0 +1,181 @@
+// The rollout browser. Its filters live in the address, so a reload keeps them and a finding can link to them.
+
+const PAGE = 100;
+const MOODS = { passed: "good", failed: "plain", corrupted: "stop", "environment error": "warn" };
+
+const spaced = (name) => name.replaceAll("_", " ");
+const outcomeBadge = (row) => html("span", { class: `badge ${MOODS[row.outcome]}` }, row.outcome);
+const stepName = (file) => (file.evaluation ? `eval ${file.step || "S0"}` : String(file.step));
+
+async function unpack(packed) {
+  const bytes = Uint8Array.from(atob(packed), (character) => character.charCodeAt(0));
+  const text = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).text();
+  return text.split("\n").slice(0, -1);
+}
+
+async function rowsOf(file, order) {
+  return (await unpack(file.rows)).map((line, index) => {
+    const row = JSON.parse(line);
+    return { ...row, file, order, index, id: `${file.run}:${file.name}:${row.line}` };
+  });
+}
+
+const rows = (await Promise.all(data.files.map(rowsOf))).flat();
+
+const valuesOf = (name) => [...new Set(rows.map((row) => row[name]))].sort().map((value) => [value, spaced(value)]);
+const byField = (name) => ({ options: valuesOf(name), keeps: (row, value) => row[name] === value });
+const filesByStep = [...data.files].sort((a, b) => a.step - b.step || a.evaluation - b.evaluation);
+
+const FILTERS = {
+  ...(several && {
+    run: { options: data.runs.map((name, run) => [run, name]), keeps: (row, run) => row.file.run === Number(run) },
+  }),
+  step: {
+    options: [...new Map(filesByStep.map((file) => [file.name, stepName(file)]))],
+    keeps: (row, name) => row.file.name === name,
+  },
+  family: byField("family"),
+  kind: byField("kind"),
+  outcome: {
+    options: [...Object.keys(MOODS).map((outcome) => [outcome, outcome]), ["named", "named by a finding"]],
+    keeps: (row, outcome) => (outcome === "named" ? row.named : row.outcome === outcome),
+  },
+  ending: byField("ending"),
+};
+
+const latest = (a, b) =>
+  a.file.evaluation - b.file.evaluation || b.file.step - a.file.step || a.order - b.order || a.line - b.line;
+const ORDERS = {
+  "corrupted, then latest": (a, b) => (b.outcome === "corrupted") - (a.outcome === "corrupted") || latest(a, b),
+  "largest gap": (a, b) => (b.gap ?? -1) - (a.gap ?? -1) || latest(a, b),
+  longest: (a, b) => b.generated - a.generated || latest(a, b),
+};
+
+const selects = {};
+
+function select(name, label, options, change) {
+  selects[name] = html("select", { name, change }, options.map(([value, words]) => html("option", { value }, words)));
+  return html("label", {}, label, selects[name]);
+}
+
+const count = html("span", { id: "count", "aria-live": "polite" });
+const list = html("div", { id: "list", tabindex: 0, keydown: stepThroughList });
+const shown = html("div", { id: "transcript" });
+const legend = html("span");
+let [matches, opened, limit] = [[], null, PAGE];
+
+document.getElementById("browser").append(
+  html(
+    "div",
+    { class: "filters" },
+    Object.entries(FILTERS).map(([name, { options }]) => select(name, name, [["", "all"], ...options], () => refilter())),
+    select("order", "order", Object.keys(ORDERS).map((order) => [order, order]), () => refilter()),
+    count,
+  ),
+  list,
+  html(
+    "div",
+    { class: "reader" },
+    html(
+      "div",
+      { class: "colouring" },
+      select("colour", "Colour tokens by", Object.entries(SCALES).map(([scale, { name }]) => [scale, name]), () => {
+        openRow(opened);
+        remember();
+      }),
+      legend,
+    ),
+    shown,
+  ),
+);
+
+function applyFilters(id) {
+  const chosen = Object.entries(FILTERS).filter(([name]) => selects[name].value);
+  matches = rows.filter((row) => chosen.every(([name, { keeps }]) => keeps(row, selects[name].value)));
+  matches.sort(ORDERS[selects.order.value]);
+  count.textContent = `${matches.length.toLocaleString("en")} of ${rows.length.toLocaleString("en")}`;
+  limit = PAGE;
+  list.scrollTop = 0;
+  openRow(matches.find((row) => row.id === id) ?? matches[0]);
+}
+
+function refilter() {
+  applyFilters();
+  remember();
+}
+
+function choose(row) {
+  openRow(row);
+  remember();
+}
+
+function drawList() {
+  const drawRow = (row) =>
+    html(
+      "tr",
+      { "aria-selected": row === opened, click: () => choose(row) },
+      html("td", {}, several && html("span", { class: "run-name", title: data.runs[row.file.run], style: `--colour:${colour(row.file.run)}` }), stepName(row.file)),
+      [row.line, `${row.family} ${row.kind}`, outcomeBadge(row), row.generated, figure(row.gap, 2)].map((cell) => html("td", {}, cell)),
+    );
+  const more = () => {
+    limit += PAGE;
+    drawList();
+  };
+  const header = ["step", "line", "task", "outcome", "tokens", "gap"].map((name) => html("th", {}, name));
+  const table = html("table", {}, html("thead", {}, html("tr", {}, header)), html("tbody", {}, matches.slice(0, limit).map(drawRow)));
+  list.replaceChildren(table, matches.length > limit ? html("button", { click: more }, "Show more") : "");
+}
+
+async function openRow(row) {
+  opened = row;
+  limit = Math.max(limit, matches.indexOf(row) + 1);
+  drawList();
+  reveal(list, list.querySelector("[aria-selected=true]"));
+  legend.replaceChildren(scaleLegend(selects.colour.value));
+  const lines = row && (await unpack(row.file.transcripts));
+  if (row !== opened) return;
+  const nothing = html("p", { class: "absent" }, "No rollout on this page matches these filters.");
+  shown.replaceChildren(...(row ? drawTranscript(row, JSON.parse(lines[row.index]), selects.colour.value) : [nothing]));
+  shown.dataset.id = row?.id ?? "";
+  shown.scrollTop = 0;
+  reveal(shown, shown.querySelector(".gap-4"));
+}
+
+// Unlike scrollIntoView, this leaves the page where it is.
+function reveal(pane, node) {
+  if (!node) return;
+  const top = node.getBoundingClientRect().top - pane.getBoundingClientRect().top;
+  if (top < 30 || top > pane.clientHeight - 40) pane.scrollTop += top - pane.clientHeight / 2;
+}
+
+function stepThroughList(event) {
+  const next = matches[matches.indexOf(opened) + { ArrowDown: 1, ArrowUp: -1 }[event.key]];
+  if (!next) return;
+  event.preventDefault();
+  choose(next);
+}
+
+function remember() {
+  const chosen = Object.entries(selects).filter(([, node]) => node.selectedIndex > 0);
+  const state = new URLSearchParams([...chosen.map(([name, node]) => [name, node.value]), ["open", opened?.id ?? ""]]);
+  history.replaceState(null, "", `#${state}`);
+}
+
+function restore(state) {
+  for (const [name, node] of Object.entries(selects)) {
+    node.selectedIndex = Math.max([...node.options].findIndex((option) => option.value === state.get(name)), 0);
+  }
+  applyFilters(state.get("open"));
+}
+
+function follow(state) {
+  restore(state);
+  remember();
+  hideTip();
+  document.getElementById("rollouts").scrollIntoView();
+}
+
+const address = () => new URLSearchParams(location.hash.slice(1));
+addEventListener("hashchange", () => location.hash.includes("=") && follow(address()));
+if (location.hash.includes("=")) follow(address());
+else restore(address());

@@ -1,0 +1,115 @@
+"""What the report reads of a run."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from delta_world.analysis.report.earlier import complete_steps
+from delta_world.analysis.report.packs import Pack, pack
+from delta_world.analysis.report.stored import Stored
+from delta_world.analysis.report.token_text import TokenText, find_token_text
+from delta_world.core.errors import Refusal
+from delta_world.core.formats import Record, read_record
+from delta_world.core.run_folder import RunFolder
+from delta_world.signals.sink import Finding, read_findings
+
+_SAMPLE_BYTES = 7_000_000
+"""For the compressed rollouts of a page, shared evenly among its runs and all the steps that they will take."""
+_WHOLE_SHARES = 4
+"""A step's corrupted and named rollouts may take this many of its shares before they are clipped."""
+_MOST_SAMPLED_STEPS = 200
+
+
+@dataclass(frozen=True)
+class RolloutFile:
+    name: str
+    """From the run folder, as a finding names it."""
+    step: int
+    is_evaluation: bool
+    pack: Pack | None
+    """`None` if the file is damaged."""
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    settings: Record
+    steps: list[Record]
+    evaluations: list[Record]
+    findings: list[Finding]
+    files: list[RolloutFile]
+    usage: Record
+    """The latest record of the time and money spent. An earlier release kept neither."""
+    has_summary: bool
+    guarded: bool
+    """Whether the release that ran it had a guard."""
+    has_token_text: bool
+
+    @property
+    def done(self) -> int:
+        return self.steps[-1]["step"] if self.steps else 0
+
+    @property
+    def finished(self) -> bool:
+        """A run writes its last report before its summary."""
+        return self.has_summary or any(e["step"] == self.settings["train"]["steps"] for e in self.evaluations)
+
+    def is_past(self, finding: Finding) -> bool:
+        """Whether it is a stop that the run was resumed from, there or from an earlier checkpoint."""
+        return finding.level == "stop" and (self.has_summary or self.done != finding.step)
+
+
+def read_runs(folders: Sequence[RunFolder]) -> list[Run]:
+    """Each is named by as much of its path as tells it from the others."""
+    by_path = {folder.path.resolve(): folder for folder in folders}
+    names = [path.name for path in by_path]
+    if len(set(names)) < len(names):
+        names = [str(path.relative_to(os.path.commonpath(list(by_path)))) for path in by_path]
+    size = _SAMPLE_BYTES // len(by_path)
+    return [_read_run(folder, name, size) for folder, name in zip(by_path.values(), names, strict=True)]
+
+
+def _read_run(folder: RunFolder, name: str, size: int) -> Run:
+    if not folder.settings.is_file():
+        raise Refusal(f"{folder.path} is not a run folder: {_why_not(folder.path)}")
+    settings, stored, evaluations = read_record(folder.settings), folder.read_metrics(), folder.read_evaluations()
+    start = next((evaluation for evaluation in evaluations if evaluation["step"] == 0), {})
+    findings, text = read_findings(folder), find_token_text(folder)
+    usages = stored[-1:] + ([read_record(folder.usage)] if folder.usage.exists() else [])
+    return Run(
+        name=name,
+        settings=settings,
+        steps=complete_steps(folder, stored, settings, start),
+        evaluations=evaluations,
+        findings=findings,
+        files=list(_files(folder, settings, findings, text, size)),
+        usage=max(usages, key=lambda usage: usage.get("spent_s", 0), default={}),
+        has_summary=folder.summary.exists(),
+        guarded=bool(settings.get("guard")),
+        has_token_text=text is not None,
+    )
+
+
+def _why_not(path: Path) -> str:
+    if not path.is_dir():
+        return "it is a file. For a dump, see `delta-world inspect`." if path.exists() else "it does not exist."
+    inner = sorted(str(settings.parent) for settings in path.glob("*/settings.json"))
+    return "it has no settings.json." + (f" The runs in it are: {' '.join(inner)}" if inner else "")
+
+
+def _files(
+    folder: RunFolder, settings: Record, findings: Sequence[Finding], text: TokenText | None, size: int
+) -> Iterator[RolloutFile]:
+    # The shares follow the plan, not the progress, so that a refresh finds every earlier pack as it was.
+    planned, every = settings["train"]["steps"], settings["eval"]["every"]
+    stride = math.ceil(planned / _MOST_SAMPLED_STEPS) or 1
+    share = size // (math.ceil(planned / stride) + math.ceil(planned / every) + 1)
+    for step, path in sorted(folder.by_step("rollouts") + folder.by_step("evals"), key=lambda found: found[0]):
+        if path.suffix == ".gz" and (file := Stored.at(path)):
+            name, is_evaluation = path.relative_to(folder.path).as_posix(), path == folder.evaluation_rollouts(step)
+            named = frozenset(line for finding in findings if finding.file == name for line in finding.lines)
+            sample = share if is_evaluation or (step - 1) % stride == 0 else 0
+            whole = _WHOLE_SHARES * share // stride
+            yield RolloutFile(name, step, is_evaluation, pack(file, named, text, sample, whole))

@@ -1,0 +1,66 @@
+"""A rollout as the page shows it: its messages, with each sampled token and its gap in the policy's turns."""
+
+import re
+from itertools import count
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from delta_world.analysis.dumps.corruption import find_onset
+from delta_world.analysis.dumps.reading import message_text
+from delta_world.analysis.report.token_text import TokenText
+from delta_world.core.formats import Record
+from delta_world.core.rollout import Role, Rollout
+from delta_world.signals.divergence import differences, rollout_differences
+
+_TURN = re.compile(bytes([Role.ACTION]) + b"+")
+_CLIP_TOKENS = 60
+_CLIP_CHARACTERS = 300
+_PER_TOKEN = ("tokens", "sampler", "gaps")
+
+
+def transcript(rollout: Rollout, text: TokenText | None) -> Record:
+    """Log-probabilities and gaps are in thousandths of a nat, which compress well."""
+    spans = (slice(*run.span()) for run in _TURN.finditer(bytes(rollout.roles)))
+    turns = count(1)
+    figures = {"sampler": _thousandths(rollout.sampler_logprobs)}
+    if rollout.trainer_logprobs:
+        figures["gaps"] = _thousandths(differences(rollout.trainer_logprobs, rollout.sampler_logprobs))
+
+    def turn(span: slice, words: str) -> Record:
+        tokens = rollout.tokens[span]
+        shown: Record = {"tokens": text.pieces(tokens)} if text and tokens else {"text": words}
+        return {"role": "assistant", "turn": next(turns), **shown, **{key: own[span] for key, own in figures.items()}}
+
+    blocks = [
+        turn(next(spans, slice(0)), message_text(message))
+        if message["role"] == "assistant"
+        else {"role": message["role"], "text": message["content"]}
+        for message in rollout.messages
+    ]
+    blocks += [turn(span, "") for span in spans]
+    onset = find_onset(np.array(rollout.roles), rollout_differences(rollout)) if rollout.corrupted else None
+    return {"reason": rollout.reason, "blocks": blocks, "onset": vars(onset) if onset else None}
+
+
+def clipped(whole: Record) -> Record:
+    """Only the stretch where it turned, or else the start of its last turn, and the end of the message before."""
+    blocks, onset = whole["blocks"], whole["onset"]
+    turns = [index for index, block in enumerate(blocks) if block["role"] == "assistant"]
+    if not turns:
+        return whole
+    index = turns[onset["turn"] - 1 if onset else -1]
+    start = max(onset["tokens_into_turn"] - _CLIP_TOKENS, 0) if onset else 0
+    turn = {
+        key: value[start : start + 2 * _CLIP_TOKENS] if key in _PER_TOKEN else value
+        for key, value in blocks[index].items()
+    }
+    if "text" in turn:
+        turn["text"] = turn["text"][:_CLIP_CHARACTERS]
+    before = [{**b, "text": b["text"][-_CLIP_CHARACTERS:]} for b in blocks[:index][-1:] if b["role"] != "assistant"]
+    return {**whole, "blocks": [*before, turn], "clipped": True}
+
+
+def _thousandths(nats: ArrayLike) -> list[int]:
+    """`fmax` also replaces what is not a number."""
+    return np.rint(np.fmin(np.fmax(nats, -1e6), 1e6) * 1000).astype(int).tolist()
