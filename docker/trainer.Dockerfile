@@ -29,10 +29,12 @@ RUN --mount=type=cache,target=/var/cache/pip cd /tmp/build \
 FROM packages
 COPY pyproject.toml README.md /tmp/build/
 COPY src /tmp/build/src
-# In a folder of its own, because the workers' environments get it through PYTHONPATH and must get nothing else.
+# In a folder of its own, because PYTHONPATH reaches the workers' environments too, and must bring them nothing else.
 RUN python -m pip install --no-cache-dir --no-deps --no-build-isolation --target /opt/delta-world /tmp/build \
     && rm -r /tmp/build
 ENV PATH=/opt/delta-world/bin:$PATH PYTHONPATH=/opt/delta-world HOME=/home/delta-world
+# The base's packages are not compiled and only root may write beside them, so each import would compile them again.
+ENV PYTHONPYCACHEPREFIX=/tmp/pycache
 USER 10001:10001
 WORKDIR /home/delta-world
 ENTRYPOINT ["tini", "--", "delta-world"]

@@ -60,7 +60,7 @@ trainer:
   backoffLimit: 2
   # -- Besides GPUs. `/dev/shm` counts as memory.
   resources:
-    requests: {cpu: "8", memory: 96Gi}
+    requests: {cpu: "8", memory: 128Gi}
     limits: {memory: 192Gi}
   # -- The most that `/dev/shm` may hold, in the sampler too.
   shmSize: 64Gi

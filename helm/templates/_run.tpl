@@ -73,7 +73,7 @@ podFailurePolicy:
 template:
   {{- include "delta-world.workerPod" (dict
     "root" . "component" "sampler" "gpuNode" true "gpus" .Values.trainer.gpus "resources" .Values.sampler.resources
-    "args" (list "join" $head (printf "--wait=%d" $wait) (printf "--rejoin=%d" $wait))
+    "args" (list "join" $head (printf "--gpus=%d" (int .Values.trainer.gpus)) (printf "--wait=%d" $wait) (printf "--rejoin=%d" $wait))
   ) | nindent 2 }}
 {{- end }}
 

@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: delta-world-trainer-9927937d
+  name: delta-world-trainer-e0ff79b1
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -419,7 +419,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: delta-world-sampler-9927937d
+  name: delta-world-sampler-e0ff79b1
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -429,7 +429,7 @@ metadata:
     app.kubernetes.io/managed-by: kubectl
     delta-world/holds-gpu: 'true'
   annotations:
-    delta-world/trainer: delta-world-trainer-9927937d
+    delta-world/trainer: delta-world-trainer-e0ff79b1
 spec:
   backoffLimit: 2
   podFailurePolicy:
@@ -490,6 +490,7 @@ spec:
         args:
         - join
         - delta-world-trainer.delta-world.svc:6379
+        - --gpus=1
         - --wait=1800
         - --rejoin=1800
         securityContext:
@@ -532,7 +533,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: delta-world-trainer-9927937d
+  name: delta-world-trainer-e0ff79b1
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -642,7 +643,7 @@ spec:
             nvidia.com/gpu: 1
           requests:
             cpu: '8'
-            memory: 96Gi
+            memory: 128Gi
         env:
         - name: PYTHONUNBUFFERED
           value: '1'
@@ -698,7 +699,7 @@ spec:
           claimName: delta-world-runs
       - name: config
         configMap:
-          name: delta-world-trainer-9927937d
+          name: delta-world-trainer-e0ff79b1
 ---
 apiVersion: apps/v1
 kind: StatefulSet

@@ -39,9 +39,13 @@ async def run_job(settings: KubernetesSettings, name: str, arguments: list[str])
 def _from_template(path: Path, arguments: list[str]) -> Object:
     try:
         job = {"metadata": {}, **yaml.safe_load(path.read_bytes())}
-        job["spec"]["template"]["spec"]["containers"][0]["args"] = arguments
+        container = job["spec"]["template"]["spec"]["containers"][0]
     except (OSError, yaml.YAMLError, LookupError, TypeError) as error:
         raise Refusal(f"kubernetes.job_template, {path}, cannot be read as a Job: {error}") from None
+    container["args"] = arguments
+    # Kubernetes takes a number for a quantity, and its client only text.
+    for quantities in container.get("resources", {}).values():
+        quantities.update({name: str(quantity) for name, quantity in quantities.items()})
     return job
 
 

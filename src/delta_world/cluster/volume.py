@@ -32,7 +32,7 @@ def take_turn(out: Path, settings: Settings) -> Iterator[Path | None]:
         if (maker := _maker(out.parent, recipe)) is None:
             locks.enter_context(_lock(out.parent, f"s0-{recipe}", "Another run is making the S0 that this one needs."))
             maker = _maker(out.parent, recipe)
-        if maker and folder.settings.exists():
+        if maker and folder.settings.exists() and _recipe(read_record(folder.settings)) == recipe:
             remove_folder(out)  # It holds only a warm start that was cut off, and that another run has since done.
         yield maker
 
