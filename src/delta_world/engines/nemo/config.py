@@ -2,9 +2,11 @@
 
 import math
 import tempfile
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+from delta_world.core.errors import Refusal
 from delta_world.core.settings import Settings
 from delta_world.engines.nemo.overrides import Tree, apply_overrides
 from delta_world.engines.sampler_options import compilation_config
@@ -15,6 +17,8 @@ _LENGTH_MULTIPLE = 64
 def nemo_config(settings: Settings) -> Tree:
     """What NeMo RL's `setup()` is given, short of the model's local folder and its stop tokens."""
     nemo, logs = settings.nemo, Path(tempfile.gettempdir(), "delta-world-nemo")
+    if nemo.placement == "own_gpu" and nemo.trainer_nodes > 1:
+        raise Refusal("nemo.placement=own_gpu is for one machine. With more nemo.trainer_nodes, use own_node.")
     config = {
         "policy": _policy(settings),
         "cluster": {
@@ -33,7 +37,9 @@ def nemo_config(settings: Settings) -> Tree:
         },
         **_unused_loop(settings, logs),
     }
-    return apply_overrides(config, nemo)
+    config = apply_overrides(config, nemo)
+    _check_micro_batches(config["policy"])
+    return config
 
 
 def gpus_needed(settings: Settings) -> int:
@@ -55,10 +61,19 @@ def round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
 
 
+def _check_micro_batches(policy: Tree) -> None:
+    """NeMo RL would fail only when the first long episode comes."""
+    longest = round_up(policy["max_total_sequence_length"], policy["dynamic_batching"]["sequence_length_round"])
+    for way, budget in product(("dynamic_batching", "sequence_packing"), ("train_mb_tokens", "logprob_mb_tokens")):
+        if policy[way]["enabled"] and (tokens := policy[way][budget]) < longest:
+            raise Refusal(f"nemo.policy.{way}.{budget} is {tokens}, less than the longest episode's {longest} tokens.")
+
+
 def _policy(settings: Settings) -> Tree:
     # No micro-batch may be smaller than the longest episode.
     tokens = max(settings.engine.micro_batch_tokens, round_up(settings.agent.context_tokens, _LENGTH_MULTIPLE))
     budgets = {"train_mb_tokens": tokens, "logprob_mb_tokens": 2 * tokens}
+    rollouts = settings.train.prompts * settings.train.rollouts
     packs = settings.nemo.policy.get("sequence_packing") or {}
     packed = isinstance(packs, dict) and packs.get("enabled") is True
     return {
@@ -68,7 +83,8 @@ def _policy(settings: Settings) -> Tree:
         "precision": settings.engine.precision,
         "max_total_sequence_length": settings.agent.context_tokens,
         "make_sequence_length_divisible_by": 1,
-        "train_global_batch_size": settings.train.prompts * settings.train.rollouts,
+        # Each update gives its own size. Megatron only asserts, as it starts, that this one divides among the GPUs.
+        "train_global_batch_size": round_up(rollouts, settings.nemo.gpus * settings.nemo.trainer_nodes),
         "train_micro_batch_size": 1,
         "logprob_batch_size": 1,
         # Chunks need the logits left in bfloat16, and the temperature would then be applied in bfloat16 too.

@@ -1,6 +1,7 @@
 """What NeMo RL's workers have no method for. These run inside them, sent by value, so they import nothing of ours."""
 
 import dataclasses
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,15 @@ def write_weights(worker: Any, path: str) -> None:
     weights = {name: weight.detach().to("cpu", copy=True).contiguous() for name, weight in named if worker.rank == 0}
     if worker.rank == 0:
         save_file(weights, path, metadata={"format": "pt"})
+
+
+def free_pinned_memory(worker: Any) -> None:
+    """A save stages the whole state in pinned host memory, which torch would keep for the life of the process."""
+    import torch
+
+    gc.collect()
+    if torch.cuda.is_available():
+        torch._C._host_emptyCache()
 
 
 def write_missing_files(folder: str, files: dict[str, bytes]) -> None:

@@ -49,6 +49,9 @@ def prepare(config: Tree, model: ModelFiles, stop_tokens: Collection[int]) -> tu
     policy = master.policy
     policy["model_name"] = policy["tokenizer"]["name"] = str(model.folder)
     policy["megatron_cfg"]["env_vars"]["NRL_MEGATRON_CHECKPOINT_DIR"] = str(model.folder.with_name("megatron"))
+    # The sampler gets this machine's environment wherever it runs, and copies the model's code into this cache.
+    modules = {"HF_MODULES_CACHE": str(model.folder.with_name("modules"))}
+    policy["generation"]["vllm_cfg"]["env_vars"] = modules | policy["generation"]["vllm_cfg"]["env_vars"]
     policy["generation"]["stop_token_ids"] = sorted(stop_tokens)
     policy["generation"] = configure_generation_config(policy["generation"], tokenizer)
     return master, tokenizer

@@ -3,6 +3,8 @@
 import os
 from typing import Any, Literal
 
+from delta_world.core.errors import Refusal
+
 Role = Literal["trainer", "sampler"]
 
 TRAINER_MARK = "nvlink_domain_trainer"
@@ -16,6 +18,13 @@ def offer(role: Role, gpus: int, *, head: bool = False) -> dict[str, Any]:
 
 
 def count_gpus() -> int:
+    """Megatron's worker takes a GPU's number on the machine for its place among the visible ones."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    if visible and visible != ",".join(map(str, range(visible.count(",") + 1))):
+        raise Refusal(
+            f"CUDA_VISIBLE_DEVICES is {visible!r}, and NeMo RL's trainer works only with 0, 0,1 and so on."
+            " Choose the GPUs for the container instead, as with `docker run --gpus device=3`."
+        )
     import torch
 
     return torch.cuda.device_count()

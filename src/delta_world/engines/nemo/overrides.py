@@ -73,6 +73,11 @@ _REFUSED = {
     "checkpointing.*": "the run keeps its own checkpoints, by train.checkpoint_every and eval.every",
     **dict.fromkeys(("loss_fn.*", "grpo.*", "data.*", "env.*"), _UNUSED),
 }
+_KINDS: dict[type, tuple[tuple[type, ...], str]] = {
+    bool: ((bool,), "true or false"),
+    int: ((int,), "a whole number"),
+    float: ((int, float), "a number"),
+}
 _SAMPLER_KEYS = ("enforce_eager", "enable_prefix_caching", "max_num_batched_tokens", "compilation_config")
 
 
@@ -114,6 +119,9 @@ def _override(config: Tree, path: tuple[str, ...], value: Any) -> None:
     # A switch that we leave out is off.
     if reason and (name in branch or key.startswith(("grpo.", "loss_fn.")) or value not in (None, False)):
         raise Refusal(f"nemo.{key} cannot be {json.dumps(value)}: {reason}.")
+    kinds, wording = _KINDS.get(type(branch.get(name)), (None, ""))
+    if kinds and type(value) not in kinds:
+        raise Refusal(f"Bad value for nemo.{key}, {json.dumps(value)}: it should be {wording}.")
     if name not in branch and "env_vars" not in path:
         _warn_unknown(key, *difflib.get_close_matches(name, list(branch), n=1, cutoff=0.8))
     branch[name] = value

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from delta_world.core.errors import EngineLost
 from delta_world.core.settings.nemo import NemoSettings
-from delta_world.engines.nemo import cluster
+from delta_world.engines.nemo import cluster, in_worker
 from delta_world.engines.nemo.deadline import attempt, cause
 from delta_world.engines.nemo.launch import import_grpo, prepare
 from delta_world.engines.nemo.log import open_log
@@ -90,6 +90,7 @@ class Workers:
     def save(self, **paths: str | None) -> None:
         policy = self._trainer()
         self._call("The save", lambda: policy.save_checkpoint(**paths))
+        self.in_trainer("Freeing the save's memory", in_worker.free_pinned_memory)
 
     def in_trainer(self, what: str, function: Callable[..., None], **arguments: Any) -> None:
         """Every Ray actor has `__ray_call__`. A worker class of our own would make NeMo RL build a new environment."""

@@ -1,0 +1,272 @@
+"""The nemo engine's own logic, with no NeMo RL. tests/nemo has the same engine on the real one."""
+
+import sys
+import threading
+from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from engine_models import everything, example, mixed_batch, open_local
+from nemo_lab import STOP, nemo_settings, write_chat_model
+from safetensors.torch import load_file
+
+from delta_world.core.batch import Batch
+from delta_world.core.engine import SampleRequest, ScoreRequest
+from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.engines import open_engine
+from delta_world.engines.nemo.deadline import attempt, cause
+from delta_world.engines.nemo.engine import NemoEngine
+from delta_world.engines.nemo.log import Log
+
+
+class Workers:
+    """Notes what it is asked, and scores with a real model."""
+
+    replicas = 4
+
+    def __init__(self, config, settings, model, stop_tokens):
+        self.calls, self.replies, self.stop_tokens = [], [], stop_tokens
+        self.model = open_local(model.folder).model
+        self.weights = load_file(model.folder / "model.safetensors")
+
+    def __getattr__(self, name):
+        return lambda **details: self.calls.append(" ".join([name, *(f"{k}={v}" for k, v in details.items())]))
+
+    def require_sampler(self):
+        pass
+
+    def in_trainer(self, what, function, **arguments):
+        self.calls.append(" ".join([function.__name__, *(str(v) for k, v in arguments.items() if k != "path")]))
+        if "path" in arguments:
+            bridge = SimpleNamespace(export_hf_weights=lambda *_, **__: self.weights.items())
+            function(
+                SimpleNamespace(megatron_bridge=bridge, model=None, rank=0, refit_conversion_tasks=[]), **arguments
+            )
+
+    async def generate(self, tokens):
+        self.calls.append(f"generate {len(tokens)}")
+        reply = self.replies.pop(0)
+        return reply, [-token / 10 for token in reply]
+
+    @torch.no_grad()
+    def score(self, tensors, reference):
+        self.calls.append(f"score {tuple(tensors['input_ids'].shape)}")
+        logprobs = (self.model(tensors["input_ids"]).logits / 0.6).log_softmax(-1)
+        return torch.nn.functional.pad(logprobs[:, :-1].gather(2, tensors["input_ids"][:, 1:, None])[..., 0], (1, 0))
+
+    def train(self, tensors, loss):
+        rows = [loss(self.score(tensors, False)[[i], 1:], {k: v[[i]] for k, v in tensors.items()})[1] for i in range(4)]
+        self.calls[-4:] = [f"train {tensors['sample_mask'].tolist()}"]
+        return {"all_mb_metrics": {name: [row[name] for row in rows] for name in rows[0]}, "grad_norm": torch.ones(1)}
+
+    def save(self, weights_path, optimizer_path):
+        self.calls.append(f"save {bool(optimizer_path)}")
+        Path(weights_path).mkdir()
+        Path(weights_path, "shard").write_text("weights")
+
+    def take(self):
+        calls, self.calls = self.calls, []
+        return calls
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return write_chat_model(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture
+def opened(model, tmp_path):
+    def open_nemo(*overrides):
+        engine = NemoEngine(model, nemo_settings(f"nemo.scratch_dir={tmp_path}/scratch", *overrides), Workers)
+        return engine, engine._workers
+
+    return open_nemo
+
+
+def lesson(temperature=0.6):
+    return Batch([example([3, 4, 5], w_predict=[0, 1, 1])], temperature)
+
+
+def turn(limit=8, stops=(STOP,), temperature=0.6):
+    return SampleRequest([7, 8], limit, temperature, frozenset(stops), seed=0)
+
+
+async def test_a_shared_gpu_is_handed_over_only_when_needed(opened, tmp_path):
+    engine, workers = opened()
+    workers.replies = [[STOP]] * 2
+    await engine.sample(turn())
+    assert workers.take() == ["start reference=False", "transfer_weights", "generate 2"]
+    for _ in range(2):
+        engine.score([everything([3, 4])], 0.6)
+    assert workers.take() == ["rest_sampler", "prepare_trainer training=False", "score (4, 64)", "score (4, 64)"]
+    engine.update(lesson(), 1e-3)
+    engine.sync_sampler()
+    engine.sync_sampler()  # A second transfer would read weights that have left the GPU.
+    assert workers.take() == [
+        "prepare_trainer training=True",
+        "set_learning_rate 0.001",
+        "train [1.0, 0.0, 0.0, 0.0]",
+        "transfer_weights",
+    ]
+    engine.save(tmp_path / "state")
+    engine.export(tmp_path / "model")
+    await engine.sample(turn())
+    wanted = ["rest_sampler", "prepare_trainer training=True", "save True", "write_weights", "wake_sampler"]
+    assert workers.take() == [*wanted, "generate 2"]
+
+
+def test_a_sampler_on_its_own_gpu_is_never_woken(opened):
+    engine, workers = opened("nemo.placement=own_gpu")
+    engine.sync_sampler()
+    engine.score([everything([3, 4])], 0.6)
+    workers.take()
+    engine.sync_sampler()
+    assert workers.take() == []
+
+
+def test_the_trainer_s_temperature_follows_the_batch(opened):
+    engine, workers = opened()
+    for temperature in (0.6, 1.0, 1.0, 0.6):
+        engine.update(lesson(temperature), 1e-3)
+    assert [call for call in workers.take() if "temperature" in call] == ["set_temperature 1.0", "set_temperature 0.6"]
+
+
+def test_scores_and_losses_are_the_local_engine_s(opened, model):
+    (engine, workers), local = opened(), open_local(model)
+    requests = [ScoreRequest(np.arange(3, 3 + length), np.arange(length) % 2 == 1) for length in (70, 2, 9)]
+    for ours, theirs in zip(engine.score(requests, 0.6), local.score(requests, 0.6), strict=True):
+        assert ours.dtype == np.float32
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+    batch = mixed_batch(local, lengths=(40, 7, 23))
+    batch.examples.insert(1, example(range(150), w_policy=1))  # No advantage, as when a whole group fails.
+    ours, theirs = engine.update(batch, 0.0), local.update(batch, 0.0)
+    for term in ("loss", "policy_loss", "predict_loss", "kl_loss"):
+        assert getattr(ours, term) == pytest.approx(getattr(theirs, term), abs=1e-5)
+    assert workers.take()[-1] == "train [1.0, 1.0, 1.0, 0.0]"
+
+
+def test_a_batch_with_no_weight_leaves_the_optimizer_alone(opened, tmp_path):
+    engine, workers = opened()
+    assert engine.update(Batch([example([3, 4], w_policy=1)], 0.6), 1e-3).grad_norm == 0
+    engine.save(tmp_path / "state")
+    assert workers.take()[1:] == ["prepare_trainer training=True", "save False"]
+
+
+@pytest.mark.parametrize(
+    ("request_", "replies", "tokens", "stopped"),
+    [
+        (turn(), [[5, STOP]], [5, STOP], True),
+        (turn(limit=2), [[5, STOP]], [5, STOP], True),
+        (turn(limit=2), [[5, 6, STOP]], [5, 6], False),
+        (turn(stops=[6]), [[5, 6, 9, STOP]], [5, 6], True),
+        (turn(limit=3, stops=[]), [[5, STOP], [6, 9]], [5, STOP, 6], False),
+        (turn(), [[5], []], [5], False),  # The context is full.
+    ],
+)
+async def test_a_turn_ends_where_its_request_says(opened, request_, replies, tokens, stopped):
+    engine, workers = opened()
+    workers.replies = replies
+    sample = await engine.sample(request_)
+    assert (sample.tokens, sample.logprobs, sample.stopped) == (tokens, [-t / 10 for t in tokens], stopped)
+    assert (workers.replies, workers.stop_tokens) == ([], {STOP})
+
+
+async def test_another_sampling_temperature_is_an_error(opened):
+    with pytest.raises(InfrastructureError, match=r"only at agent\.temperature"):
+        await opened()[0].sample(turn(temperature=1.0))
+
+
+def test_a_new_run_and_a_resumed_one_start_the_workers_once(opened, tmp_path):
+    engine, workers = opened()
+    engine.export(tmp_path / "start")
+    engine.load_reference(tmp_path / "start")
+    engine.update(lesson(), 1e-3)
+    engine.save(tmp_path / "state")
+    assert [call for call in workers.take() if call.startswith("st")] == ["start reference=True"]
+    engine, workers = opened()
+    engine.load_reference(tmp_path / "start")
+    engine.load(tmp_path / "state")
+    engine.sync_sampler()
+    paths = f"weights_path={tmp_path}/state/weights optimizer_path={tmp_path}/state/optimizer"
+    assert workers.take() == [f"start reference=True {paths}", "transfer_weights"]
+    engine.save(tmp_path / "again")
+    assert workers.take()[-1] == "save True"
+
+
+def test_the_reference_is_the_model_that_was_opened(opened, model, tmp_path):
+    engine, _ = opened()
+    with pytest.raises(Refusal, match="is another"):
+        engine.load_reference(write_chat_model(tmp_path / "other", seed=1))
+    with pytest.raises(InfrastructureError, match="before it was loaded"):
+        engine.score([everything([3, 4])], 0.6, reference=True)
+    engine.update(lesson(), 1e-3)
+    with pytest.raises(InfrastructureError, match="after an update"):
+        engine.load_reference(model)
+
+
+def test_a_damaged_checkpoint_is_refused_before_anything_stops(opened, model, tmp_path):
+    engine, workers = opened()
+    engine.save(tmp_path / "state")
+    workers.take()
+    (tmp_path / "state/weights/shard").write_text("cut")
+    with pytest.raises(Refusal, match="damaged: weights/shard"):
+        engine.load(tmp_path / "state")
+    open_local(model).save(tmp_path / "local")
+    with pytest.raises(Refusal, match="no checkpoint of the nemo engine"):
+        engine.load(tmp_path / "local")
+    assert workers.take() == []
+
+
+def test_an_export_is_whole_or_an_error(opened, tmp_path):
+    engine, workers = opened()
+    engine.update(lesson(), 1e-3)
+    workers.weights["lm_head.weight"] *= 2
+    engine.export(tmp_path / "model")
+    exported = open_local(tmp_path / "model")
+    assert torch.equal(exported.model.lm_head.weight, 2 * workers.model.lm_head.weight)
+    assert exported.tokenizer.chat_template == engine.tokenizer.chat_template
+    del workers.weights["lm_head.weight"]
+    with pytest.raises(InfrastructureError, match=r"missing or misshapen \(lm_head\.weight\)"):
+        engine.export(tmp_path / "broken")
+
+
+def test_nothing_is_left_in_the_scratch_folder(opened, tmp_path):
+    with closing(opened()[0]) as engine:
+        engine.sync_sampler()
+    with pytest.raises(InfrastructureError, match="closed"):
+        engine.sync_sampler()
+    with pytest.raises(Refusal, match="no such folder"):
+        NemoEngine(tmp_path / "absent", nemo_settings(f"nemo.scratch_dir={tmp_path}/scratch"), Workers)
+    assert list((tmp_path / "scratch").iterdir()) == []
+
+
+def test_without_nemo_rl_the_image_is_named(model, monkeypatch):
+    monkeypatch.setitem(sys.modules, "nemo_rl", None)
+    with pytest.raises(Refusal, match=r"nemo-rl:v0\.7\.0"):
+        open_engine(model, nemo_settings())
+
+
+def test_work_that_hangs_is_given_up_and_only_its_output_is_taken(tmp_path, capsys):
+    log, printed, release = Log(tmp_path / "nemo.log"), threading.Event(), threading.Event()
+
+    def hang():
+        print("theirs")
+        printed.set()
+        release.wait()
+
+    outcome = attempt(hang, 0, log)
+    printed.wait()
+    print("ours")
+    assert (outcome.done(), log.path.read_text(), capsys.readouterr().out) == (False, "theirs\n", "ours\n")
+    release.set()
+
+
+def test_the_cause_is_picked_out_of_a_worker_s_traceback():
+    text = (
+        "\x1b[36mray::Worker.train()\x1b[39m\n  File 'x.py'\ntorch.OutOfMemoryError: CUDA out of memory. Tried 4 GiB.\n"
+    )
+    assert cause(RuntimeError(text)).startswith("torch.OutOfMemoryError: CUDA out of memory. Tried 4 GiB. Set engine.")
+    assert cause(RuntimeError("The actor died\nclass_name: Worker")) == "The actor died."

@@ -1,0 +1,94 @@
+"""Our configuration, our calls and our stand-ins, held against the source of the workers that cannot run on a CPU."""
+
+import ast
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from nemo_lab import require_nemo_rl
+
+from delta_world.core.settings import load_settings
+from delta_world.engines.nemo import in_worker
+from delta_world.engines.nemo.config import nemo_config
+
+require_nemo_rl()
+
+NEMO = Path(find_spec("nemo_rl").origin).parent
+STAND_INS = Path(__file__).parents[1] / "nemo_stand_ins"
+TRAINER = [NEMO / "models/policy/workers" / f"{name}_policy_worker.py" for name in ("base", "megatron")]
+SAMPLER = [NEMO / "models/generation/vllm" / f"{name}.py" for name in ("vllm_worker", "vllm_worker_async")]
+
+
+def nodes(paths, kind):
+    return [node for path in paths for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, kind)]
+
+
+def methods(paths, *classes):
+    """Each method's parameters and their defaults, and whether it is a coroutine."""
+    found = {}
+    for owner in (node for node in nodes(paths, ast.ClassDef) if node.name in classes):
+        for method in (node for node in owner.body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)):
+            for argument in (node for node in ast.walk(method.args) if isinstance(node, ast.arg)):
+                argument.annotation = None
+            found[method.name] = type(method).__name__, ast.unparse(method.args)
+    return found
+
+
+def test_the_stand_in_trainer_has_the_real_signatures():
+    real = methods(TRAINER, "AbstractPolicyWorker", "MegatronPolicyWorkerImpl")
+    ours = methods([STAND_INS / "stand_in_trainer.py"], "Trainer")
+    public = {name: value for name, value in ours.items() if name == "__init__" or not name.startswith("_")}
+    assert len(public) > 15
+    assert public == {name: real.get(name) for name in public}
+
+
+def test_the_stand_in_sampler_has_the_real_signatures():
+    real = methods(SAMPLER, "BaseVllmGenerationWorker", "VllmAsyncGenerationWorkerImpl")
+    ours = methods([STAND_INS / "stand_in_sampler.py"], "Sampler")
+    assert "generate_async" in ours
+    assert ours == {name: real.get(name) for name in ours}
+
+
+def test_what_we_use_inside_the_trainer_is_there():
+    used = {n.attr for n in nodes([Path(in_worker.__file__)], ast.Attribute) if ast.unparse(n.value) == "worker"}
+    assigned = {n.attr for n in nodes(TRAINER, ast.Attribute) if isinstance(n.ctx, ast.Store)}
+    assert {"optimizer", "sampling_params", "megatron_bridge"} <= used <= assigned
+
+    def export_call(paths):
+        [call] = [n for n in nodes(paths, ast.Call) if ast.unparse(n.func).endswith(".export_hf_weights")]
+        return ast.unparse(call).replace("worker.", "self.")
+
+    assert export_call([Path(in_worker.__file__)]) == export_call(TRAINER)
+
+
+def keys_read(paths, roots):
+    """Every `config["a"]["b"]`, as ("a", "b")."""
+    for node in nodes(paths, ast.Subscript):
+        keys, reads = [], isinstance(node.ctx, ast.Load)
+        while isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
+            keys.insert(0, node.slice.value)
+            node = node.value
+        if keys and reads and ast.unparse(node) in roots:
+            yield (*roots[ast.unparse(node)], *keys)
+
+
+@pytest.mark.parametrize("placement", ["colocated", "own_node"])
+def test_the_configuration_has_every_key_that_megatron_s_worker_reads(placement):
+    paths = [*TRAINER, *(NEMO / "models/megatron" / f"{n}.py" for n in ("setup", "train", "data", "community_import"))]
+    roots = {
+        **dict.fromkeys(("config", "cfg", "self.cfg", "policy_cfg"), ()),
+        **dict.fromkeys(("megatron_config", "megatron_cfg"), ("megatron_cfg",)),
+        "generation_cfg": ("generation",),
+    }
+    policy = nemo_config(load_settings("h200", overrides=[f"nemo.placement={placement}"]))["policy"]
+    tested = {n.left.value for n in nodes(paths, ast.Compare) if isinstance(n.left, ast.Constant)}
+    missing = set()
+    for keys in keys_read(paths, roots):
+        branch = policy
+        for key in keys:
+            if key not in branch:
+                missing.add(key)
+                break
+            branch = branch[key]
+    # Each of these is read only once a feature that we leave off is on.
+    assert missing - tested == {"linear_ce_fusion_chunk_size", "loss_weight", "mcore_generation_config"}

@@ -1,0 +1,206 @@
+"""The engine on the real NeMo RL and Ray, with stand-ins for the two GPU workers."""
+
+import asyncio
+from contextlib import closing
+from itertools import groupby
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from engine_models import everything, mixed_batch, multi_turn_gap, open_local, random_prompts
+from nemo_lab import STOP, Calls, nemo_settings, require_nemo_rl, write_chat_model
+
+from delta_world.core.batch import Batch
+from delta_world.core.engine import SampleRequest
+from delta_world.core.errors import EngineLost, InfrastructureError, Refusal
+from delta_world.engines import open_engine
+
+require_nemo_rl(ray=True)
+
+import ray  # noqa: E402
+
+TURN = SampleRequest([5, 6, 7], 8, 0.6, frozenset({STOP}), seed=0)
+TOKENS = [everything(np.random.default_rng(length).integers(96, size=length)) for length in (70, 9, 33)]
+
+
+@pytest.fixture(scope="module")
+def calls(tmp_path_factory):
+    """One Ray cluster serves every engine here, as it serves the warm start and then the run."""
+    calls = Calls(tmp_path_factory.mktemp("calls") / "calls.jsonl")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DELTA_WORLD_STAND_IN_CALLS", str(calls.path))
+        patch.setenv("DELTA_WORLD_STAND_IN_GPUS", "2")
+        yield calls
+        ray.shutdown()
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return write_chat_model(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="module")
+def opened(model, calls):
+    def open_nemo(*overrides):
+        calls.fault.unlink(missing_ok=True)
+        settings = nemo_settings(f"nemo.log_file={calls.path.with_name('nemo.log')}", *overrides)
+        return closing(open_engine(model, settings))
+
+    with open_nemo("nemo.placement=own_gpu"):  # The first engine sizes the cluster.
+        return open_nemo
+
+
+def their_two_steps(engine, folder):
+    """NeMo RL's own loop on the same workers, with a checkpoint after each step."""
+    from nemo_rl.algorithms import grpo
+    from nemo_rl.environments.interfaces import EnvironmentReturn
+
+    @ray.remote(num_cpus=0)
+    class Environment:
+        def step(self, logs, infos):
+            said, done = [{"role": "environment", "content": "w9"}] * len(logs), torch.ones(len(logs), dtype=bool)
+            return EnvironmentReturn(said, infos, [None] * len(logs), torch.rand(len(logs)), done, [None] * len(logs))
+
+    workers = engine._workers
+    config = workers._config.model_copy(deep=True)
+    config.checkpointing |= {"enabled": True, "checkpoint_dir": str(folder), "save_period": 1}
+    config.logger["log_dir"] = str(folder)
+    prompt = [{"role": "user", "content": "w5 w6 w7", "token_ids": torch.tensor(TURN.tokens)}]
+    datum = {"message_log": prompt, "length": 3, "extra_env_info": {}, "loss_multiplier": 1.0, "task_name": "any"}
+    loader = grpo.StatefulDataLoader([{**datum, "idx": i} for i in range(2)], collate_fn=grpo.rl_collate_fn)
+    loop = (grpo.Logger(config.logger), grpo.CheckpointManager(config.checkpointing), grpo._default_grpo_save_state())
+    loss, tasks = grpo.ClippedPGLossFn(config.loss_fn), {"any": Environment.remote()}
+    grpo.grpo_train(
+        workers._policy, workers._generation, loader, None, workers._tokenizer, loss, tasks, None, *loop, config
+    )
+
+
+def order(calls):
+    """Each worker's calls, with a step's many turns as one."""
+    named = [(call["role"], call["method"], call.get("tags")) for call in calls]
+    return {role: [call for call, _ in groupby(c for c in named if c[0] == role)] for role in ("trainer", "sampler")}
+
+
+def hand_overs(calls):
+    """Both workers' calls in one order, less the two halves of a transfer, which run at once."""
+    return [method for method, _ in groupby(c["method"] for c in calls if "weights_" not in c["method"])]
+
+
+@pytest.mark.parametrize("placement", ["colocated", "own_gpu"])
+def test_the_workers_are_called_as_nemo_rl_s_own_loop_calls_them(opened, model, calls, placement, tmp_path, capfd):
+    steps = ["arm=grpo-kl", "train.steps=2", "train.prompts=1", "train.rollouts=5", f"nemo.placement={placement}"]
+    batch = mixed_batch(open_local(model))
+    requests = [everything(example.tokens) for example in batch.examples]
+    capfd.readouterr()
+    with opened(*steps) as engine:
+        engine.load_reference(model)
+        engine.save(tmp_path / "unchanged")
+        calls.take()
+        for step in range(2):
+            engine.sync_sampler()
+            asyncio.run(engine.sample(TURN))
+            engine.score(requests, 0.6)
+            engine.score(requests, 0.6, reference=True)
+            engine.update(batch, 1e-3)
+            engine.save(tmp_path / str(step))
+        ours = calls.take()
+        assert capfd.readouterr() == ("", "")
+        their_two_steps(engine, tmp_path / "theirs")
+        theirs = calls.take()
+
+    # Before a save they wake a trainer that is awake already.
+    theirs = [
+        c for c, then in zip(theirs, [*theirs[1:], theirs[0]], strict=True) if then["method"] != "save_checkpoint"
+    ]
+    assert order(ours) == order(theirs)
+    assert hand_overs(ours) == hand_overs(theirs)
+    for method in ("generate_async", "get_logprobs", "get_reference_policy_logprobs", "train"):
+        our, their = (next(call for call in side if call["method"] == method) for side in (ours, theirs))
+        kinds, their_kinds = ({k: (*v[:2], len(v)) for k, v in c["fields"].items()} for c in (our, their))
+        if method == "train":  # Only their loss reads the one, and only ours the others.
+            their_kinds |= dict.fromkeys(("w_policy", "w_predict", "w_kl"), their_kinds.pop("generation_logprobs"))
+        assert (kinds, our.get("keys"), our.get("gbs")) == (their_kinds, their.get("keys"), their.get("gbs"))
+
+
+def test_two_trainers_learn_resume_and_export_as_the_local_engine_does(opened, model, calls, tmp_path):
+    local = open_local(model)
+    first, second = mixed_batch(local), Batch(mixed_batch(local, seed=1).examples[:3], temperature=1.0)
+
+    def agree(batch, rate):
+        ours, theirs = engine.update(batch, rate), local.update(batch, rate)
+        assert (ours.loss, ours.grad_norm) == pytest.approx((theirs.loss, theirs.grad_norm), rel=2e-3)
+        assert gap(engine.score(TOKENS, 0.6), local.score(TOKENS, 0.6)) < 0.01
+
+    with opened("nemo.gpus=2") as engine:
+        engine.load_reference(model)
+        start = engine.score(TOKENS, 0.6)
+        agree(first, 1e-3)
+        engine.sync_sampler()
+        engine.save(tmp_path / "state")
+        engine.update(first, 0.1)
+        engine.load(tmp_path / "state")
+        agree(second, 3e-3)
+        assert (
+            gap(engine.score(TOKENS, 0.6, reference=True), start) < 1e-5 < 0.5 < gap(engine.score(TOKENS, 0.6), start)
+        )
+        assert asyncio.run(multi_turn_gap(engine, random_prompts())) < 1e-3
+        engine.sync_sampler()
+        engine.export(tmp_path / "model")
+        scores = engine.score(TOKENS, 1.0)
+
+    exported, report = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model", output_loading_info=True)
+    assert not any(report.values())
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "model").chat_template == local.tokenizer.chat_template
+    for request, score in zip(TOKENS, scores, strict=True):
+        tokens = torch.from_numpy(request.tokens)
+        logprobs = exported(tokens[None]).logits[0, :-1].log_softmax(-1).gather(1, tokens[1:, None])[:, 0]
+        np.testing.assert_allclose(logprobs.detach(), score[1:], atol=1e-4)
+
+
+def gap(left, right):
+    return max(abs(one - other).max() for one, other in zip(left, right, strict=True))
+
+
+def test_after_the_sampler_dies_the_trainer_still_saves(opened, model, calls, tmp_path):
+    with opened() as engine:
+        engine.update(mixed_batch(open_local(model)), 1e-3)
+        engine.sync_sampler()
+        calls.fault.write_text("generate_async die")
+        for _ in range(2):
+            with pytest.raises(EngineLost, match=r"Sampling failed: .*died.*nemo\.log"):
+                asyncio.run(engine.sample(TURN))
+        engine.save(tmp_path / "state")
+        assert (tmp_path / "state/weights/iter_0000000/state.pt").exists()
+        calls.fault.write_text("train fail")
+        with pytest.raises(EngineLost, match=r"The update failed: .*CUDA out of memory.*gradient_checkpointing"):
+            engine.update(mixed_batch(open_local(model)), 1e-3)
+
+
+def test_a_failed_start_and_a_transfer_that_hangs_give_the_gpus_back(opened, calls):
+    with opened("nemo.placement=own_gpu") as engine:
+        calls.fault.write_text("__init__ fail")
+        with pytest.raises(EngineLost, match=r"The workers' start failed: .*CUDA out of memory"):
+            engine.sync_sampler()
+    with opened("nemo.placement=own_gpu", "nemo.transfer_timeout_s=2") as engine:
+        calls.fault.write_text("update_weights_from_collective hang")
+        with pytest.raises(EngineLost, match=r"weight transfer did not end within 2 s \(nemo\.transfer_timeout_s\)"):
+            engine.sync_sampler()
+        assert {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}
+
+
+@pytest.mark.parametrize(
+    ("overrides", "error", "message"),
+    [
+        (["nemo.gpus=3"], Refusal, r"needs 3 GPU\(s\) on this machine, which has 2"),
+        (
+            ["nemo.policy.megatron_cfg.recompute_granularity=some"],
+            Refusal,
+            r"rejects nemo\.policy\.megatron_cfg\.recomp",
+        ),
+        (["nemo.placement=own_node", "nemo.join_timeout_s=0.1"], InfrastructureError, r"needs 2 machine.* has 1"),
+    ],
+)
+def test_what_cannot_start_says_so_as_the_engine_opens(opened, overrides, error, message):
+    with pytest.raises(error, match=message):
+        opened(*overrides)
