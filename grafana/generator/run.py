@@ -43,7 +43,7 @@ def _overview() -> list[Any]:
         parts.figures("State", "As of the last scrape.", state, "number", names_only=True).span(6),
         parts.figures("Steps", "Done, and planned in all.", steps, "number").span(6),
         parts.figures("Time", "Over all resumptions, and to the end at the latest pace.", hours, "seconds").span(6),
-        parts.figures("Money", "From cost.gpu_hour_price and every GPU held.", money, "dollars").span(6),
+        parts.figures("Cost", "From cost.gpu_hour_price and every GPU held.", money, "dollars").span(6),
         parts.rows(
             "The guard's findings",
             "Each rule's latest. The log and report.html say which rollouts show it, and what to try.",

@@ -55,6 +55,18 @@ def test_with_no_key_it_logs_offline_and_the_worst_rollouts_come_first(tmp_path)
     assert worst[0]["transcript"] == "[assistant] ?" + "x" * 1999 + "…"
 
 
+def test_with_no_server_it_logs_offline_and_never_shows_the_key(tmp_path, monkeypatch, capfd):
+    key, lines = "0123456789" * 4, Lines()
+    monkeypatch.setenv("WANDB_API_KEY", key)
+    monkeypatch.setattr("delta_world.signals.sinks.wandb._CONNECT_S", 1)
+    with sinks_for(tmp_path, lines, "online") as sinks:
+        sinks.step({"step": 1, "reward": 0.5}, [])
+    [warning], [attempt] = lines.warnings, read_attempts(tmp_path)
+    assert "cannot go online" in warning and attempt.rows[0]["reward"] == 0.5
+    files = [path.read_text(errors="replace") for path in tmp_path.rglob("*") if path.is_file()]
+    assert key not in "".join([*lines.shown, *capfd.readouterr(), *files])
+
+
 def test_nothing_is_written_before_the_run_has_a_result_and_nothing_is_reported(tmp_path, monkeypatch):
     monkeypatch.delenv("WANDB_ERROR_REPORTING")
     lines = Lines()

@@ -84,6 +84,7 @@ class WandbSink:
             self._run = self._init("offline" if self._settings.sinks.wandb == "offline" else None)
         except self._wandb.Error as error:
             self._progress.line(f"warning: W&B cannot go online: {str(error).splitlines()[0]}")
+            self._wandb.teardown()  # Or the client goes on trying, and holds the run's id.
             self._run = self._init("offline")
         self._progress.line(
             f"W&B logs offline. To upload: wandb sync {self._home}" if self._run.offline else f"W&B: {self._run.url}"
@@ -99,6 +100,7 @@ class WandbSink:
 
     def _init(self, mode: str | None) -> Any:
         settings = self._settings
+        limits = {} if mode == "offline" else {"init_timeout": _CONNECT_S, "finish_timeout": CLOSE_S - 10}
         return self._wandb.init(
             id=self._place["id"],
             resume="allow",
@@ -110,9 +112,7 @@ class WandbSink:
             group=settings.arm,
             config=settings.model_dump(mode="json"),
             allow_val_change=True,
-            settings=self._wandb.Settings(
-                console="off", disable_git=True, init_timeout=_CONNECT_S, finish_timeout=CLOSE_S - 10
-            ),
+            settings=self._wandb.Settings(console="off", disable_git=True, **limits),
         )
 
     def _log(self, source: Source, figures: Record, **more: Any) -> None:
