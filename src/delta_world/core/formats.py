@@ -4,6 +4,8 @@ import gzip
 import json
 import os
 from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +66,12 @@ def read_rollouts(path: Path) -> Iterator[tuple[int, Rollout]]:
             record = _decode(line, f"Line {number} of {path}")
             record.update(roles=[Role(role) for role in record["roles"]], ending=Ending(record["ending"]))
             yield record.pop("group"), Rollout(**record)
+
+
+def read_rollout_groups(path: Path) -> Iterator[list[Rollout]]:
+    """What `write_rollouts` stored, a group at a time."""
+    for _, numbered in groupby(read_rollouts(path), key=itemgetter(0)):
+        yield [rollout for _, rollout in numbered]
 
 
 def _line(record: Record) -> str:

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
-from operator import itemgetter
 
-from delta_world.core.formats import Record, read_record, read_rollouts
+from delta_world.core.formats import Record, read_record, read_rollout_groups
 from delta_world.core.rollout import Rollout
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
@@ -28,8 +26,7 @@ class History:
         self.steps, self.findings = folder.read_metrics(), read_findings(folder)
         if folder.evaluation(0).exists():
             stored = folder.evaluation_rollouts(0)
-            numbered = groupby(read_rollouts(stored) if stored.exists() else [], key=itemgetter(0))
-            self.take_start(read_record(folder.evaluation(0)), ([r for _, r in group] for _, group in numbered))
+            self.take_start(read_record(folder.evaluation(0)), read_rollout_groups(stored) if stored.exists() else [])
 
     def take_start(self, figures: Record, groups: Iterable[Sequence[Rollout]]) -> None:
         self.start, self.start_tallies = figures, [tally(group) for group in groups]

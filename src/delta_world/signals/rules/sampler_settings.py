@@ -9,6 +9,7 @@ from math import sqrt
 from statistics import fmean, variance
 
 from delta_world.core.resume import describe_changes
+from delta_world.core.settings.schema import KEYS
 from delta_world.signals.concern import Concern
 from delta_world.signals.history import History
 from delta_world.signals.sampling import sampling_settings
@@ -29,12 +30,13 @@ def on_step(history: History) -> Iterator[Concern]:
 def _other_settings(history: History) -> Iterator[Concern]:
     before, now = history.start.get("sampling", {}), sampling_settings(history.settings)
     changes = {key: {"from": before[key], "to": now[key]} for key in now if before.get(key, now[key]) != now[key]}
+    free = {key.name for key in KEYS if key.may_change}
     if changes:
         yield Concern(
             f"Training samples with other settings than S0's evaluation did: {describe_changes(changes)}.",
             "A difference from S0 may then be the sampler's, and not the policy's. Go back, or start a new run.",
             describe_changes(changes),
-            remedy={key: json.dumps(change["from"]).strip('"') for key, change in changes.items()},
+            remedy={key: json.dumps(change["from"]).strip('"') for key, change in changes.items() if key in free},
         )
 
 
