@@ -155,6 +155,14 @@ def test_it_says_where_the_run_stands(run):
     assert ">finished<" in page(run.folder)
 
 
+def test_our_own_reply_is_not_shown_as_a_tools(run):
+    replies = [{"role": "tool", "content": text} for text in ("", "Malformed.", "1 row")]
+    run.step([[rollout(0.0, "PAFFHFOF", messages=[{"role": "assistant", "content": ""}, *replies])]])
+    write_report(run.folder)
+    blocks = held_rollouts(run.folder.report, STEP_1)[1]["blocks"]
+    assert [block["role"] for block in blocks] == ["assistant", "tool", "harness", "tool"]
+
+
 def test_a_character_of_several_tokens_goes_to_the_last():
     pieces = TokenText(TOKENIZER).pieces
     assert pieces(TOKENIZER.encode("aп→").ids) == ["a", "", "п", "", "", "→"]

@@ -93,7 +93,7 @@ def _nemo(batch: Record) -> Dumped:
     padded = _per_token(record, ["generation_logprobs", "prev_logprobs", "token_loss_mask"])
     length = record.get("input_lengths", len(padded[0]))
     if not isinstance(length, int | float) or not 0 <= length <= len(padded[0]):
-        raise ValueError(f"`input_lengths` is {length!r} and there are {len(padded[0])} tokens")
+        raise ValueError(f"`input_lengths` is {length!r}, not a number from 0 to {len(padded[0])}")
     sampler, trainer, mask = (values[: int(length)] for values in padded)
     sampled = mask > 0
     sampled[:1] = False  # Nothing predicts the first token, and NeMo RL's formulas leave it out.

@@ -35,11 +35,11 @@ def draw(chart: Chart, runs: Sequence[Run]) -> Record:
     if any({"family", "kind"} & {*signal.labels} for signal in signals):
         lines.sort(key=lambda line: line.label)
     names = list({line.name: line.label for line in lines if not line.is_start}.items())
-    if len(runs) == 1 and len(lines) <= _MOST_LINES:
+    if len(runs) == 1 and len(lines) <= _MOST_LINES and not any(line.is_start and line.label for line in lines):
         plots = [{"name": "", "lines": list(_together(lines))}]
     else:
         plots = [
-            {"name": name if names[1:] else "", "lines": list(_overlaid(lines, name, label, runs))}
+            {"name": name if names[1:] or label else "", "lines": list(_overlaid(lines, name, label, runs))}
             for name, label in names
         ]
     return {
@@ -48,6 +48,7 @@ def draw(chart: Chart, runs: Sequence[Run]) -> Record:
         "unit": chart.unit,
         "log": chart.log_scale,
         "limit": chart.limit,
+        "legend": len(lines) > 1 or any(line.label for line in lines),
         "plots": plots if names else [],
     }
 

@@ -30,9 +30,9 @@ def findings(runs: Sequence[Run]) -> Html:
     found = [(index, finding) for index, run in enumerate(runs) for finding in run.findings]
     found.sort(key=lambda pair: (pair[1].level == "stop" and not runs[pair[0]].is_past(pair[1]), pair[1].step))
     cards = [_finding(runs, index, finding) for index, finding in reversed(found)]
-    notes = [f"No guard watched {run.name}: it is from an earlier release." for run in runs if not run.guarded]
-    if not found and len(notes) < len(runs):
-        notes.insert(0, "The guard has found nothing.")
+    notes = ["The guard has found nothing."] if not found and any(run.guarded for run in runs) else []
+    if unguarded := [run.name for run in runs if not run.guarded]:
+        notes.append(f"No guard watched {' or '.join(unguarded)}, which an earlier release ran.")
     more = cards[_MOST_OPEN:]
     return tag(
         "section",
@@ -64,7 +64,7 @@ def _figures(run: Run) -> Iterator[tuple[str, str, str]]:
         yield "Time in steps", _duration(sum(line["step_s"] for line in run.steps)), ""
     if spent := run.usage.get("spent_dollars"):
         if run.steps and not run.finished and (projected := run.steps[-1].get("projected_dollars")):
-            yield "Spent, of projected", f"${spent:,.2f} of ${projected:,.0f}", ""
+            yield "Spent, of projected", f"${spent:,.2f} of ${projected:,.{2 if projected < 10 else 0}f}", ""
         else:
             yield "Spent", f"${spent:,.2f}", ""
 

@@ -69,6 +69,7 @@ def _body(runs: Sequence[Run]) -> Html:
         "nav",
         tag("b", "Delta World"),
         (tag("a", words, href=f"#{place}") for place, words in places.items()),
+        (overview.run_name(runs, index) for index in range(len(runs)) if runs[1:]),
         tag("span", f"written {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"),
     )
     windows = " or ".join(map(str, sorted({window_of(run.settings) for run in runs})))
@@ -118,7 +119,7 @@ def _panel(panel: Panel, runs: Sequence[Run]) -> Html:
 def _marks(panel: Panel, runs: Sequence[Run]) -> list[Record]:
     names = {signal.name for signal in panel.signals}
     return [
-        {"run": index, "step": finding.step, "level": finding.level, "rule": finding.rule}
+        {"run": index, "step": finding.step, "level": finding.level, "rule": finding.rule, "subject": finding.subject}
         for index, run in enumerate(runs)
         for finding in run.findings
         if _SIGNAL_OF_RULE.get(finding.rule) in names

@@ -10,10 +10,11 @@ from delta_world.analysis.dumps.corruption import find_onset
 from delta_world.analysis.dumps.reading import message_text
 from delta_world.analysis.report.token_text import TokenText
 from delta_world.core.formats import Record
-from delta_world.core.rollout import Role, Rollout
+from delta_world.core.rollout import Message, Role, Rollout
 from delta_world.signals.divergence import differences, rollout_differences
 
-_TURN = re.compile(bytes([Role.ACTION]) + b"+")
+_TURN = re.compile(b"%c+" % Role.ACTION)
+_REPLY = re.compile(b"[%c%c]+" % (Role.OBSERVATION, Role.HARNESS))
 _CLIP_TOKENS = 60
 _CLIP_CHARACTERS = 300
 _PER_TOKEN = ("tokens", "sampler", "gaps")
@@ -22,6 +23,7 @@ _PER_TOKEN = ("tokens", "sampler", "gaps")
 def transcript(rollout: Rollout, text: TokenText | None) -> Record:
     """Log-probabilities and gaps are in thousandths of a nat, which compress well."""
     spans = (slice(*run.span()) for run in _TURN.finditer(bytes(rollout.roles)))
+    repliers = (run[0][0] for run in _REPLY.finditer(bytes(rollout.roles)))
     turns = count(1)
     figures = {"sampler": _thousandths(rollout.sampler_logprobs)}
     if rollout.trainer_logprobs:
@@ -32,13 +34,14 @@ def transcript(rollout: Rollout, text: TokenText | None) -> Record:
         shown: Record = {"tokens": text.pieces(tokens)} if text and tokens else {"text": words}
         return {"role": "assistant", "turn": next(turns), **shown, **{key: own[span] for key, own in figures.items()}}
 
-    blocks = [
-        turn(next(spans, slice(0)), message_text(message))
-        if message["role"] == "assistant"
-        else {"role": message["role"], "text": message["content"]}
-        for message in rollout.messages
-    ]
-    blocks += [turn(span, "") for span in spans]
+    def block(message: Message) -> Record:
+        role, words = message["role"], message_text(message)
+        if role == "assistant":
+            return turn(next(spans, slice(0)), words)
+        is_ours = role == "tool" and words and next(repliers, None) == Role.HARNESS
+        return {"role": "harness" if is_ours else role, "text": words}
+
+    blocks = [*map(block, rollout.messages), *(turn(span, "") for span in spans)]
     onset = find_onset(np.array(rollout.roles), rollout_differences(rollout)) if rollout.corrupted else None
     return {"reason": rollout.reason, "blocks": blocks, "onset": vars(onset) if onset else None}
 

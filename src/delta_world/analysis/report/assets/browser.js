@@ -3,7 +3,6 @@
 const PAGE = 100;
 const MOODS = { passed: "good", failed: "plain", corrupted: "stop", "environment error": "warn" };
 
-const spaced = (name) => name.replaceAll("_", " ");
 const outcomeBadge = (row) => html("span", { class: `badge ${MOODS[row.outcome]}` }, row.outcome);
 const stepName = (file) => (file.evaluation ? `eval ${file.step || "S0"}` : String(file.step));
 
@@ -62,14 +61,15 @@ const count = html("span", { id: "count", "aria-live": "polite" });
 const list = html("div", { id: "list", tabindex: 0, keydown: stepThroughList });
 const shown = html("div", { id: "transcript" });
 const legend = html("span");
+const scales = Object.entries(SCALES).map(([scale, { name }]) => [scale, name]);
 let [matches, opened, limit] = [[], null, PAGE];
 
 document.getElementById("browser").append(
   html(
     "div",
     { class: "filters" },
-    Object.entries(FILTERS).map(([name, { options }]) => select(name, name, [["", "all"], ...options], () => refilter())),
-    select("order", "order", Object.keys(ORDERS).map((order) => [order, order]), () => refilter()),
+    Object.entries(FILTERS).map(([name, { options }]) => select(name, name, [["", "all"], ...options], refilter)),
+    select("order", "order", Object.keys(ORDERS).map((order) => [order, order]), refilter),
     count,
   ),
   list,
@@ -79,10 +79,7 @@ document.getElementById("browser").append(
     html(
       "div",
       { class: "colouring" },
-      select("colour", "Colour tokens by", Object.entries(SCALES).map(([scale, { name }]) => [scale, name]), () => {
-        openRow(opened);
-        remember();
-      }),
+      select("colour", "Colour tokens by", scales, () => choose(opened)),
       legend,
     ),
     shown,
@@ -110,19 +107,19 @@ function choose(row) {
 }
 
 function drawList() {
-  const drawRow = (row) =>
-    html(
-      "tr",
-      { "aria-selected": row === opened, click: () => choose(row) },
-      html("td", {}, several && html("span", { class: "run-name", title: data.runs[row.file.run], style: `--colour:${colour(row.file.run)}` }), stepName(row.file)),
-      [row.line, `${row.family} ${row.kind}`, outcomeBadge(row), row.generated, figure(row.gap, 2)].map((cell) => html("td", {}, cell)),
-    );
+  const drawRow = (row) => {
+    const step = several ? runName(row.file.run, stepName(row.file)) : stepName(row.file);
+    const cells = [step, row.line, `${row.family} ${row.kind}`, outcomeBadge(row), row.generated, figure(row.gap, 2)];
+    const attributes = { "aria-selected": row === opened, click: () => choose(row) };
+    return html("tr", attributes, cells.map((cell) => html("td", {}, cell)));
+  };
   const more = () => {
     limit += PAGE;
     drawList();
   };
   const header = ["step", "line", "task", "outcome", "tokens", "gap"].map((name) => html("th", {}, name));
-  const table = html("table", {}, html("thead", {}, html("tr", {}, header)), html("tbody", {}, matches.slice(0, limit).map(drawRow)));
+  const body = html("tbody", {}, matches.slice(0, limit).map(drawRow));
+  const table = html("table", {}, html("thead", {}, html("tr", {}, header)), body);
   list.replaceChildren(table, matches.length > limit ? html("button", { click: more }, "Show more") : "");
 }
 
@@ -130,7 +127,7 @@ async function openRow(row) {
   opened = row;
   limit = Math.max(limit, matches.indexOf(row) + 1);
   drawList();
-  reveal(list, list.querySelector("[aria-selected=true]"));
+  reveal(list, list.querySelector("[aria-selected=true]"), 40);
   legend.replaceChildren(scaleLegend(selects.colour.value));
   const lines = row && (await unpack(row.file.transcripts));
   if (row !== opened) return;
@@ -138,14 +135,14 @@ async function openRow(row) {
   shown.replaceChildren(...(row ? drawTranscript(row, JSON.parse(lines[row.index]), selects.colour.value) : [nothing]));
   shown.dataset.id = row?.id ?? "";
   shown.scrollTop = 0;
-  reveal(shown, shown.querySelector(".gap-4"));
+  reveal(shown, shown.querySelector(".gap-4"), 200);
 }
 
-// Unlike scrollIntoView, this leaves the page where it is.
-function reveal(pane, node) {
+// Brings a node to the middle of its pane, unless there is room below it. Unlike scrollIntoView, the page stays put.
+function reveal(pane, node, room) {
   if (!node) return;
   const top = node.getBoundingClientRect().top - pane.getBoundingClientRect().top;
-  if (top < 30 || top > pane.clientHeight - 40) pane.scrollTop += top - pane.clientHeight / 2;
+  if (top < 30 || top > pane.clientHeight - room) pane.scrollTop += top - pane.clientHeight / 2;
 }
 
 function stepThroughList(event) {
@@ -177,5 +174,8 @@ function follow(state) {
 
 const address = () => new URLSearchParams(location.hash.slice(1));
 addEventListener("hashchange", () => location.hash.includes("=") && follow(address()));
+for (const link of document.querySelectorAll(".links a")) {
+  link.addEventListener("click", () => link.hash === location.hash && follow(address()));
+}
 if (location.hash.includes("=")) follow(address());
 else restore(address());

@@ -3,6 +3,9 @@
 const withUnit = (value, unit) =>
   unit === "dollars" ? `$${figure(value, 4)}` : unit === "seconds" ? `${figure(value)} s` : figure(value, 4);
 
+const tickWords = (tick, chart) =>
+  chart.log && tick >= 1000 ? `1e${Math.round(Math.log10(tick))}` : withUnit(tick, chart.unit);
+
 function roundStep(rough) {
   const power = 10 ** Math.floor(Math.log10(rough));
   return power * [1, 2, 5, 10].find((multiple) => multiple * power >= rough * 0.999);
@@ -60,9 +63,10 @@ function drawPlot(chart, plot, axis, marks, width, height) {
     const path = line.points.map(([at, value]) => `${x(at).toFixed(1)},${y(value).toFixed(1)}`).join(" ");
     const dots = line.points
       .filter(([, value]) => line.points.length <= 12 || isBad(value))
-      .map(([at, value]) =>
-        svg("circle", { cx: x(at), cy: y(value), r: isBad(value) ? 3.5 : 2.5, fill: stroke, class: isBad(value) ? "bad" : "" }),
-      );
+      .map(([at, value]) => {
+        const look = isBad(value) ? { r: 3.5, class: "bad" } : { r: 2.5, fill: stroke };
+        return svg("circle", { cx: x(at), cy: y(value), ...look });
+      });
     return [svg("polyline", { points: path, stroke }), dots];
   };
 
@@ -80,7 +84,9 @@ function drawPlot(chart, plot, axis, marks, width, height) {
       const point = line.points.find(([own]) => line.start || own === at);
       return point && tipRow(key(line), withUnit(point[1], chart.unit));
     });
-    const found = marks.filter((mark) => mark.step === at).map((mark) => tipRow(mark.rule, mark.level));
+    const found = marks
+      .filter((mark) => mark.step === at)
+      .map((mark) => tipRow([several && runName(mark.run), ` ${mark.rule} ${mark.subject}`], mark.level));
     const hint = fileAt(at) && html("small", {}, "Click for its rollouts");
     showTip(event, html("h5", {}, timed ? `${figure(at)} s` : `Step ${at}`), rows, found, hint);
   };
@@ -93,15 +99,16 @@ function drawPlot(chart, plot, axis, marks, width, height) {
     if (file) follow(new URLSearchParams({ step: file.name }));
   };
 
+  const label = `${chart.title} ${plot.name}`.trim();
   return svg(
     "svg",
-    { width, height, role: "img", "aria-label": `${chart.title} ${plot.name}`.trim(), pointermove, pointerleave, click },
+    { width, height, role: "img", "aria-label": label, pointermove, pointerleave, click },
     axis.ticks.map((tick) => [
       level(tick, { class: "grid" }),
-      svg("text", { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }, figure(tick)),
+      svg("text", { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }, tickWords(tick, chart)),
     ]),
     stepsBetween(0, last, tickStep).map((at) =>
-      svg("text", { x: x(at), y: height - 4, "text-anchor": "middle" }, figure(at) + (timed ? "s" : "")),
+      svg("text", { x: x(at), y: height - 4, "text-anchor": "middle" }, withUnit(at, timed ? "seconds" : "number")),
     ),
     marks.map((mark) => upright(mark.step, { class: `mark ${mark.level}` })),
     chart.limit > 0 && [
@@ -142,7 +149,7 @@ function rangeWords({ reward, low, high }) {
   if (low === undefined) return "The range needs the rollouts of S0's evaluation, which are not stored.";
   const inside = low <= reward && reward <= high;
   const verdict = html("b", { class: inside ? "good" : "bad" }, inside ? "Inside" : "Outside");
-  return [verdict, ` the ${figure(low, 2)} to ${figure(high, 2)} that sampling noise explains.`];
+  return [verdict, ` ${low.toFixed(2)} to ${high.toFixed(2)}, which noise explains.`];
 }
 
 const painters = new Map();
@@ -157,38 +164,44 @@ function canvas(height, paint) {
   return node;
 }
 
-function drawChart(chart, marks) {
+// A finding is marked on the plot that is named after its subject, or else on every chart that has few plots.
+function marksOf(panel, chart, plot) {
+  const names = panel.charts.flatMap(({ plots = [] }) => plots.map(({ name }) => name));
+  const belongs = (subject) => (subject && names.includes(subject) ? subject === plot.name : chart.plots.length < 5);
+  return chart.x === "second" ? [] : panel.marks.filter((mark) => belongs(spaced(mark.subject)));
+}
+
+function drawChart(chart, panel) {
   const title = html("h4", {}, chart.title);
   if (chart.ranges) {
     const ranges = chart.ranges.map((range, run) => [
       canvas(56, (width) => drawRange(range, run, width)),
-      html("p", { class: "verdict" }, several && [runName(run), " "], rangeWords(range)),
+      html("p", { class: "verdict" }, several && [runName(run), " · "], rangeWords(range)),
     ]);
     return html("figure", { class: "ranges" }, title, html("div", {}, ranges));
   }
   const small = chart.plots.length > 1;
-  const [axis, height] = [verticalAxis(chart, small ? 2 : 4), small ? 88 : 150];
-  const shown = chart.x === "second" ? [] : marks;
-  const plots = chart.plots.map((plot) =>
-    html("div", {}, plot.name && html("h5", {}, plot.name), canvas(height, (width) => drawPlot(chart, plot, axis, shown, width, height))),
-  );
+  const low = chart.plots.length > 3 && chart.x !== "evaluation";
+  const [axis, height] = [verticalAxis(chart, low ? 2 : 4), low ? 88 : small ? 132 : 150];
+  const plots = chart.plots.map((plot) => {
+    const paint = (width) => drawPlot(chart, plot, axis, marksOf(panel, chart, plot), width, height);
+    return html("div", {}, plot.name && html("h5", {}, plot.name), canvas(height, paint));
+  });
   const { lines } = chart.plots[0];
-  const keys = small && !several ? lines.filter((line) => line.start) : lines.length > 1 ? lines : [];
-  const legend = several
-    ? lines.some((line) => line.start) && html("span", { class: "key start", style: "--colour:var(--muted)" }, "S0")
-    : keys.map(key);
+  const startKey = lines.some((line) => line.start) && key({ name: "S0", start: true, colour: null });
+  const legend = html("div", { class: "legend" }, small || several ? startKey : chart.legend && lines.map(key));
   const size = small ? `small span-${Math.min(chart.plots.length, 4)}` : "";
   return html("figure", { class: size }, html("figcaption", {}, title, legend), html("div", { class: "plots" }, plots));
 }
 
 document.querySelectorAll(".panel .charts").forEach((place, index) => {
-  const { charts, marks } = data.panels[index];
-  const empty = charts.filter((chart) => chart.plots?.length === 0);
-  const drawn = charts.filter((chart) => !empty.includes(chart));
+  const panel = data.panels[index];
+  const empty = panel.charts.filter((chart) => chart.plots?.length === 0);
+  const drawn = panel.charts.filter((chart) => !empty.includes(chart));
   // Charts of one plot share a row, so they go together, ahead of those that fill a row with small plots.
   const wide = (chart) => Number(chart.plots?.length > 1);
   if (drawn.filter((chart) => !wide(chart)).length > 1) drawn.sort((a, b) => wide(a) - wide(b));
-  place.prepend(...drawn.map((chart) => drawChart(chart, marks)));
+  place.prepend(...drawn.map((chart) => drawChart(chart, panel)));
   if (empty.length) {
     place.append(html("p", { class: "absent" }, `Not recorded: ${empty.map((chart) => chart.title).join("; ")}.`));
   }

@@ -17,8 +17,10 @@ const html = (name, attributes = {}, ...children) => fill(document.createElement
 const svg = (name, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", name), attributes, children);
 
+const spaced = (name) => name.replaceAll("_", " ");
 const colour = (index) => (index === null ? "var(--ink)" : `var(--series-${index % 8})`);
-const runName = (run) => html("span", { class: "run-name", style: `--colour:${colour(run)}` }, data.runs[run]);
+const runName = (run, words = data.runs[run]) =>
+  html("span", { class: "run-name", title: data.runs[run], style: `--colour:${colour(run)}` }, words);
 
 function figure(value, digits = 3) {
   if (value === null || value === undefined) return "–";

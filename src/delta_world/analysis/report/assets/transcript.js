@@ -1,6 +1,6 @@
 // Shows one rollout, as transcripts.py describes it.
 
-const SPEAKERS = { system: "System", user: "Task", tool: "Tool result" };
+const SPEAKERS = { system: "System", user: "Task", tool: "Tool result", harness: "Harness" };
 const MARKUP = /<\/?(tool_call|function|parameter)(=\w+)?>|<\|\w+\|>/g;
 
 // Each scale is the least number of nats for each shade, from the faintest.
@@ -15,7 +15,7 @@ function shade(scale, thousandths) {
 }
 
 function scaleLegend(scale) {
-  const steps = SCALES[scale].from.map((least, index) => html("span", { class: `${scale}-${index + 1}` }, `> ${least}`));
+  const steps = SCALES[scale].from.map((nats, i) => html("span", { class: `${scale}-${i + 1}` }, `> ${nats}`));
   return html("span", { class: "scale" }, steps, "nats");
 }
 
@@ -61,7 +61,8 @@ function tokens(block, scale) {
     const { index } = event.target.dataset;
     return index ? showTip(event, tokenTip(block, index)) : hideTip();
   };
-  return html(block.tokens ? "pre" : "div", { class: block.tokens ? "" : "squares", pointermove, pointerleave: hideTip }, spans);
+  const events = { pointermove, pointerleave: hideTip };
+  return block.tokens ? html("pre", events, spans) : html("div", { ...events, class: "squares" }, spans);
 }
 
 function drawBlock(block, scale) {
