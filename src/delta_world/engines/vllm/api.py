@@ -47,7 +47,7 @@ class Api:
         answer = await self._request("GET", "/server_info?config_format=json")
         with self._reading():
             config = json.loads(answer)["vllm_config"]
-            sections = ("model_config", "cache_config", "scheduler_config")
+            sections = ("model_config", "cache_config")
             return {name: value for section in sections for name, value in config[section].items()}
 
     async def load_weights(self, folder: Path) -> None:

@@ -68,7 +68,7 @@ class ServerSampler:
                 await (self._reload() if self._life else self._bring_up())
             except ServerFailed as failure:
                 if not self._life:
-                    raise InfrastructureError(f"The vLLM server cannot take {weights.folder}: {failure}") from None
+                    raise InfrastructureError(f"The vLLM server failed at once: {failure}") from None
                 await self._revive(failure)
 
     async def _sample(self, request: SampleRequest) -> Sample:

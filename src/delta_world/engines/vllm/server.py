@@ -90,7 +90,11 @@ class RunningServer:
                     raise InfrastructureError(f"No vLLM server answers at {api.url}.")
                 await asyncio.sleep(_POLL_S)
         await self._check_configuration()
-        await api.load_weights(weights)
+        try:
+            await api.load_weights(weights)
+        except ServerFailed as failure:
+            needs = "It must serve a model of the same shape, and see sampler.weights_dir at the same path"
+            raise ServerFailed(f"it could not load {weights}. {needs}; {failure}") from None
         return api
 
     def close(self) -> None:
@@ -98,7 +102,12 @@ class RunningServer:
 
     async def _check_configuration(self) -> None:
         """A server may be safer than the settings allow, but not riskier."""
-        found, sampler = await self._api.configuration(), self._settings.sampler
+        sampler, options = self._settings.sampler, shlex.join(sampler_options(self._settings))
+        try:
+            found = await self._api.configuration()
+        except ServerFailed as failure:  # vLLM's route fails in an environment that has no pip.
+            _log.warning(f"Warning: the vLLM server does not tell its options: {failure}. They should be {options}")
+            return
         faults = {
             "gives log-probabilities that ignore the temperature": found["logprobs_mode"] != "processed_logprobs",
             "uses CUDA graphs, though sampler.eager is true": sampler.eager and not found["enforce_eager"],
@@ -112,7 +121,7 @@ class RunningServer:
         if any(faults.values()):
             raise Refusal(
                 f"The vLLM server at {self._api.url} {', and '.join(fault for fault, has in faults.items() if has)}."
-                f" Start it with {shlex.join(sampler_options(self._settings))}"
+                f" Start it with {options}"
             )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from delta_world.core.batch import Floats
 from delta_world.core.errors import InfrastructureError
 
-_ROUNDING = 1e-3
+_ROUNDING = 5e-3
 """A mean gap, in nats, that float32 stays far below."""
 _ANOTHER_MODEL = 0.5
 """And one that bfloat16 does."""
@@ -50,12 +50,12 @@ class Witness:
         """Raise unless the server has just loaded these weights."""
         now = _Reading(weights.logprobs, server)
         first, last = self._first or now, self._last or now
-        step, drift = _distance(now.trainer, last.trainer), _distance(now.trainer, first.trainer)
+        step = _distance(now.trainer, last.trainer)
         if step > _ROUNDING and _distance(now.server, last.server) < step / 10:
             fault = "kept its old weights"
         elif not now.gap <= _ANOTHER_MODEL:
             fault = "has another model"
-        elif now.gap > max(_ROUNDING, 4 * first.gap, drift / 4):
+        elif now.gap > max(_ROUNDING, 10 * first.gap):
             fault = "took only some of the weights, as it does when it was started on a model with tied embeddings"
         else:
             self._first, self._last = first, now

@@ -14,11 +14,12 @@ from delta_world.core.rollout import Message, Role
 from delta_world.core.seeds import derive_seed
 from delta_world.core.settings import Settings
 from delta_world.core.settings.agent import AgentSettings
-from delta_world.signals.divergence import differences, is_corrupted, largest_gap
+from delta_world.signals.divergence import Differences, differences, is_corrupted, largest_gap
 from delta_world.training.doctor.check import Check
 
 _TURNS = 3
 _TURN_TOKENS = 48
+_ROUNDING = 1e-4
 _ANOTHER_MODEL = 1.0
 """A mean gap, in nats, that no difference of precision explains."""
 
@@ -66,11 +67,10 @@ async def sample_episodes(
     return Sampled(requests, np.concatenate(logprobs))
 
 
-def check_agreement(sampled: Sampled, scores: list[Floats], settings: Settings) -> Check:
-    d = differences(sampled.pick(scores), sampled.logprobs)
+def check_agreement(d: Differences, settings: Settings) -> Check:
     mean = np.abs(d).mean()
     found = (
-        f"on {len(sampled.requests)} multi-turn episodes, sampler and trainer differ by {mean:.1e} nats on average"
+        f"on {settings.doctor.episodes} multi-turn episodes, sampler and trainer differ by {mean:.1e} nats on average"
         f" and {largest_gap(d):.1e} at most"
     )
     if is_corrupted(d):
@@ -80,15 +80,22 @@ def check_agreement(sampled: Sampled, scores: list[Floats], settings: Settings) 
     return Check("agreement", "ok", found)
 
 
-def check_follows(name: str, subject: str, seen: ArrayLike, new: ArrayLike, old: ArrayLike) -> Check:
-    """Whether `seen` comes from the weights after an update or from those before it, at any precision."""
-    gap, stale = (np.abs(differences(trainer, seen)).mean() for trainer in (new, old))
-    found = f"{subject} is {gap:.1e} nats from the updated weights and {stale:.1e} from the earlier ones"
-    if stale < gap / 2:
-        return Check(name, "failed", f"{found}, so it missed the update")
-    if gap > _ANOTHER_MODEL:
+def check_follows(
+    name: str, subject: str, seen: ArrayLike, right: ArrayLike, *stale: ArrayLike, usual: float = np.inf
+) -> Check:
+    """Whether `seen` comes from the right weights or from those that it had before, at any precision.
+
+    `usual` is the mean gap that `subject` shows with the right weights, if that is known.
+    """
+    gap, *others = (np.abs(differences(trainer, seen)).mean() for trainer in (right, *stale))
+    stale_gap = min(others)
+    found = f"{subject} is {gap:.0e} nats from the right weights and {stale_gap:.0e} from stale ones"
+    if stale_gap < gap / 2:
+        return Check(name, "failed", f"{found}, so it has the stale ones")
+    unclear = stale_gap <= 2 * gap
+    if gap > _ANOTHER_MODEL or (unclear and gap > max(10 * usual, _ROUNDING)):
         advice = ". Run `delta-world diagnose`" if name == "transfer" else ""
         return Check(name, "failed", f"{found}, so it has neither{advice}")
-    if stale <= 2 * gap:
+    if unclear:
         return Check(name, "warning", f"{found}, which is too close to tell")
     return Check(name, "ok", found)

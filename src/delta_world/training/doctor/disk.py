@@ -12,6 +12,8 @@ from delta_world.training.doctor.check import Check, size
 _STATE_BYTES = {"local": 12, "nemo": 14}
 """For each parameter: float32 weights and two moments, and Megatron's bfloat16 copy besides."""
 _MODEL_BYTES = {"local": 4, "nemo": 2}
+_OTHER_BYTES = 16 * 2**20
+"""The report, the metrics and the tokenizers."""
 _TOKEN_BYTES = 16
 """For each token of a stored rollout: its id, role, two log-probabilities and text, compressed."""
 
@@ -41,7 +43,7 @@ def needed_bytes(settings: Settings, parameters: int) -> int:
     )
     models = sum(schedule.exports(settings, step) for step in steps) + 2 if train.save else 0
     weights = states * _STATE_BYTES[settings.engine.name] + models * _MODEL_BYTES[settings.engine.name]
-    return parameters * weights + episodes * settings.agent.context_tokens * _TOKEN_BYTES
+    return _OTHER_BYTES + parameters * weights + episodes * settings.agent.context_tokens * _TOKEN_BYTES
 
 
 def check_disk(settings: Settings, out: Path, parameters: int | None) -> Check:

@@ -1,10 +1,12 @@
-"""The checks that open no model: versions, the sampler's settings, GPUs, shared memory and disk."""
+"""The checks that open no model: versions, the sampler's settings, GPUs, memory and disk."""
 
 import platform
 import shutil
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
+
+import psutil
 
 from delta_world.core.formats import Record
 from delta_world.core.settings import Settings
@@ -18,6 +20,9 @@ from delta_world.training.doctor.model import count_parameters, find_model
 
 _NEMO_RELEASE = "0.7"
 _SHARED_MEMORY = Path("/dev/shm")
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_NEMO_RAM_BYTES = 28
+"""For each parameter, by estimate: a save stages the whole state in RAM, beside the offloaded optimizer."""
 _TRAINING_BYTES = 16
 """For each parameter, on the local engine: weights, gradient and AdamW's two moments."""
 
@@ -31,11 +36,11 @@ def checks(settings: Settings, out: Path) -> Iterator[Check]:
         yield _check_versions(settings)
     if settings.engine.name == "nemo" or settings.sampler.server:
         yield _check_sampler(settings)
-    parameters = None if {"gpus", "disk"} <= set(skip) else count_parameters(find_model(settings, out))
+    parameters = None if {"gpus", "memory", "disk"} <= set(skip) else count_parameters(find_model(settings, out))
     if "gpus" not in skip:
         yield _check_gpus(settings, parameters)
     if "memory" not in skip:
-        yield _check_shared_memory(settings)
+        yield _check_memory(settings, parameters)
     if "disk" not in skip:
         yield check_disk(settings, out, parameters)
 
@@ -116,13 +121,22 @@ def _check_gpus(settings: Settings, parameters: int | None) -> Check:
     return Check("gpus", "ok", listed)
 
 
-def _check_shared_memory(settings: Settings) -> Check:
-    """Ray's object store and NCCL live there, and vLLM's message queues. A container gets 64 MiB unless it asks."""
+def _check_memory(settings: Settings, parameters: int | None) -> Check:
+    """Shared memory holds Ray's objects and NCCL's and vLLM's queues. A container gets 64 MiB of it unless it asks."""
+    nemo, ram = settings.engine.name == "nemo", _ram()
     free = shutil.disk_usage(_SHARED_MEMORY).free if _SHARED_MEMORY.is_dir() else 0
-    found = f"{size(free)} of shared memory is free"
+    found = f"{size(ram)} of RAM, and {size(free)} of shared memory free"
     advice = f"Give the container more: --shm-size in Docker, or a memory volume at {_SHARED_MEMORY}"
-    if settings.engine.name == "nemo" and free < 8 * GIB:
-        return Check("memory", "failed" if free < GIB else "warning", f"{found}, and Ray wants 8 GiB or more. {advice}")
+    if nemo and free < 8 * GIB:
+        return Check("memory", "failed" if free < GIB else "warning", f"{found}, where Ray wants 8 GiB. {advice}")
+    if nemo and ram < (needed := _NEMO_RAM_BYTES * (parameters or 0)):
+        return Check("memory", "warning", f"{found}; saving this model can take {size(needed)} of RAM")
     if settings.sampler.python and free < GIB:
-        return Check("memory", "warning", f"{found}, and vLLM may want 1 GiB. {advice}")
+        return Check("memory", "warning", f"{found}, where vLLM may want 1 GiB. {advice}")
     return Check("memory", "ok", found)
+
+
+def _ram() -> int:
+    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
+    total = psutil.virtual_memory().total
+    return min(total, int(limit)) if limit.isdigit() else total

@@ -22,6 +22,7 @@ from delta_world.core.tools import TOOLS
 from delta_world.engines import open_engine
 from delta_world.engines.local.loading import first_line, load_pretrained
 from delta_world.engines.local.network import Network
+from delta_world.signals.divergence import differences
 from delta_world.training import schedule
 from delta_world.training.arms import get_arm
 from delta_world.training.doctor.agreement import Sampled, check_agreement, check_follows, sample_episodes
@@ -35,7 +36,6 @@ from delta_world.training.tiny import write_tiny_model
 _VISIBLE_RATE = 1e-4
 """One step at this rate moves log-probabilities by more than bfloat16 blurs them."""
 _PROBE_TOKENS = 64
-_SAME = 1e-3
 
 
 async def run_rehearsal(
@@ -57,7 +57,7 @@ async def run_rehearsal(
             rehearsal = _Rehearsal(settings, engine, messages, scratch)
             if "template" not in settings.doctor.skip:
                 report(check_template(engine.tokenizer, rehearsal.chat, rehearsal.lesson))
-            for part in ("save", "export", "load", "transfer", "update", "agreement"):
+            for part in ("agreement", "save", "export", "load", "transfer", "update"):
                 report(await _attempt(getattr(rehearsal, part)))
 
 
@@ -79,9 +79,12 @@ async def _attempt(part: Callable[[], Awaitable[Check]]) -> Check:
 
 
 class _Rehearsal:
-    """Its parts run in the order written. They tell weights apart by effect: the saved ones, and the moved ones."""
+    """Its parts run in the order written. They tell three versions of the weights apart: start, saved and moved."""
 
+    _usual_gap: float
+    _at_start: Floats
     _at_save: Floats
+    _moved: Floats
     _moved_turns: Sampled
     _moved_scores: list[Floats]
 
@@ -95,9 +98,16 @@ class _Rehearsal:
         self.lesson = transcribe(self.chat, messages)
         self._probe = _whole(self.lesson.tokens[: min(_PROBE_TOKENS, settings.agent.context_tokens)])
 
+    async def agreement(self) -> Check:
+        sampled = await self._sample(self._settings.doctor.episodes)
+        d = differences(sampled.pick(self._engine.score(sampled.requests, self._temperature)), sampled.logprobs)
+        self._usual_gap = float(np.abs(d).mean())
+        return check_agreement(d, self._settings)
+
     async def save(self) -> Check:
         """After a step, so that there is optimizer state to write."""
-        self._step([self._probe], self._settings.train.learning_rate)
+        self._at_start = self._score_probe()
+        self._step([self._probe], _VISIBLE_RATE)
         self._at_save = self._score_probe()
         state, started = self._scratch / "state", perf_counter()
         state.mkdir()
@@ -107,6 +117,7 @@ class _Rehearsal:
     async def export(self) -> Check:
         lesson = _whole(self.lesson.tokens[: self._settings.agent.context_tokens])
         self._step([lesson], _VISIBLE_RATE)
+        self._moved = self._score_probe()
         folder = self._scratch / "model"
         folder.mkdir()
         self._engine.export(folder)
@@ -116,7 +127,7 @@ class _Rehearsal:
         tokens, wanted = (torch.from_numpy(row)[None] for row in (self._probe.tokens, self._probe.wanted))
         with torch.no_grad():
             seen = Network(model).logprobs(tokens, wanted, self._temperature).numpy()
-        return check_follows("export", "the export, in transformers,", seen, self._score_probe(), self._at_save)
+        return check_follows("export", "the export, in transformers,", seen, self._moved, self._at_save, self._at_start)
 
     async def load(self) -> Check:
         """The moved weights sample first, for `transfer`, since loading ends them."""
@@ -124,15 +135,14 @@ class _Rehearsal:
         self._moved_scores = self._engine.score(self._moved_turns.requests, self._temperature)
         started = perf_counter()
         self._engine.load(self._scratch / "state")
-        took, gap = perf_counter() - started, np.abs(self._score_probe() - self._at_save).mean()
-        if not gap <= _SAME:
-            return Check("load", "failed", f"a loaded checkpoint is {gap:.2g} nats from the model that was saved")
-        return Check("load", "ok", f"the checkpoint gave back the saved model in {took:.1f}s")
+        subject = f"a checkpoint, loaded in {perf_counter() - started:.1f}s,"
+        # Not asked to be equal: restarted workers may pick other kernels, which round differently.
+        return check_follows("load", subject, self._score_probe(), self._at_save, self._moved, self._at_start)
 
     async def transfer(self) -> Check:
         turns = self._moved_turns
         moved, saved = turns.pick(self._moved_scores), turns.pick(self._engine.score(turns.requests, self._temperature))
-        return check_follows("transfer", "the sampler", turns.logprobs, moved, saved)
+        return check_follows("transfer", "the sampler", turns.logprobs, moved, saved, usual=self._usual_gap)
 
     async def update(self) -> Check:
         """Late, when memory is at its fullest: the optimizer has its state and the sampler has run."""
@@ -141,11 +151,8 @@ class _Rehearsal:
         sequences = [_whole(np.roll(np.resize(self.lesson.tokens, length), row)) for row in range(rows)]
         started = perf_counter()
         self._step(sequences, self._settings.train.learning_rate)
+        self._engine.sync_sampler()
         return Check("update", "ok", f"{rows} sequences of {length} tokens took {perf_counter() - started:.1f}s")
-
-    async def agreement(self) -> Check:
-        sampled = await self._sample(self._settings.doctor.episodes)
-        return check_agreement(sampled, self._engine.score(sampled.requests, self._temperature), self._settings)
 
     async def _sample(self, episodes: int) -> Sampled:
         self._engine.sync_sampler()

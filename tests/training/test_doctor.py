@@ -1,0 +1,206 @@
+"""The checks before a run: on a sound machine, and with each fault that they are there to find."""
+
+import json
+import shutil
+from dataclasses import replace
+from importlib.resources import files
+from types import SimpleNamespace
+
+import pytest
+from lab import column, distance
+from scripted import SMOLLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from vllm_stand_in import proxy_python
+
+from delta_world.agent.messages import assistant_message, opening_messages, tool_message
+from delta_world.agent.transcript import ChatFormat, transcribe
+from delta_world.cli.main import main
+from delta_world.core.environment import Call
+from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.progress import Progress
+from delta_world.core.rollout import Role
+from delta_world.core.settings import load_settings
+from delta_world.core.tools import TOOLS
+from delta_world.engines.local.engine import LocalEngine
+from delta_world.training.doctor import check_machine, machine, rehearse
+from delta_world.training.doctor.disk import needed_bytes
+from delta_world.training.doctor.model import count_parameters
+from delta_world.training.doctor.template import check_template
+
+GIB = 2**30
+QUICK = ["doctor.skip=", "doctor.episodes=2", "engine.micro_batch_tokens=768"]
+CHECKS = "versions gpus memory disk pool template agreement save export load transfer update"
+
+
+def test_the_command_checks_a_tiny_model_that_does_not_exist_yet(service_url, tmp_path, capsys):
+    overrides = [f"--set={override}" for override in (f"workspace.url={service_url}", "engine.device=cpu", *QUICK)]
+    assert main(["doctor", f"--out={tmp_path / 'new' / 'run'}", "--json", *overrides]) == 0
+    checks = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert [(check["check"], check["status"]) for check in checks] == [(name, "ok") for name in CHECKS.split()]
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_run_is_the_same_with_the_checks_and_rehearses_again_only_after_a_change(lab, tmp_path, capsys):
+    recipe = ["arm=grpo-kl", "eval.enabled=false", "train.rollouts=4", *QUICK]
+    plain = lab.train(tmp_path / "plain", *recipe, "train.steps=1", "doctor.skip=rehearsal")
+    run = lab.train(tmp_path / "checked", *recipe, "train.steps=1")
+    assert capsys.readouterr().out.count("check agreement ok") == 1
+    assert distance(run.start, lab.s0.start) == distance(run.model, plain.model) == 0
+    assert column(run, "loss") == column(plain, "loss")
+    assert {path.name for path in run.path.iterdir()} - {path.name for path in plain.path.iterdir()} == {"checks.json"}
+
+    lab.train(run.path, *recipe, "train.steps=2")
+    assert "check rehearsal ok      passed before" in capsys.readouterr().out
+    with pytest.raises(Refusal, match="max_mean_gap is 1e-30"):
+        lab.train(run.path, *recipe, "train.steps=3", "engine.sample_batch_size=8", "doctor.max_mean_gap=1e-30")
+    assert run.last_checkpoint() == 2
+
+
+def stale_sampler(patch, model):
+    frozen = LocalEngine(model, load_settings().engine, load_settings().optimizer)
+    sample = LocalEngine.sample
+    patch.setattr(LocalEngine, "sample", lambda _, request: sample(frozen, request))
+
+
+def corrupt_later_turns(patch, _model):
+    sample, seen = LocalEngine.sample, []
+
+    async def spoiled(engine, request):
+        seen.append(turn := await sample(engine, request))
+        return replace(turn, logprobs=[-40.0, *turn.logprobs[1:]]) if len(seen) == 4 else turn
+
+    patch.setattr(LocalEngine, "sample", spoiled)
+
+
+def stale_export(patch, model):
+    patch.setattr(LocalEngine, "export", lambda _, folder: shutil.copytree(model, folder, dirs_exist_ok=True))
+
+
+def idle_load(patch, _model):
+    patch.setattr(LocalEngine, "load", lambda *_: None)
+
+
+def load_falls_back_to_the_start(patch, model):
+    start = AutoModelForCausalLM.from_pretrained(model).state_dict()
+    patch.setattr(LocalEngine, "load", lambda engine, _: engine.model.load_state_dict(start))
+
+
+def short_of_memory(patch, _model):
+    update = LocalEngine.update
+
+    def limited(engine, batch, rate):
+        if len(batch.examples[0].tokens) == 768:
+            raise MemoryError("no room")
+        return update(engine, batch, rate)
+
+    patch.setattr(LocalEngine, "update", limited)
+
+
+@pytest.mark.parametrize(
+    ("fault", "error", "message"),
+    [
+        (stale_export, Refusal, "export check failed.*has the stale ones"),
+        (idle_load, Refusal, "load check failed"),
+        (load_falls_back_to_the_start, Refusal, "load check failed"),
+        (stale_sampler, Refusal, "transfer check failed"),
+        (short_of_memory, InfrastructureError, "update check failed: MemoryError: no room"),
+        (corrupt_later_turns, Refusal, "agreement check failed.*corrupts rollouts.*diagnose"),
+    ],
+)
+async def test_the_rehearsal_finds_each_fault(lab, environment, tmp_path, monkeypatch, fault, error, message):
+    fault(monkeypatch, lab.s0.start)
+    with pytest.raises(error, match=message):
+        await rehearse(lab.settings(*QUICK), environment, tmp_path, Progress())
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_full_disk_is_refused_unless_the_check_is_skipped(tmp_path):
+    endless = ["train.rollouts=1000000000", "engine.device=cpu"]
+    with pytest.raises(Refusal, match=r"disk check failed: the run needs up to \d+"):
+        check_machine(load_settings(overrides=endless), tmp_path / "run", Progress())
+    check_machine(load_settings(overrides=[*endless, "doctor.skip=disk"]), tmp_path / "run", Progress())
+
+
+def test_the_disk_estimate_covers_a_real_run_without_doubling_it(lab, tmp_path):
+    changes = ["train.steps=2", "train.checkpoint_every=1", "train.rollouts=2", "eval.enabled=false"]
+    run = lab.train(tmp_path, *changes)
+    used = sum(path.stat().st_size for path in run.path.rglob("*") if path.is_file())
+    assert used < needed_bytes(lab.settings(*changes), count_parameters(run.start)) < 2 * used
+
+
+@pytest.mark.parametrize(
+    ("overrides", "gpus", "shared", "message"),
+    [
+        ([], 0, 64 * GIB, "needs 1 GPU"),
+        (["nemo.placement=own_gpu"], 1, 64 * GIB, r"needs 2 GPU\(s\) here, and PyTorch sees 1"),
+        ([], 1, 64 * 2**20, "64 MiB of shared memory.*--shm-size"),
+    ],
+)
+def test_a_machine_too_small_for_nemo(monkeypatch, tmp_path, overrides, gpus, shared, message):
+    monkeypatch.setattr(machine, "require_nemo", lambda: None)
+    monkeypatch.setattr(machine, "_gpus", lambda: [("H200", 140 * GIB)] * gpus)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=shared))
+    settings = load_settings("h200", overrides=["model.name=tiny", "doctor.skip=disk", *overrides])
+    with pytest.raises(Refusal, match=message):
+        check_machine(settings, tmp_path, Progress())
+
+
+def test_too_little_ram_for_a_checkpoint_is_warned_of(monkeypatch, tmp_path, capsys):
+    (limit := tmp_path / "memory.max").write_text(f"{GIB}\n")
+    monkeypatch.setattr(machine, "_CONTAINER_LIMIT", limit)
+    monkeypatch.setattr(machine, "require_nemo", lambda: None)
+    monkeypatch.setattr(machine, "count_parameters", lambda _: 4 * 10**9)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=64 * GIB))
+    check_machine(load_settings("h200", overrides=["doctor.skip=gpus,disk"]), tmp_path, Progress())
+    assert "check memory    warning 1.0 GiB of RAM" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("engine", ["local", "nemo"])
+@pytest.mark.parametrize(
+    ("setting", "line"),
+    [
+        ("sampler.prefill_chunk=512", "ok      vLLM is eager"),
+        ("sampler.eager=false", "warning vLLM runs with CUDA graphs,"),
+        ("sampler.prefix_caching=true", "warning vLLM runs with prefix caching,"),
+    ],
+)
+def test_a_risky_sampler_is_warned_of_once(monkeypatch, tmp_path, capsys, engine, setting, line):
+    monkeypatch.setattr(machine, "require_nemo", lambda: None)
+    sampler = f"sampler.python={proxy_python(tmp_path, '')}" if engine == "local" else "engine.name=nemo"
+    check_machine(load_settings(overrides=[sampler, setting, "doctor.skip=gpus,memory,disk"]), tmp_path, Progress())
+    assert capsys.readouterr().out.count(f"check sampler   {line}") == 1
+
+
+XML = (files("delta_world.training.tiny") / "chat_template.jinja").read_text()
+EPISODE = [
+    *opening_messages("Count the rows."),
+    assistant_message("", [Call("run_sql", {"query": "DESCRIBE t"})]),
+    tool_message("id | int"),
+    assistant_message("", [Call("run_sql", {"query": "SELECT count(*) FROM t"})]),
+    tool_message("n\n4"),
+    assistant_message("", [Call("submit", {"answer": "4"})]),
+]
+
+
+@pytest.mark.parametrize(
+    ("template", "status"),
+    [
+        (XML, "ok"),
+        ("its own", "ok"),
+        (None, "warning"),
+        # Opens a new turn with a thinking block, and shows old ones without.
+        (XML.replace("{{ '<|im_start|>assistant\\n' }}", "{{ '<|im_start|>assistant\\n<think></think>' }}"), "warning"),
+        # Numbers the tool results, so their framing is not the same each time.
+        (XML.replace("'<tool_response>\\n' +", "'<tool_response ' ~ loop.index ~ '>\\n' +"), "failed"),
+    ],
+)
+def test_tokens_against_the_models_own_template(template, status):
+    tokenizer = AutoTokenizer.from_pretrained(SMOLLM)
+    if template != "its own":
+        tokenizer.chat_template = template
+    chat = ChatFormat(tokenizer, TOOLS)
+    transcript = transcribe(chat, EPISODE)
+    assert check_template(tokenizer, chat, transcript).status == status
+
+    transcript.roles[transcript.roles.index(Role.OBSERVATION) - 2] = Role.OBSERVATION
+    assert "observation tokens read" in check_template(tokenizer, chat, transcript).detail
