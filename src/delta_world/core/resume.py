@@ -35,7 +35,8 @@ def claim(path: Path, settings: Settings) -> Iterator[RunFolder]:
         try:
             yield folder
         except Refusal:
-            if is_new and (settings.train.start or not folder.start.exists()) and not folder.by_step("evals"):
+            has_results = folder.by_step("evals") or folder.by_step("rollouts")
+            if is_new and (settings.train.start or not folder.start.exists()) and not has_results:
                 _take_back(folder, keep_folder=existed)
             raise
 

@@ -42,6 +42,7 @@ class Monitor:
         self._state = RunState.STARTING
         self._looked = self._saved = monotonic()
         self._last_findings: list[Finding] = []
+        self._raised: GuardStop | None = None
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
@@ -53,6 +54,7 @@ class Monitor:
             async with Watchdog(self._look, lambda: self._publish(self._last_findings), self._give_up):
                 yield
             ending = RunState.FINISHED
+            self._refresh_report()
         except GuardStop:
             ending = RunState.STOPPED
             self._refresh_report()
@@ -89,6 +91,7 @@ class Monitor:
         """Publish the findings, and raise `GuardStop` if any is a stop. Otherwise renew the report."""
         self._publish(findings)
         if stop := self._stop_for(findings):
+            self._raised = stop
             raise stop
         self._refresh_report()
 
@@ -115,6 +118,9 @@ class Monitor:
         return Moment(self._state, {**self.activity.now, "idle_s": self._progress.idle_s, **self._usage.spent()})
 
     def _look(self) -> GuardStop | None:
+        if self._raised:  # An engine that hangs as it closes must not go on holding its GPUs.
+            self._last_findings = []
+            return self._raised
         now = monotonic()
         if now - self._looked > _FROZEN_S:
             self._progress.touch()  # The whole process was held, as by Ctrl-Z, and that is no stall.

@@ -47,7 +47,7 @@ class Watchdog:
         self._thread.join()
         if self._cancelled:
             self._task.uncancel()
-        if self._stop:
+        if self._stop and self._stop is not error:
             raise self._stop from error
 
     def _watch(self) -> None:
