@@ -2,6 +2,9 @@
 
 import os
 import sys
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from threading import Thread
 
 import pytest
 from exporters import Lines
@@ -22,6 +25,23 @@ def sinks_for(path, lines, mode="offline"):
     return open_sinks(settings, RunFolder(path), lines)
 
 
+@pytest.fixture
+def empty_server(monkeypatch):
+    """A W&B address that answers, if only with 404."""
+
+    class NotFound(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(404)
+
+        do_POST = do_GET
+
+    with ThreadingTCPServer(("127.0.0.1", 0), NotFound) as server:
+        Thread(target=server.serve_forever).start()
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_address[1]}")
+        yield
+        server.shutdown()
+
+
 def test_it_catches_up_on_steps_that_it_missed_and_can_repeat_one(tmp_path):
     folder, lines = RunFolder(tmp_path), Lines()
     write_log(folder.metrics, [{"step": 1, "reward": 0.1}, {"step": 2, "reward": 0.2}])
@@ -36,7 +56,7 @@ def test_it_catches_up_on_steps_that_it_missed_and_can_repeat_one(tmp_path):
     assert [row["_step"] for attempt in read_attempts(tmp_path) for row in attempt.rows] == [0, 1, 2, 3, 4]
 
 
-def test_with_no_key_it_logs_offline_and_the_worst_rollouts_come_first(tmp_path):
+def test_with_no_key_it_logs_offline_and_the_worst_rollouts_come_first(tmp_path, empty_server):
     def apart(nats, reward, **fields):
         return rollout(reward, trainer_logprobs=[0, -nats, 0], **fields)
 
@@ -58,13 +78,20 @@ def test_with_no_key_it_logs_offline_and_the_worst_rollouts_come_first(tmp_path)
 def test_with_no_server_it_logs_offline_and_never_shows_the_key(tmp_path, monkeypatch, capfd):
     key, lines = "0123456789" * 4, Lines()
     monkeypatch.setenv("WANDB_API_KEY", key)
-    monkeypatch.setattr("delta_world.signals.sinks.wandb._CONNECT_S", 1)
     with sinks_for(tmp_path, lines, "online") as sinks:
         sinks.step({"step": 1, "reward": 0.5}, [])
     [warning], [attempt] = lines.warnings, read_attempts(tmp_path)
-    assert "cannot go online" in warning and attempt.rows[0]["reward"] == 0.5
+    assert "does not answer" in warning and attempt.rows[0]["reward"] == 0.5
     files = [path.read_text(errors="replace") for path in tmp_path.rglob("*") if path.is_file()]
     assert key not in "".join([*lines.shown, *capfd.readouterr(), *files])
+
+
+def test_the_clients_own_offline_mode_is_obeyed(tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    lines = Lines()
+    with sinks_for(tmp_path, lines, "online") as sinks:
+        sinks.step({"step": 1}, [])
+    assert (lines.warnings, len(read_attempts(tmp_path))) == ([], 1)
 
 
 def test_nothing_is_written_before_the_run_has_a_result_and_nothing_is_reported(tmp_path, monkeypatch):

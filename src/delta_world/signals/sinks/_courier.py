@@ -56,7 +56,7 @@ class Courier:
     def _warning_on_failure(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # W&B's client calls `sys.exit` when its helper has died.
             cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
             self._warn_once(type(error), f"failed: {cause}. The run goes on.")
 

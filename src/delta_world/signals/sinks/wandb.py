@@ -2,8 +2,11 @@
 
 import os
 import secrets
+from ssl import SSLError
 from time import monotonic
 from typing import Any
+from urllib.error import HTTPError, URLError
+from urllib.request import urlopen
 
 from delta_world.core.formats import Record, read_record, write_record
 from delta_world.core.progress import Progress
@@ -79,13 +82,7 @@ class WandbSink:
     def _start(self) -> None:
         if self._run:
             return
-        try:
-            # With no mode given, the client goes online unless WANDB_MODE says otherwise.
-            self._run = self._init("offline" if self._settings.sinks.wandb == "offline" else None)
-        except self._wandb.Error as error:
-            self._progress.line(f"warning: W&B cannot go online: {str(error).splitlines()[0]}")
-            self._wandb.teardown()  # Or the client goes on trying, and holds the run's id.
-            self._run = self._init("offline")
+        self._run = (self._settings.sinks.wandb == "online" and self._go_online()) or self._init(mode="offline")
         self._progress.line(
             f"W&B logs offline. To upload: wandb sync {self._home}" if self._run.offline else f"W&B: {self._run.url}"
         )
@@ -98,13 +95,23 @@ class WandbSink:
             self._log(source, figures)
         self._log_findings()
 
-    def _init(self, mode: str | None) -> Any:
+    def _go_online(self) -> Any:
+        """The run, or `None` if it must be offline. The client's own settings, such as WANDB_MODE, have their say."""
+        client = self._wandb.setup().settings
+        try:
+            if client.mode == "online":
+                _knock(client.base_url)
+            return self._init(init_timeout=_CONNECT_S, finish_timeout=CLOSE_S - 10)
+        except (self._wandb.Error, OSError) as error:
+            self._progress.line(f"warning: W&B cannot go online: {str(error).splitlines()[0]}")
+            self._wandb.teardown()  # Or the client keeps hold of the run's id.
+            return None
+
+    def _init(self, **options: Any) -> Any:
         settings = self._settings
-        limits = {} if mode == "offline" else {"init_timeout": _CONNECT_S, "finish_timeout": CLOSE_S - 10}
         return self._wandb.init(
             id=self._place["id"],
             resume="allow",
-            mode=mode,
             dir=self._home.parent,
             entity=settings.sinks.wandb_entity,
             project=settings.sinks.wandb_project,
@@ -112,7 +119,7 @@ class WandbSink:
             group=settings.arm,
             config=settings.model_dump(mode="json"),
             allow_val_change=True,
-            settings=self._wandb.Settings(console="off", disable_git=True, **limits),
+            settings=self._wandb.Settings(console="off", disable_git=True, **options),
         )
 
     def _log(self, source: Source, figures: Record, **more: Any) -> None:
@@ -135,3 +142,14 @@ class WandbSink:
 
     def _table(self, rows: list[Record]) -> Any:
         return self._wandb.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows])
+
+
+def _knock(url: str) -> None:
+    """Raise `OSError` if no server answers. wandb 0.28 never gives up on one, and cannot then be made to."""
+    try:
+        urlopen(url, timeout=_CONNECT_S).close()
+    except URLError as error:
+        # Whether to trust its certificate is for the client to say.
+        answered = error.code < 500 if isinstance(error, HTTPError) else isinstance(error.reason, SSLError)
+        if not answered:
+            raise OSError(f"{url} does not answer ({error.reason}).") from error
