@@ -32,12 +32,18 @@ RECIPE = [
     "engine.threads=1",
     "train.families=E",
     "warm_start.per_family=1",
+    "warm_start.pretraining_steps=3",
     "warm_start.batch_size=1",
     "warm_start.epochs=250",
     "warm_start.cooldown_steps=100",
     "warm_start.checkpoint_every=100",
 ]
-BRIEF = ["warm_start.epochs=6", "warm_start.checkpoint_every=2", "warm_start.cooldown_steps=1"]
+BRIEF = [
+    "warm_start.pretraining_steps=0",
+    "warm_start.epochs=6",
+    "warm_start.checkpoint_every=2",
+    "warm_start.cooldown_steps=1",
+]
 TASK = "train/E/0"
 
 
@@ -107,6 +113,16 @@ def test_only_the_assistants_tokens_have_weight_and_only_they_are_in_the_mean(ma
         assert all(np.array_equal(example.w_predict > 0, actions) for example in batch.examples)
         expected = -scored(engine, transcript, 1.0)[actions].mean()
         assert engine.update(batch, 0.0).loss == pytest.approx(expected, rel=1e-4)
+
+
+def test_pretraining_teaches_the_tools_outputs_and_no_action(made):
+    with opened(made / "s0") as engine:
+        transcript = taught(made, engine)
+    lessons, roles = Lessons([transcript], seed=0, pretraining_steps=2), np.array(transcript.roles)
+    for step, role in enumerate([Role.OBSERVATION, Role.OBSERVATION, Role.ACTION]):
+        examples = lessons.batch(step, 2).examples
+        assert all(np.array_equal(example.w_predict > 0, roles == role) for example in examples)
+        assert sum(example.w_predict.sum() for example in examples) == pytest.approx(1)
 
 
 async def test_s0_solves_its_task_with_the_tokens_it_was_taught(made, environment):

@@ -26,10 +26,16 @@ _STATE = "warm_start.json"
 
 
 class Lessons:
-    """The episodes to learn from. What a step sees depends on the seed and its number alone, so training can resume."""
+    """The episodes to learn from. What a step sees depends on the seed and its number alone, so training can resume.
 
-    def __init__(self, transcripts: Sequence[Transcript], seed: int, vary: Variation | None = None) -> None:
-        self._episodes = [ScoreRequest(np.array(t.tokens), np.array(t.roles) == Role.ACTION) for t in transcripts]
+    The first `pretraining_steps` are for a model made from scratch: they teach the tools' outputs and no action.
+    """
+
+    def __init__(
+        self, transcripts: Sequence[Transcript], seed: int, vary: Variation | None = None, pretraining_steps: int = 0
+    ) -> None:
+        self.pretraining_steps = pretraining_steps
+        self._episodes = [(np.array(t.tokens), np.array(t.roles)) for t in transcripts]
         self._seed = seed
         self._vary = vary
 
@@ -37,28 +43,30 @@ class Lessons:
         return len(self._episodes)
 
     def batch(self, step: int, size: int) -> Batch:
-        """The batch of a step, counted from 0. Its loss is the mean over the assistant's tokens."""
+        """The batch of a step, counted from 0. After pretraining, its loss is the mean over the assistant's tokens."""
         places = (divmod(place, len(self)) for place in range(step * size, (step + 1) * size))
         chosen = [self._random(_ORDER, epoch).permutation(len(self))[place] for epoch, place in places]
-        copies = self._copies(chosen, self._random(_COPIES, step))
+        pretrains = step < self.pretraining_steps
+        copies = self._copies(chosen, self._random(_COPIES, step), Role.OBSERVATION if pretrains else Role.ACTION)
         actions = sum(int(copy.wanted.sum()) for copy in copies)
         examples = []
         for copy in copies:
             none = np.zeros(len(copy.tokens), np.float32)
-            weights = (copy.wanted / actions).astype(np.float32)
+            # Episodes count alike in pretraining, or OPTIMIZE's long output would be most of it.
+            weights = (copy.wanted / (size * max(copy.wanted.sum(), 1) if pretrains else actions)).astype(np.float32)
             examples.append(Example(copy.tokens, none, none, none, w_policy=none, w_predict=weights, w_kl=none))
         return Batch(examples, temperature=1.0)
 
     def probability(self, engine: Engine, step: int) -> float:
         """The model's mean chance of writing a whole episode, at temperature 1."""
-        copies = self._copies(range(len(self)), self._random(_CHECK, step))
+        copies = self._copies(range(len(self)), self._random(_CHECK, step), Role.ACTION)
         return float(np.mean([math.exp(logprobs.sum()) for logprobs in engine.score(copies, 1.0)]))
 
-    def _copies(self, chosen: Sequence[int], random: np.random.Generator) -> list[ScoreRequest]:
-        episodes = [self._episodes[index] for index in chosen]
-        if self._vary is None:
-            return episodes
-        return [ScoreRequest(self._vary(episode.tokens, random), episode.wanted) for episode in episodes]
+    def _copies(self, chosen: Sequence[int], random: np.random.Generator, taught: Role) -> list[ScoreRequest]:
+        return [
+            ScoreRequest(self._vary(tokens, random) if self._vary else tokens, roles == taught)
+            for tokens, roles in (self._episodes[index] for index in chosen)
+        ]
 
     def _random(self, purpose: int, number: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, purpose, number])
@@ -68,7 +76,7 @@ async def train_supervised(
     engine: Engine, lessons: Lessons, settings: WarmStartSettings, checkpoints: Path, progress: Progress
 ) -> None:
     """Train from the newest checkpoint in `checkpoints`, or from the start, to the last step."""
-    most = math.ceil(settings.epochs * len(lessons) / settings.batch_size)
+    most = lessons.pretraining_steps + math.ceil(settings.epochs * len(lessons) / settings.batch_size)
     step, last = _resume(engine, checkpoints) or (0, most)
     progress.line(f"warm start: training from step {step}, for at most {last} steps in all")
     losses = []
@@ -82,7 +90,14 @@ async def train_supervised(
             losses.append(update.loss)
             step += 1
             advance()
-            if step % settings.checkpoint_every == 0 or step == last:
+            if step <= lessons.pretraining_steps:
+                if step == lessons.pretraining_steps:
+                    _save(engine, checkpoints, step, last)
+                    progress.line(
+                        f"warm start: step {step} ends the pretraining, loss on tool outputs {update.loss:.4f}"
+                    )
+                    losses.clear()
+            elif step % settings.checkpoint_every == 0 or step == last:
                 line = f"warm start: step {step}, loss {np.mean(losses):.4f}"
                 if settings.target_probability is not None:
                     probability = lessons.probability(engine, step)

@@ -45,7 +45,11 @@ async def make_start_model(
     with closing(open_engine(base, settings.model_copy(update={"optimizer": optimizer}))) as engine:
         episodes = episodes or await collect(taught, environment, episodes_file, settings, progress)
         transcripts = _transcribe(engine, {task: episodes[task] for task in taught}, settings.agent)
-        lessons = Lessons(transcripts, settings.seed, Renamer(engine.tokenizer) if tiny else None)
+        if tiny:
+            renamer = Renamer(engine.tokenizer)
+            lessons = Lessons(transcripts, settings.seed, renamer, settings.warm_start.pretraining_steps)
+        else:
+            lessons = Lessons(transcripts, settings.seed)
         await train_supervised(engine, lessons, settings.warm_start, checkpoints, progress)
         with atomic_folder(out) as folder:
             engine.export(folder)

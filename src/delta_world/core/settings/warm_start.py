@@ -12,6 +12,8 @@ class WarmStartSettings(Section):
     """Kinds that S0 is not shown."""
     concurrency: int = Field(8, ge=1)
     """Solver episodes played at once."""
+    pretraining_steps: int = Field(0, ge=0)
+    """For `tiny` only: steps spent first on predicting the episodes' tool outputs, in place of a pretraining."""
     epochs: int = Field(3, ge=1)
     """The most passes over the episodes. `tiny` sees freshly renamed copies in each, and needs dozens."""
     batch_size: int = Field(8, ge=1)

@@ -12,6 +12,7 @@ agent:
   context_tokens: 768
   concurrency: 256
 warm_start:
+  pretraining_steps: 100
   epochs: 40
   learning_rate: 7.0e-4
   warmup_steps: 20
@@ -20,7 +21,7 @@ warm_start:
   checkpoint_every: 5
 train:
   steps: 40
-  prompts: 15
+  prompts: 10
   rollouts: 16
   learning_rate: 3.0e-4
   warmup_steps: 5
