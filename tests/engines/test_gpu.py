@@ -1,8 +1,12 @@
 import asyncio
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
 
 import pytest
 import torch
 from engine_models import (
+    everything,
     example,
     gradient_of,
     mixed_batch,
@@ -14,8 +18,56 @@ from engine_models import (
 )
 
 from delta_world.core.batch import Batch
+from delta_world.core.engine import SampleRequest
+from delta_world.core.formats import read_rollouts
+from delta_world.core.run_folder import RunFolder
+from delta_world.core.settings import Settings
+from delta_world.training.arms import get_arm
+from delta_world.training.batches import kept, make_batch
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+RECORDED = RunFolder(Path(__file__).parents[1] / "training" / "stored" / "format-1")
+
+
+def recorded_groups():
+    steps = (read_rollouts(path) for _, path in RECORDED.by_step("rollouts"))
+    return [[rollout for _, rollout in group] for step in steps for _, group in groupby(step, itemgetter(0))]
+
+
+@pytest.mark.parametrize("arm_name", ["echo-0.02", "grpo-kl"])
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.05)])
+def test_the_loss_of_a_recorded_batch_is_the_same_on_a_gpu(arm_name, precision, tolerance, tmp_path):
+    start = write_model(tmp_path / "start", vocab_size=1024, initializer_range=0.1)
+    cpu, settings, groups = open_local(start), Settings(arm=arm_name), recorded_groups()
+    rollouts = kept(groups)
+    scores = cpu.score([everything(rollout.tokens) for rollout in rollouts], settings.agent.temperature)
+    for rollout, logprobs in zip(rollouts, scores, strict=True):
+        rollout.trainer_logprobs = logprobs.tolist()
+    batch = make_batch(groups, get_arm(settings), settings, reference=scores)
+    cpu.update(batch, 1e-3)  # At the start every ratio is 1, and the policy and KL terms are 0 on any device.
+    cpu.export(tmp_path / "moved")
+    gpu = open_local(tmp_path / "moved", device="cuda", precision=precision)
+
+    expected, found = cpu.update(batch, 0.0), gpu.update(batch, 0.0)
+    print(f"CPU {expected}\nGPU {found}")
+    assert expected.policy_loss < 0 < expected.predict_loss + expected.kl_loss
+    assert vars(found) == pytest.approx(vars(expected), rel=tolerance, abs=tolerance / 10)
+
+
+def test_a_gpu_learns_and_then_samples_from_its_new_weights(tiny_folder, caplog):
+    gpu = open_local(tiny_folder, device="cuda")
+    lesson = list(range(10, 30))
+    batch = Batch([example(lesson, w_predict=[0] + [1] * 19)], 1.0)
+    request = SampleRequest(lesson[:5], 15, 0.1, frozenset(), seed=0)
+    assert asyncio.run(gpu.sample(request)).tokens != lesson[5:]
+    for _ in range(30):
+        gpu.update(batch, 1e-2)
+    gpu.sync_sampler()
+    assert asyncio.run(gpu.sample(request)).tokens == lesson[5:]
+    if "only the full one limits Mamba's time step" in caplog.text:
+        pytest.xfail("This version of transformers samples from another policy than it trains, as the engine warned.")
+    assert asyncio.run(multi_turn_gap(gpu, random_prompts())) < 1e-3
 
 
 @pytest.mark.parametrize("architecture", ["nemotron_h", "gemma2"])
