@@ -226,6 +226,8 @@ def test_memory_does_not_grow_with_the_file(dump):
     assert peak < path.stat().st_size / 4
 
 
-def test_it_works_on_the_base_install(dump):
+def test_it_works_on_the_base_install_and_an_ascii_terminal(dump, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     code = "import sys; sys.modules.update(torch=None, transformers=None); from delta_world.cli.main import main"
-    assert subprocess.run([sys.executable, "-c", f"{code}; sys.exit(main())", "inspect", dump(DUMP)]).returncode == 0
+    shown = subprocess.check_output([sys.executable, "-c", f"{code}; sys.exit(main())", "inspect", dump(DUMP)])
+    assert ascii(GARBAGE) in shown.decode()

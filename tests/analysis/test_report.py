@@ -155,6 +155,13 @@ def test_it_says_where_the_run_stands(run):
     assert ">finished<" in page(run.folder)
 
 
+def test_a_run_that_evaluates_nothing_ends_with_its_last_step(tmp_path):
+    run = WrittenRun(tmp_path, "train.steps=1", "eval.enabled=false")
+    shutil.rmtree(tmp_path / "evals")
+    run.step(healthy_groups())
+    assert ">finished<" in page(run.folder)
+
+
 def test_our_own_reply_is_not_shown_as_a_tools(run):
     replies = [{"role": "tool", "content": text} for text in ("", "Malformed.", "1 row")]
     run.step([[rollout(0.0, "PAFFHFOF", messages=[{"role": "assistant", "content": ""}, *replies])]])

@@ -1,6 +1,8 @@
 """Find corrupted rollouts in dump files, ours or NeMo RL's, and show where each one turned."""
 
 import argparse
+import io
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,6 +27,8 @@ def run(arguments: argparse.Namespace) -> None:
     from delta_world.analysis.dumps.corruption import inspect_dump
     from delta_world.analysis.dumps.reading import find_dumps
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Garbage is in any alphabet, whatever the terminal's is.
+        sys.stdout.reconfigure(errors="backslashreplace")
     progress = Progress(as_json=arguments.json)
     dumps = [dump for path in arguments.files for dump in find_dumps(expand_home(path))]
     totals = dict.fromkeys(("rollouts", "scored", "corrupted", "corrupted_after_tool_result"), 0)

@@ -1,6 +1,6 @@
 """The signals of steps that an earlier release stored without them, as far as their rollouts give them."""
 
-from functools import lru_cache
+from functools import cache
 from itertools import groupby
 from operator import itemgetter
 
@@ -32,7 +32,7 @@ def window_of(settings: Record) -> int:
     return settings.get("guard", {}).get("window", GuardSettings().window)
 
 
-@lru_cache(maxsize=4096)
+@cache
 def _measured(file: Stored | None) -> Record:
     rollouts = rollouts_in(file) if file else None
     if not rollouts:

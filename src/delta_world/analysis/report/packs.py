@@ -7,7 +7,7 @@ import random
 import zlib
 from collections import Counter
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
 
 from delta_world.analysis.report.stored import Stored, rollouts_in
 from delta_world.analysis.report.token_text import TokenText
@@ -27,7 +27,7 @@ class Pack:
     """In the same order. The page unpacks them only when one is opened."""
 
 
-@lru_cache(maxsize=2048)
+@cache
 def pack(file: Stored, named: frozenset[int], text: TokenText | None, sample: int, whole: int) -> Pack | None:
     """`None` for a damaged file. The sizes are in compressed bytes.
 

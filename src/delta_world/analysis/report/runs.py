@@ -54,7 +54,8 @@ class Run:
     @property
     def finished(self) -> bool:
         """A run writes its last report before its summary."""
-        return self.has_summary or any(e["step"] == self.settings["train"]["steps"] for e in self.evaluations)
+        last_part = self.evaluations if self.settings["eval"].get("enabled", True) else self.steps
+        return self.has_summary or any(record["step"] == self.settings["train"]["steps"] for record in last_part)
 
     def is_past(self, finding: Finding) -> bool:
         """Whether it is a stop that the run was resumed from, there or from an earlier checkpoint."""

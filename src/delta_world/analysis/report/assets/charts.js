@@ -149,12 +149,14 @@ function rangeWords({ reward, low, high }) {
   if (low === undefined) return "The range needs the rollouts of S0's evaluation, which are not stored.";
   const inside = low <= reward && reward <= high;
   const verdict = html("b", { class: inside ? "good" : "bad" }, inside ? "Inside" : "Outside");
-  return [verdict, ` ${low.toFixed(2)} to ${high.toFixed(2)}, which noise explains.`];
+  return [verdict, ` the range of noise, ${low.toFixed(2)} to ${high.toFixed(2)}.`];
 }
 
 const painters = new Map();
 const resized = new ResizeObserver((entries) => {
-  for (const { target, contentRect } of entries) target.replaceChildren(painters.get(target)(Math.max(contentRect.width, 100)));
+  for (const { target, contentRect } of entries) {
+    target.replaceChildren(painters.get(target)(Math.max(contentRect.width, 100)));
+  }
 });
 
 function canvas(height, paint) {
