@@ -253,6 +253,7 @@ def test_work_that_hangs_is_given_up_and_only_its_output_is_taken(tmp_path, caps
     log, printed, release = Log(tmp_path / "nemo.log"), threading.Event(), threading.Event()
 
     def hang():
+        sys.stdout.write = sys.stdout.write  # What importing wandb does.
         print("theirs")
         printed.set()
         release.wait()

@@ -36,7 +36,7 @@ def _trainer(module, _run):
 
 def _sampler(module, run):
     run(module)
-    _lend(module, "VllmAsyncGenerationWorker", "stand_in_sampler")
+    _lend(module.vllm_worker_async, "VllmAsyncGenerationWorker", "stand_in_sampler")
 
 
 def _gpus(module, run):
@@ -46,7 +46,7 @@ def _gpus(module, run):
 
 _CHANGES = {
     "nemo_rl.models.policy.workers.megatron_policy_worker": _trainer,
-    "nemo_rl.models.generation.vllm.vllm_worker_async": _sampler,
+    "nemo_rl.models.generation.vllm": _sampler,
     "delta_world.engines.nemo.nodes": _gpus,
 }
 

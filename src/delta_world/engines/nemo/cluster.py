@@ -70,7 +70,6 @@ def _start(nemo: NemoSettings, nodes: int, gpus: int, log: Log) -> None:
     handler = signal.getsignal(signal.SIGTERM)
     try:
         with log.capturing():
-            logging.getLogger("ray").handlers[:] = [logging.StreamHandler(log.file)]
             ray.init(
                 address=nemo.ray_address or "local",
                 include_dashboard=False,
@@ -83,6 +82,7 @@ def _start(nemo: NemoSettings, nodes: int, gpus: int, log: Log) -> None:
     finally:
         os.environ.pop("RAY_GCS_SERVER_PORT", None)
         signal.signal(signal.SIGTERM, handler)  # Ray's would end the process with no word and no clean-up.
+    logging.getLogger("ray").handlers[:] = [logging.StreamHandler(log.file)]
     # Our package is not installed in the workers' environments.
     for module in (loss, objective, in_worker):
         ray.cloudpickle.register_pickle_by_value(module)

@@ -38,6 +38,8 @@ class Log:
 
     def forward(self, batch: dict[str, Any], ignore_prefix: bool = False) -> None:
         """Write lines that Ray has gathered from a worker or a node."""
+        if batch.get("pid") == "autoscaler":  # Its status, every few seconds.
+            return
         source = " ".join(str(batch[part]) for part in ("actor_name", "ip", "pid") if batch.get(part))
         self.file.writelines(f"({source}) {line}\n" for line in batch["lines"])
 
@@ -49,8 +51,15 @@ class _Switch:
         self._stream = stream
         self.log = log
 
+    def write(self, text: str) -> int:
+        """A method of its own, because importing wandb, as NeMo RL does, wraps `write` once and for all."""
+        return self._target().write(text)
+
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.log.file if self.log.takes(threading.current_thread()) else self._stream, name)
+        return getattr(self._target(), name)
+
+    def _target(self) -> TextIO:
+        return self.log.file if self.log.takes(threading.current_thread()) else self._stream
 
 
 @cache
