@@ -65,6 +65,7 @@ def their_two_steps(engine, folder):
     workers = engine._workers
     config = workers._config.model_copy(deep=True)
     config.checkpointing |= {"enabled": True, "checkpoint_dir": str(folder), "save_period": 1}
+    config.checkpointing["checkpoint_must_save_by"] = None
     config.logger["log_dir"] = str(folder)
     prompt = [{"role": "user", "content": "w5 w6 w7", "token_ids": torch.tensor(TURN.tokens)}]
     datum = {"message_log": prompt, "length": 3, "extra_env_info": {}, "loss_multiplier": 1.0, "task_name": "any"}
@@ -88,7 +89,9 @@ def hand_overs(calls):
 
 
 @pytest.mark.parametrize("placement", ["colocated", "own_gpu"])
-def test_the_workers_are_called_as_nemo_rl_s_own_loop_calls_them(opened, model, calls, placement, tmp_path, capfd):
+def test_the_workers_are_called_as_nemo_rl_s_own_loop_calls_them(
+    opened, model, calls, placement, tmp_path, capfd, monkeypatch
+):
     steps = ["arm=grpo-kl", "train.steps=2", "train.prompts=1", "train.rollouts=5", f"nemo.placement={placement}"]
     batch = mixed_batch(open_local(model))
     requests = [everything(example.tokens) for example in batch.examples]
@@ -106,6 +109,7 @@ def test_the_workers_are_called_as_nemo_rl_s_own_loop_calls_them(opened, model, 
             engine.save(tmp_path / str(step))
         ours = calls.take()
         assert capfd.readouterr() == ("", "")
+        monkeypatch.setattr("nemo_rl.utils.memory_tracker.memory_summary", lambda **_: "")  # It needs Ray's dashboard.
         their_two_steps(engine, tmp_path / "theirs")
         theirs = calls.take()
 
