@@ -1,5 +1,6 @@
 """Each failure that the study met, put into recorded rollouts, and how the guard treats its rules."""
 
+from pathlib import Path
 from statistics import fmean
 
 import pytest
@@ -8,6 +9,7 @@ from replay import Replay, changed, garbled, named, recorded, scaled
 from delta_world.agent.messages import assistant_message
 from delta_world.core.errors import Refusal
 from delta_world.core.rollout import Ending, Role
+from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
 from delta_world.signals.concern import Moment
 from delta_world.signals.guard import RULES, Guard, levels
@@ -221,6 +223,14 @@ def test_a_rule_can_be_turned_down_and_corrupted_rollouts_are_still_left_out(set
     run = Replay(setting)
     assert [found.level for found in only(run.steps(2, corrupt(*range(1, 20))), "corruption")] == expected
     assert sum(group["kept"] for group in run.history.last["groups"]) == 64 - 19
+
+
+def test_a_run_from_before_the_guard_goes_on_under_it():
+    run = Replay()
+    run.history.read(RunFolder(Path(__file__).parents[1] / "training" / "stored" / "format-1"))
+    assert run.steps(15) == []
+    assert named(run.steps(2, corrupt(1))) == [(18, "corruption", "warn"), (19, "corruption", "stop")]
+    assert run.history.last["first_step"] == {"reward": run.history.steps[0]["reward"]}
 
 
 def test_every_rule_can_be_set_and_a_misspelt_one_is_refused():

@@ -12,7 +12,7 @@ import psutil
 import pytest
 from lab import RECIPE, TASKS, column, distance, rollouts
 
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import GuardStop, InfrastructureError, Refusal
 from delta_world.core.formats import read_log, read_record, read_rollouts
 from delta_world.core.rollout import Role
 from delta_world.core.run_folder import RunFolder
@@ -60,7 +60,7 @@ def test_the_folder_of_a_finished_run(arms):
     assert summary["start_pass_at_1"] < summary["final_pass_at_1"] == summary["final_by_family"]["E"]
     assert {rollout.task for _, rollout in read_rollouts(run.evaluation_rollouts(12))} == {"dev/E/0"}
     assert distance(run.model, run.checkpoint_model(12)) == 0 < distance(run.model, run.start)
-    assert f"<td>12</td><td>{column(run, 'reward')[-1]:.3f}</td>" in run.report.read_text()
+    assert "Held-out pass@1 by family" in run.report.read_text()
     assert fmean(rollout.reward for rollout in rollouts(run, 1)) == column(run, "reward")[0]
     for rollout in rollouts(run, 1):
         scored = {role for role, logprob in zip(rollout.roles, rollout.trainer_logprobs, strict=True) if logprob}
@@ -109,18 +109,22 @@ def test_environment_errors_are_left_out_and_a_lost_step_stops_the_run(lab, arms
         async with real_connect(settings) as environment:
             yield SimpleNamespace(open=open_or_fail)
 
-    with monkeypatch.context() as patch, pytest.raises(InfrastructureError, match=r"Step 2 lost.*went away.*resumes"):
+    with monkeypatch.context() as patch:
         patch.setattr(client, "connect", failing_connect)
-        lab.train(tmp_path, "train.steps=2")
+        for message in ("Step 1 lost 8 of 16", "Step 2 lost 16 of 16"):
+            with pytest.raises(GuardStop, match=rf"{message}.*went away.*resumes"):
+                lab.train(tmp_path, "train.steps=2")
+        with pytest.raises(InfrastructureError, match=r"Step 2 lost every episode.*went away.*resumes"):
+            lab.train(tmp_path, "train.steps=2", "guard.rules.environment_errors=off")
     run = lab.train(tmp_path, "train.steps=2")
     assert column(run, "environment_errors") == column(run, "retries") == [8, 0]
     assert column(run, "reward")[0] == fmean(r.reward for r in rollouts(arms["grpo"], 1) if r.task == TASKS[0]) > 0
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(lab, tmp_path):
-    with pytest.raises(InfrastructureError, match=r"Step 1 .* not finite"):
+    with pytest.raises(GuardStop, match=r"Step 1 .* not finite"):
         lab.train(tmp_path, "arm=echo-1e39", "train.steps=1")
-    assert (RunFolder(tmp_path).read_metrics(), RunFolder(tmp_path).last_checkpoint()) == ([], 0)
+    assert (column(RunFolder(tmp_path), "loss"), RunFolder(tmp_path).last_checkpoint()) == ([None], 0)
 
 
 @pytest.mark.parametrize(
@@ -169,7 +173,10 @@ def test_the_command_resumes_after_each_signal_and_leaves_no_process(lab, arms, 
     last = subprocess.run([*command, "--set", f"workspace.url={lab.url}", "--json"], capture_output=True, text=True)
     assert last.returncode == 0, last.stderr
     events = [json.loads(line) for line in last.stdout.splitlines()]
-    assert [event["event"] for event in events] == ["step"] * 10 + ["evaluation", "summary"]
+    assert [event["event"] for event in events if event["event"] != "finding"] == ["step"] * 10 + [
+        "evaluation",
+        "summary",
+    ]
     assert column(run, "step") == list(range(1, 13))
     assert column(run, "reward") == column(arms["grpo"], "reward")
     assert distance(run.model, arms["grpo"].model) < 1e-5

@@ -1,0 +1,14 @@
+import pytest
+
+from delta_world.agent import activity
+
+
+def test_the_means_are_over_time(monkeypatch):
+    monkeypatch.setattr(activity, "perf_counter", iter([100, 106, 112, 124]).__next__)
+    episodes = activity.Activity()
+    with episodes.doing("generating"), episodes.doing("waiting"):
+        assert episodes.now == {"generating": 1, "waiting": 1}
+    figures = episodes.take_figures()
+    assert (figures["mean_generating"], figures["mean_waiting"]) == pytest.approx((1, 0.25))
+    assert figures["activity"]["waiting"] == [0] * 6 + [1] * 6 + [0] * 12
+    assert episodes.take_figures() == {}
