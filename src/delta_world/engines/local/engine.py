@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from delta_world.core.batch import Batch, Example, Floats
@@ -60,7 +59,7 @@ class LocalEngine:
         return scores
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
-        requests = [ScoreRequest(example.tokens, _weighted(example)) for example in batch.examples]
+        requests = [ScoreRequest(example.tokens, example.weighted) for example in batch.examples]
         with self._working():
             self._optimizer.zero_grad()
             sums = torch.zeros(3, dtype=torch.float64, device=self._network.device)
@@ -138,10 +137,6 @@ def _adamw(model: torch.nn.Module, settings: OptimizerSettings) -> torch.optim.A
         {"params": [weight for weight in model.parameters() if weight.ndim <= 1], "weight_decay": 0.0},
     ]
     return torch.optim.AdamW(groups, betas=(settings.beta1, settings.beta2), eps=settings.eps, fused=True)
-
-
-def _weighted(example: Example) -> NDArray[np.bool_]:
-    return ((example.w_policy != 0) & (example.advantages != 0)) | (example.w_predict != 0) | (example.w_kl != 0)
 
 
 def _gather(examples: Sequence[Example], name: str, scored: list[Scored]) -> Tensor:
