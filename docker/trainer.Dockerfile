@@ -4,12 +4,13 @@ ARG BASE_IMAGE=nvcr.io/nvidia/nemo-rl:v0.7.0
 FROM ${BASE_IMAGE} AS system
 USER root
 # The base keeps its Python, and the files that its environments link to, in root's home.
-# Its workers patch three files of vLLM and one of Transformer Engine as they start, and lock them from beside.
+# As they start, its workers compile Megatron's dataset helpers in place, and patch and lock four files of their packages.
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home delta-world \
     && chmod o+x /root \
+    && find /opt/nemo-rl -type d -path '*/megatron/core/datasets' -exec chown -R 10001 {} + \
     && for packages in /opt/ray_venvs/*/lib/python3*/site-packages; do \
         for file in vllm/v1/executor/ray_executor.py vllm/model_executor/models/llama_eagle3.py \
             vllm/tool_parsers/hermes_tool_parser.py transformer_engine/pytorch/triton/permutation.py; do \

@@ -43,7 +43,7 @@ storage:
   # -- A claim of yours for the run folders, in place of the chart's.
   existingClaim: ""
   # -- The size of the volume for run folders and downloaded models. It outlives `helm uninstall`.
-  size: 500Gi
+  size: 750Gi
   # -- The default is the cluster's.
   storageClassName: ""
   # -- With `ReadWriteOnce`, all trainers that share the volume are kept on one node. `ReadWriteMany` frees them.

@@ -164,9 +164,7 @@ spec:
       volumeMounts:
         - {name: shm, mountPath: /dev/shm}
         - {name: tmp, mountPath: /tmp}
-        {{- if .account }}
         - {name: runs, mountPath: /runs}
-        {{- end }}
         {{- if .config }}
         - {name: config, mountPath: /etc/delta-world, readOnly: true}
         {{- end }}
@@ -178,9 +176,12 @@ spec:
       emptyDir: {medium: Memory, sizeLimit: {{ $values.trainer.shmSize }}}
     - name: tmp
       emptyDir: {}
-    {{- if .account }}
     - name: runs
+    {{- if .account }}
       persistentVolumeClaim: {claimName: {{ include "delta-world.claim" $root }}}
+    {{- else }}
+      {{- /* The sampler's workers get the trainer's environment, and may write where its paths point. */}}
+      emptyDir: {}
     {{- end }}
     {{- with .config }}
     - name: config

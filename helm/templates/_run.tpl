@@ -26,6 +26,10 @@
 {{- define "delta-world.runSettings" -}}
 {{- $run := include "delta-world.run" . }}
 {{- $sinks := dict "run_name" $run "prometheus_host" "0.0.0.0" "prometheus_port" 9770 }}
+{{- if and (not .Values.trainer.gpus) .Values.monitoring.bundled }}
+{{- /* Only a run on a CPU can be over before its first scrape. */}}
+{{- $_ := set $sinks "prometheus_expected" true }}
+{{- end }}
 {{- $placement := ternary "colocated" "own_node" .Values.sampler.colocated }}
 {{- $more := dict "sinks" $sinks "nemo" (dict "port" 6379) }}
 {{- include "delta-world.settings" (dict "root" . "name" $run "gpus" .Values.trainer.gpus "placement" $placement "more" $more) }}

@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: delta-world-trainer-e0ff79b1
+  name: delta-world-trainer-b5f34f34
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -419,7 +419,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: delta-world-sampler-e0ff79b1
+  name: delta-world-sampler-b5f34f34
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -429,7 +429,7 @@ metadata:
     app.kubernetes.io/managed-by: kubectl
     delta-world/holds-gpu: 'true'
   annotations:
-    delta-world/trainer: delta-world-trainer-e0ff79b1
+    delta-world/trainer: delta-world-trainer-b5f34f34
 spec:
   backoffLimit: 2
   podFailurePolicy:
@@ -522,6 +522,8 @@ spec:
           mountPath: /dev/shm
         - name: tmp
           mountPath: /tmp
+        - name: runs
+          mountPath: /runs
       volumes:
       - name: shm
         emptyDir:
@@ -529,11 +531,13 @@ spec:
           sizeLimit: 64Gi
       - name: tmp
         emptyDir: {}
+      - name: runs
+        emptyDir: {}
 ---
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: delta-world-trainer-e0ff79b1
+  name: delta-world-trainer-b5f34f34
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -699,7 +703,7 @@ spec:
           claimName: delta-world-runs
       - name: config
         configMap:
-          name: delta-world-trainer-e0ff79b1
+          name: delta-world-trainer-b5f34f34
 ---
 apiVersion: apps/v1
 kind: StatefulSet

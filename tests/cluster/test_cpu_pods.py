@@ -30,6 +30,7 @@ SMALL = [
             "train.checkpoint_every=2",
             "warm_start.per_family=8",
             "warm_start.epochs=80",
+            "warm_start.pretraining_steps=0",
             "eval.per_family=2",
             "eval.samples=4",
         )

@@ -41,6 +41,7 @@ SMALL = [
             "train.checkpoint_every=1",
             "warm_start.per_family=2",
             "warm_start.epochs=1",
+            "warm_start.pretraining_steps=0",
             "eval.per_family=1",
             "eval.samples=2",
         )
