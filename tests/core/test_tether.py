@@ -10,10 +10,11 @@ from delta_world.core.tether import Tethered
 WITH_A_CHILD = ["sh", "-c", "sleep 1000 & echo $!; wait"]
 OWNER = """
 import os, pathlib, sys
-from delta_world.core.tether import Tethered
-log, scratch = map(pathlib.Path, sys.argv[1:3])
-held = Tethered(sys.argv[3:], log, os.environ, scratch)
-sys.stdin.read()
+from delta_world.core.tether import Tethered, scratch_folder
+log, parent = map(pathlib.Path, sys.argv[1:3])
+with scratch_folder(parent, 'weights-'):
+    held = Tethered(sys.argv[3:], log, os.environ)
+    sys.stdin.read()
 """
 
 
@@ -55,7 +56,9 @@ def test_nothing_outlives_an_owner_that_is_killed(tmp_path):
     scratch.mkdir()
     with subprocess.Popen([sys.executable, "-c", OWNER, log, scratch, *WITH_A_CHILD], stdin=subprocess.PIPE) as owner:
         grandchild(log)
+        until(lambda: len(psutil.Process(owner.pid).children(recursive=True)) == 5)
+        assert len(list(scratch.iterdir())) == 1
         descendants = psutil.Process(owner.pid).children(recursive=True)
         owner.kill()
-    assert len(descendants) == 3 and until(lambda: all(map(is_gone, descendants)))
-    assert not scratch.exists()
+    assert until(lambda: all(map(is_gone, descendants)))
+    assert list(scratch.iterdir()) == []

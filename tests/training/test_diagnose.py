@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from vllm_stand_in import proxy_python
 
 from delta_world.cli.main import main
 from delta_world.core.errors import Refusal
@@ -90,7 +91,7 @@ def test_corruption_everywhere_recommends_nothing():
 
 
 def test_a_row_that_crashed_is_never_recommended_and_its_corruption_counts():
-    diagnosis = judge([result(1, [5], "it died"), result(2, [], "it died"), result(7, [0], "it died")])
+    diagnosis = judge([result(1, [5], "it died"), result(2, [], "it died"), result(3, []), result(7, [0], "it died")])
     assert [verdict.verdict for verdict in diagnosis.verdicts] == ["corrupt", "crashed", "crashed"]
     assert diagnosis.recommended is None
     assert table.row_line(table.row_record(diagnosis.verdicts[1])).split()[4:] == ["-"] * 6 + ["crashed"]
@@ -134,8 +135,8 @@ def test_a_refused_diagnosis_leaves_nothing(tmp_path, capsys, arguments, message
 
 
 def test_a_folder_that_holds_something_else_is_refused(tmp_path, capsys):
-    (tmp_path / "settings.json").write_text("{}")
-    assert main(["diagnose", "--preset=h200", f"--out={tmp_path}"]) == 2
+    python = proxy_python(tmp_path, "")
+    assert main(["diagnose", f"--set=sampler.python={python}", f"--out={tmp_path}"]) == 2
     assert "holds no diagnosis" in capsys.readouterr().err
 
 

@@ -15,6 +15,7 @@ from vllm_stand_in import StandIn, proxy_python
 
 from delta_world.cli.main import main
 from delta_world.core.errors import InfrastructureError
+from delta_world.core.formats import read_record
 from delta_world.core.progress import Progress
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
@@ -133,6 +134,18 @@ def test_diagnose_survives_a_crash_finds_the_setting_and_resumes(lab, stand_in, 
 
     assert main(["diagnose", *lab.arguments(out, *overrides, "agent.temperature=1")[1:]]) == 2
     assert "other settings: agent.temperature (0.6 -> 1.0)" in capsys.readouterr().err
+
+
+def test_diagnose_makes_s0_once_if_none_is_given(lab, stand_in, tmp_path):
+    python = f"sampler.python={proxy_python(tmp_path, stand_in.url)}"
+    settings = lab.settings(python, "train.start=", "warm_start.epochs=1", "train.rollouts=2")
+    out = tmp_path / "diagnosis"
+    for rows in (STUDY_ROWS[6:], STUDY_ROWS[5:]):
+        found = asyncio.run(diagnose(settings, out, Progress(), rows=rows, steps=1, launch=in_this_process))
+    assert [verdict.verdict for verdict in found.verdicts] == ["inconclusive", "clean"]
+    assert {read_record(run)["train"]["start"] for run in out.glob("row-*/settings.json")} == {
+        str(out / "s0" / "start")
+    }
 
 
 @pytest.mark.timeout(1800)

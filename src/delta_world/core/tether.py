@@ -8,9 +8,10 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _GRACE_S = 15
@@ -48,6 +49,18 @@ class Tethered:
             with suppress(subprocess.TimeoutExpired):
                 self._keeper.wait(_GRACE_S)
         self._keeper.stdin.close()
+
+
+@contextmanager
+def scratch_folder(parent: Path | None, prefix: str, suffix: str = "") -> Iterator[Path]:
+    """A temporary folder that is removed even if this process is killed, for what is too large to leave behind."""
+    with tempfile.TemporaryDirectory(suffix, prefix, parent, ignore_cleanup_errors=True) as name:
+        folder, idle = Path(name).absolute(), [sys.executable, "-I", "-S", "-c", "import signal; signal.pause()"]
+        janitor = Tethered(idle, Path(os.devnull), os.environ, folder)
+        try:
+            yield folder
+        finally:
+            janitor.stop()
 
 
 def _as_in_a_shell(returncode: int) -> int:

@@ -40,7 +40,12 @@ def load_pretrained(source: str | Path, device: torch.device) -> tuple[Any, Any]
     name = locate(source)
     with refusing(name):
         loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, ignore_mismatched_sizes=True
+            name,
+            dtype=torch.float32,
+            trust_remote_code=False,
+            use_kernels=False,  # They are code from the Hub, and would be chosen for inference alone.
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
         )
         model, found = loaded
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)

@@ -1,11 +1,11 @@
 """The local engine, with a vLLM server in place of its own sampler."""
 
 import asyncio
+import os
 import shutil
-import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import torch
 from delta_world.core.engine import Sample, SampleRequest, ScoreRequest
 from delta_world.core.errors import Refusal
 from delta_world.core.settings import Settings
+from delta_world.core.tether import scratch_folder
 from delta_world.engines.local.engine import LocalEngine
 from delta_world.engines.vllm.command import check_sampler_settings, vllm_version
 from delta_world.engines.vllm.sampler import ServerSampler
@@ -35,7 +36,8 @@ class ServedEngine(LocalEngine):
         super().__init__(model, settings.engine, settings.optimizer)
         words = self.tokenizer.encode(_PROBE, add_special_tokens=False)
         self._probe = np.resize(np.array(words, np.int64), min(_PROBE_TOKENS, settings.agent.context_tokens - 1))
-        self._scratch = _make_scratch(settings.sampler.weights_dir)
+        self._held = ExitStack()
+        self._scratch = self._held.enter_context(_weights_folder(settings.sampler.weights_dir))
         self._served = ServerSampler(self._choose_server(settings), settings.sampler.restarts)
         self._syncing = threading.RLock()
         self._versions = 0
@@ -54,13 +56,15 @@ class ServedEngine(LocalEngine):
             [logprobs] = self.score([ScoreRequest(self._probe, np.ones(len(self._probe), bool))], 1.0)
             if self._network.device.type == "cuda":
                 torch.cuda.empty_cache()
+            for file in folder.iterdir():
+                file.chmod(0o644)  # safetensors writes for the owner alone.
             self._served.load(Weights(folder, self._probe.tolist(), logprobs[1:]))
             shutil.rmtree(self._scratch / f"weights-{self._versions - 1}", ignore_errors=True)
             self._versions += 1
 
     def close(self) -> None:
         self._served.close()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._held.close()
         super().close()
 
     def _sync_once(self) -> None:
@@ -75,16 +79,20 @@ class ServedEngine(LocalEngine):
         return OwnServer(settings, (device.index or 0) if gpu is None and device.type == "cuda" else gpu, self._scratch)
 
 
-def _make_scratch(parent: Path | None) -> Path:
-    try:
+@contextmanager
+def _weights_folder(parent: Path | None) -> Iterator[Path]:
+    if parent and not _is_writable(parent):
+        raise Refusal(f"sampler.weights_dir is {parent}, which is not a folder that can be written to.")
+    with scratch_folder(parent, "delta-world-weights-") as folder:
         if parent:
-            parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix="delta-world-weights-", dir=parent))
-    except OSError as error:
-        raise Refusal(f"Cannot write to sampler.weights_dir, {parent}: {error.strerror}.") from None
-    if parent:
-        scratch.chmod(0o755)  # The server may run as another user.
-    return scratch
+            folder.chmod(0o755)  # The server may run as another user.
+        yield folder
+
+
+def _is_writable(folder: Path) -> bool:
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder.is_dir() and os.access(folder, os.W_OK)
 
 
 @contextmanager

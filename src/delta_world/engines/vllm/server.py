@@ -35,7 +35,6 @@ class OwnServer:
     def __init__(self, settings: Settings, gpu: int | None, scratch: Path) -> None:
         self._settings = settings
         self._gpu = gpu
-        self._scratch = scratch
         self._process: Tethered | None = None
         self._log_file = scratch / "vllm.log"
 
@@ -46,11 +45,8 @@ class OwnServer:
             _log.warning(f"Starting vLLM again. {self._last_words()}")
         self._log_file.unlink(missing_ok=True)
         settings, port = self._settings, _free_port()
-        command, environment = (
-            server_command(settings, weights, port, self._gpu),
-            server_environment(settings, self._gpu),
-        )
-        self._process = Tethered(command, self._log_file, environment, self._scratch)
+        command = server_command(settings, weights, port, self._gpu)
+        self._process = Tethered(command, self._log_file, server_environment(settings, self._gpu))
         api, deadline = Api(f"http://{HOST}:{port}", settings.sampler), time.monotonic() + settings.sampler.timeout_s
         while not await api.is_healthy():
             if (status := self._process.status) is not None:

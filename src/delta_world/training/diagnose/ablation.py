@@ -12,6 +12,7 @@ from delta_world.core.formats import Record, write_record
 from delta_world.core.progress import Progress
 from delta_world.core.settings import Settings
 from delta_world.engines import require_train_extra
+from delta_world.engines.nemo import require_nemo
 from delta_world.engines.nemo.overrides import sampler_overrides
 from delta_world.engines.vllm.command import check_sampler_settings, vllm_version
 from delta_world.training import schedule
@@ -69,6 +70,8 @@ def _check(settings: Settings) -> None:
         require_train_extra()
         if settings.sampler.python:
             vllm_version(settings.sampler.python)
+        else:
+            require_nemo()
     elif settings.workspace.url is None:
         raise Refusal("Rows that run as Jobs need a pool that they can reach. Set workspace.url.")
 

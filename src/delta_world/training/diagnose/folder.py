@@ -29,7 +29,8 @@ class DiagnosisFolder:
         tree, stored = settings.model_dump(mode="json"), self._state["settings"]
         fixed = {key.name: key.value_in(tree) for key in KEYS if not key.may_change or key.name in _SAMPLER_ITSELF}
         clashes = {key: {"from": stored[key], "to": to} for key, to in fixed.items() if stored.get(key, to) != to}
-        if clashes and any(result.steps for result in self.results()):
+        outdates_s0 = self.s0.start.exists() and not set(clashes) <= set(_SAMPLER_ITSELF)
+        if outdates_s0 or (clashes and any(result.steps for result in self.results())):
             changes = describe_changes(clashes)
             raise Refusal(f"{self.path} holds a diagnosis with other settings: {changes}. Name another folder.")
         self._state["settings"] = fixed

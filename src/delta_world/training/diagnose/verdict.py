@@ -38,6 +38,8 @@ class Diagnosis:
 
 
 def judge(results: Sequence[Result]) -> Diagnosis:
+    """Rows that were interrupted before their first step are left out."""
+    results = [result for result in results if result.steps or result.failure]
     causes = _causes(results)
     verdicts = [_verdict(result, results, causes) for result in results]
     clean = [verdict.result for verdict in verdicts if verdict.verdict == "clean"]
@@ -72,8 +74,8 @@ def _verdict(result: Result, results: Sequence[Result], causes: set[str]) -> Ver
     steps, traits = len(result.steps), _traits(result.row)
     if result.corrupted:
         return Verdict(result, "corrupt", f"{result.corrupt_steps} of its {steps} steps had corrupted rollouts")
-    if result.failure or not steps:
-        return Verdict(result, "crashed", result.failure or "it has not finished a step")
+    if result.failure:
+        return Verdict(result, "crashed", result.failure)
     if (suspects := _suspects(traits, results, causes)) and steps < _TO_CLEAR:
         reason = f"it shares {' and '.join(sorted(suspects))} with corrupt rows, and {steps} steps can miss a bad batch"
         return Verdict(result, "inconclusive", reason, _TO_CLEAR)

@@ -1,7 +1,6 @@
 """Try once, on a throwaway copy of the model, everything that a run does only later."""
 
 import asyncio
-import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 from pathlib import Path
@@ -18,6 +17,7 @@ from delta_world.core.environment import Environment
 from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.core.rollout import Message
 from delta_world.core.settings import Settings
+from delta_world.core.tether import scratch_folder
 from delta_world.core.tools import TOOLS
 from delta_world.engines import open_engine
 from delta_world.engines.local.loading import first_line, load_pretrained
@@ -45,9 +45,9 @@ async def run_rehearsal(
     task, started = _task(settings), perf_counter()
     messages = (await verified(environment, task, settings.agent.retries)).messages
     report(Check("pool", "ok", f"the solver passed {task} in {perf_counter() - started:.1f}s"))
-    # Named as an unfinished write, so that a resumed run clears what a killed one left.
-    with tempfile.TemporaryDirectory(".partial", ".rehearsal.", nearest_folder(out).absolute()) as name:
-        scratch, model = Path(name), find_model(settings, out)
+    # Named as an unfinished write, so that a resumed run clears what a lost machine left.
+    with scratch_folder(nearest_folder(out), ".rehearsal.", ".partial") as scratch:
+        model = find_model(settings, out)
         if model is None:
             model = scratch / "untrained"
             write_tiny_model(model, [messages], settings.seed)
