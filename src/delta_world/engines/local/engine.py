@@ -82,7 +82,7 @@ class LocalEngine:
     def sync_sampler(self) -> None:
         """The sampler reads the trainer's own weights and keeps nothing between batches, so it is always in step."""
 
-    def load_reference(self, model: Path) -> None:
+    def load_reference(self, model: str | Path) -> None:
         frozen, tokenizer = load_pretrained(model, self._network.device)
         if tokenizer.get_vocab() != self.tokenizer.get_vocab():
             raise Refusal(f"The reference model {model} does not have the vocabulary of the model being trained.")
