@@ -144,7 +144,7 @@ async def test_a_server_that_keeps_dying_ends_the_run(served, stand_in, tmp_path
     engine = served("sampler.url=", f"sampler.python={python}", "sampler.restarts=1")
     errors = await asyncio.gather(*(engine.sample(TURN) for _ in range(3)), return_exceptions=True)
     assert [type(error) for error in errors] == [EngineLost] * 3
-    assert "failed 2 time(s) in one step" in str(errors[0])
+    assert "failed 2 time(s) in one step" in str(errors[0]) and "Its log is" in str(errors[0])
     assert caplog.text.count("Starting vLLM again") == 1
 
 

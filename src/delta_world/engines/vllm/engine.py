@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from delta_world.core.engine import Sample, SampleRequest, ScoreRequest
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import EngineLost, Refusal
 from delta_world.core.settings import Settings
 from delta_world.core.tether import scratch_folder
 from delta_world.engines.local.engine import LocalEngine
@@ -41,6 +41,7 @@ class ServedEngine(LocalEngine):
         self._served = ServerSampler(self._choose_server(settings), settings.sampler.restarts)
         self._syncing = threading.RLock()
         self._versions = 0
+        self._tried = False
 
     async def sample(self, request: SampleRequest) -> Sample:
         if not self._versions:
@@ -68,9 +69,13 @@ class ServedEngine(LocalEngine):
         super().close()
 
     def _sync_once(self) -> None:
+        """Many turns may be waiting, and only one should start a server."""
         with self._syncing:
-            if not self._versions:
+            if not self._versions and not self._tried:
+                self._tried = True
                 self.sync_sampler()
+            if not self._versions:
+                raise EngineLost("The vLLM server could not be brought up.")
 
     def _choose_server(self, settings: Settings) -> Server:
         if settings.sampler.url:

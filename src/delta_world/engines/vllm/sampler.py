@@ -68,7 +68,8 @@ class ServerSampler:
                 await (self._reload() if self._life else self._bring_up())
             except ServerFailed as failure:
                 if not self._life:
-                    raise InfrastructureError(f"The vLLM server failed at once: {failure}") from None
+                    words = self._server.last_words()
+                    raise InfrastructureError(f"The vLLM server failed at once: {failure}. {words}") from None
                 await self._revive(failure)
 
     async def _sample(self, request: SampleRequest) -> Sample:
@@ -122,7 +123,7 @@ class ServerSampler:
                 failure = error
         raise EngineLost(
             f"The vLLM server failed {self._deaths + 1} time(s) in one step, and sampler.restarts is {self._restarts}."
-            f" The last time, {failure}"
+            f" The last time, {str(failure).rstrip('.')}. {self._server.last_words()}"
         )
 
     async def _bring_up(self) -> None:

@@ -27,6 +27,9 @@ class Server(Protocol):
     async def bring_up(self, weights: Path) -> Api:
         """Give a server that answers and has these weights, at first and after each failure."""
 
+    def last_words(self) -> str:
+        """Where to read why it failed."""
+
     def close(self) -> None:
         """Stop whatever was started."""
 
@@ -42,7 +45,7 @@ class OwnServer:
         again = self._process is not None
         if self._process:
             await asyncio.to_thread(self._process.stop)
-            _log.warning(f"Starting vLLM again. {self._last_words()}")
+            _log.warning(f"Starting vLLM again. {self.last_words()}")
         self._log_file.unlink(missing_ok=True)
         settings, port = self._settings, _free_port()
         command = server_command(settings, weights, port, self._gpu)
@@ -51,10 +54,10 @@ class OwnServer:
         while not await api.is_healthy():
             if (status := self._process.status) is not None:
                 kind = Refusal if status == _BAD_OPTIONS else ServerFailed if again else InfrastructureError
-                raise kind(f"vLLM ended with status {status} as it started. {self._last_words()}")
+                raise kind(f"vLLM ended with status {status} as it started. {self.last_words()}")
             if time.monotonic() > deadline:
                 limit = f"{settings.sampler.timeout_s:g} seconds, which is sampler.timeout_s"
-                raise InfrastructureError(f"vLLM did not start in {limit}. {self._last_words()}")
+                raise InfrastructureError(f"vLLM did not start in {limit}. {self.last_words()}")
             await asyncio.sleep(_POLL_S)
         return api
 
@@ -62,7 +65,7 @@ class OwnServer:
         if self._process:
             self._process.stop()
 
-    def _last_words(self) -> str:
+    def last_words(self) -> str:
         """Keep a failed server's log, and quote its first error: those after it are only consequences."""
         text = self._log_file.read_text("utf-8", errors="replace")
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="vllm-", suffix=".log", delete=False) as kept:
@@ -92,6 +95,9 @@ class RunningServer:
             needs = "It must serve a model of the same shape, and see sampler.weights_dir at the same path"
             raise ServerFailed(f"it could not load {weights}. {needs}; {failure}") from None
         return api
+
+    def last_words(self) -> str:
+        return "Its own log may say why."
 
     def close(self) -> None:
         """The server is not ours to stop. It keeps the last weights."""
