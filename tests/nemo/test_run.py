@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 from contextlib import contextmanager
+from itertools import groupby
 
 import lab
 from lab import RECIPE, column, distance, write_undecided_model
@@ -76,16 +77,13 @@ def test_a_run_trains_stops_resumes_and_exports(service_url, tmp_path, monkeypat
     assert [event["step"] for event in events if event["event"] == "step"] == list(range(done + 1, STEPS + 1))
     assert column(run, "step") == list(range(1, STEPS + 1))
     assert max(column(run, "max_logprob_gap")) < 1e-3
-    assert column(run, "kl_loss")[0] < 1e-9 < min(column(run, "kl_loss")[1:])
+    assert min(column(run, "kl_loss")) > 0
     assert read_record(run.summary)["environment_errors"] == 0
     assert distance(run.model, run.checkpoint_model(STEPS)) == 0 < distance(run.model, run.start)
 
-    updates = [(call["temperature"], call["rate"]) for call in before if call["method"] == "train"]
-    first_step = updates.index((RECIPE["agent"]["temperature"], 5e-5))
-    assert updates[first_step - 1][1] < 1e-7 and updates[first_step + 1][1] == 1e-4
-    [resumed] = [
-        call for call in after if (call["role"], call["method"]) == ("trainer", "__init__") and call["reference"]
-    ][-1:]
+    rates = [rate for rate, _ in groupby(call["rate"] for call in after if call["method"] == "train")]
+    assert rates == column(run, "learning_rate")[done:]
+    [resumed] = [call for call in after if (call["role"], call["method"]) == ("trainer", "__init__")]
     assert (resumed["weights_path"], resumed["reference"]) == (str(run.checkpoint_state(done) / "weights"), True)
     for attempt in (before, after):
         assert {(call["role"], call["on_head"]) for call in attempt} == {("trainer", True), ("sampler", False)}

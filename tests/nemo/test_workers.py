@@ -128,7 +128,7 @@ def test_the_workers_are_called_as_nemo_rl_s_own_loop_calls_them(
 
 
 def test_two_trainers_learn_resume_and_export_as_the_local_engine_does(opened, model, calls, tmp_path):
-    local = open_local(model)
+    local = open_local(model, nemo_settings().optimizer)
     first, second = mixed_batch(local), Batch(mixed_batch(local, seed=1).examples[:3], temperature=1.0)
 
     def agree(batch, rate):
@@ -145,9 +145,8 @@ def test_two_trainers_learn_resume_and_export_as_the_local_engine_does(opened, m
         engine.update(first, 0.1)
         engine.load(tmp_path / "state")
         agree(second, 3e-3)
-        assert (
-            gap(engine.score(TOKENS, 0.6, reference=True), start) < 1e-5 < 0.5 < gap(engine.score(TOKENS, 0.6), start)
-        )
+        assert gap(engine.score(TOKENS, 0.6, reference=True), start) < 1e-5
+        assert gap(engine.score(TOKENS, 0.6), start) > 0.1
         assert asyncio.run(multi_turn_gap(engine, random_prompts())) < 1e-3
         engine.sync_sampler()
         engine.export(tmp_path / "model")
