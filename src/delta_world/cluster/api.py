@@ -2,6 +2,7 @@
 
 import json
 import os
+import ssl
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -64,6 +65,8 @@ class Api:
             raise Refusal(f"There are no credentials for Kubernetes: {error}") from None
         self._namespace = namespace
         self._groups, self._client = client, client.ApiClient(configuration)
+        if configuration.verify_ssl and configuration.ssl_ca_cert:
+            self._client.rest_client.pool_manager.connection_pool_kw["ssl_context"] = _tls_context()
 
     def endpoint_slices(self, service: str) -> list[Object]:
         method = self._groups.DiscoveryV1Api(self._client).list_namespaced_endpoint_slice
@@ -108,6 +111,18 @@ class Api:
             raise ApiError(f"Kubernetes refused: {_explanation(error.body) or error.reason}", error.status) from None
         except HTTPError as error:
             raise ApiError(f"Kubernetes cannot be reached: {error}") from None
+
+
+def _tls_context() -> ssl.SSLContext:
+    """Checks the chain and the host name as kubectl does.
+
+    From 3.13 Python also demands extensions that many clusters' own authorities lack, such as key usage.
+    """
+    from urllib3.util import create_urllib3_context
+
+    context = create_urllib3_context()
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
 
 
 def _explanation(body: str | bytes | None) -> str | None:

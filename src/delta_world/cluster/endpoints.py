@@ -41,7 +41,7 @@ class Endpoints:
             if self._members is None and error.status in (401, 403):
                 raise Refusal(f"Cannot follow the Service {self._service}. {error}") from None
             if not self._failing:
-                _log.warning("Going on with the pool as it was last seen. %s", error)
+                _log.warning("The pool's members cannot be looked up for now. %s", error)
             self._failing = True
         return self._members or []
 
