@@ -22,6 +22,7 @@ from delta_world.training.checks import check_settings, find_start_model
 from delta_world.training.doctor import check_machine, rehearse
 from delta_world.training.loop import Loop
 from delta_world.training.monitor import Monitor
+from delta_world.workspace.java import find_java
 
 
 async def train(settings: Settings, out: Path, progress: Progress) -> Record:
@@ -45,9 +46,11 @@ async def _work(settings: Settings, folder: RunFolder, progress: Progress) -> No
     since = monotonic()
     require_train_extra()
     ready = _ready_start_model(settings, folder)
+    if settings.workspace.url is None:
+        find_java()
     gpus = gpus_held(settings) if settings.cost.gpus is None else settings.cost.gpus
     progress.line(lines.recipe(settings, gpus))
-    # A machine that will not do and a missing Java are refused before anything is written.
+    # A machine that will not do is refused before anything is written.
     check_machine(settings, folder.path, progress)
     # The sinks close last, so that no GPU or service is held while they wait for a last scrape.
     with open_sinks(settings, folder, progress) as sink:
