@@ -42,7 +42,9 @@ class Workers:
 
     def start(self, *, reference: bool, **checkpoint: str | None) -> None:
         def make_policy(**arguments: Any) -> Any:
-            return self._grpo.Policy(**{**arguments, **checkpoint, "init_reference_model": reference})
+            # Kept at once, so that `stop` frees its workers' names if the rest of the start fails.
+            self._policy = self._grpo.Policy(**{**arguments, **checkpoint, "init_reference_model": reference})
+            return self._policy
 
         def set_up() -> Any:
             cluster.share_files(self._model.folder, self._model.small_files)
@@ -52,7 +54,7 @@ class Workers:
             return self._grpo.setup(config, self._tokenizer, prompts, None, policy_factory=make_policy)
 
         # Its virtual clusters give up their GPUs when they are collected, and the worker groups keep them.
-        self._policy, self._generation, *_ = self._call("The workers' start", set_up, "start_timeout_s")
+        _, self._generation, *_ = self._call("The workers' start", set_up, "start_timeout_s")
 
     def stop(self, *, gently: bool = True) -> None:
         groups = [group for group in (self._generation, self._policy) if group is not None]
