@@ -1,9 +1,11 @@
 {{/* The settings of a run or a command. Takes a dictionary: root, name, gpus, placement, and `more` to lay on top. */}}
 {{- define "delta-world.settings" -}}
 {{- $values := .root.Values }}
+{{- /* The waits allow for an image pull. The watchdog cuts them short when a pod is stuck. */}}
 {{- $defaults := dict
   "guard" (dict "resume_hint" "The run's folder is kept.")
   "nemo" (dict "log_file" (printf "/runs/.logs/%s.log" .name) "join_timeout_s" 900)
+  "workspace" (dict "patience_s" 600)
 }}
 {{- $own := dict
   "arm" $values.arm

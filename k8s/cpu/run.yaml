@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: delta-world-trainer-399e869c
+  name: delta-world-trainer-64335d3c
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -31,6 +31,7 @@ data:
       prometheus_port: 9770
       run_name: delta-world-grpo-seed42
     workspace:
+      patience_s: 600
       url: kubernetes://delta-world/delta-world-pool
 ---
 apiVersion: networking.k8s.io/v1
@@ -285,7 +286,7 @@ metadata:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: delta-world-trainer-399e869c
+  name: delta-world-trainer-64335d3c
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -439,7 +440,7 @@ spec:
           claimName: delta-world-runs
       - name: config
         configMap:
-          name: delta-world-trainer-399e869c
+          name: delta-world-trainer-64335d3c
 ---
 apiVersion: apps/v1
 kind: StatefulSet

@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: delta-world-trainer-b5f34f34
+  name: delta-world-trainer-2737a046
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -31,6 +31,7 @@ data:
       prometheus_port: 9770
       run_name: delta-world-grpo-seed42
     workspace:
+      patience_s: 600
       url: kubernetes://delta-world/delta-world-pool
 ---
 apiVersion: networking.k8s.io/v1
@@ -419,7 +420,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: delta-world-sampler-b5f34f34
+  name: delta-world-sampler-2737a046
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -429,7 +430,7 @@ metadata:
     app.kubernetes.io/managed-by: kubectl
     delta-world/holds-gpu: 'true'
   annotations:
-    delta-world/trainer: delta-world-trainer-b5f34f34
+    delta-world/trainer: delta-world-trainer-2737a046
 spec:
   backoffLimit: 2
   podFailurePolicy:
@@ -537,7 +538,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: delta-world-trainer-b5f34f34
+  name: delta-world-trainer-2737a046
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -703,7 +704,7 @@ spec:
           claimName: delta-world-runs
       - name: config
         configMap:
-          name: delta-world-trainer-b5f34f34
+          name: delta-world-trainer-2737a046
 ---
 apiVersion: apps/v1
 kind: StatefulSet

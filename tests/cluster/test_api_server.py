@@ -39,6 +39,10 @@ class Lab(Namespace):
         super().__init__()
         self.over = threading.Event()
 
+    def install(self, release, *values):
+        """With no image to run, in case the cluster has real nodes too."""
+        return super().install(release, "image.tag=absent", "image.pullPolicy=Never", *values)
+
     def add_node(self, gpus):
         """An H200 node, and volumes for the claims of one default release."""
         room = {"cpu": "192", "memory": "2000Gi", "pods": "110", "nvidia.com/gpu": str(gpus)}
@@ -197,7 +201,8 @@ def test_the_trainer_follows_the_pool_and_posts_findings_and_may_do_no_more(lab,
 
 async def test_a_row_is_a_job_that_belongs_to_its_diagnosis(lab, act_as, tmp_path):
     lab.add_node(gpus=1)
-    lab.install(RELEASE, "trainer.enabled=false", "pool.replicas=0", DIAGNOSE)
+    h200 = r"trainer.nodeSelector.nvidia\.com/gpu\.product=NVIDIA-H200"
+    lab.install(RELEASE, "trainer.enabled=false", "pool.replicas=0", DIAGNOSE, h200)
     parent, settings = lab.job(RELEASE, "command"), KubernetesSettings(job_template=tmp_path / "row.yaml")
     settings.job_template.write_text(lab.get("configmaps", RELEASE, "command")[0]["data"]["row.yaml"])
     act_as(f"{RELEASE}-diagnose", parent)
