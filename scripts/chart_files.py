@@ -137,7 +137,7 @@ def manifests() -> dict[Path, str]:
             if (component := item["metadata"]["labels"]["app.kubernetes.io/component"]) != "dashboard":
                 parts["volume" if component == "runs" else "run"].append(item)
         for part, items in parts.items():
-            text = yaml.dump_all(items, Dumper=_Dumper, sort_keys=False, width=120)
+            text = yaml.dump_all(items, Dumper=_Dumper, explicit_start=True, sort_keys=False, width=120)
             text = text.replace("managed-by: Helm", "managed-by: kubectl")
             files[ROOT / "k8s" / name / f"{part}.yaml"] = f"# Made from the chart by scripts/chart_files.py.\n{text}"
     return files

@@ -134,6 +134,7 @@ spec:
         {{- if .account }}
         - {name: HF_HOME, value: /runs/.huggingface}
         - {name: HF_HUB_DISABLE_PROGRESS_BARS, value: "1"}
+        - {name: TRANSFORMERS_VERBOSITY, value: error}
         - {name: DELTA_WORLD_NAMESPACE, value: {{ quote $root.Release.Namespace }}}
         {{- range $name, $label := dict "DELTA_WORLD_JOB" "job-name" "DELTA_WORLD_JOB_UID" "controller-uid" }}
         - name: {{ $name }}

@@ -1,8 +1,9 @@
 # Made from the chart by scripts/chart_files.py.
+---
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: delta-world-trainer-64335d3c
+  name: delta-world-trainer-866de4e9
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -286,7 +287,7 @@ metadata:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: delta-world-trainer-64335d3c
+  name: delta-world-trainer-866de4e9
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -399,6 +400,8 @@ spec:
           value: /runs/.huggingface
         - name: HF_HUB_DISABLE_PROGRESS_BARS
           value: '1'
+        - name: TRANSFORMERS_VERBOSITY
+          value: error
         - name: DELTA_WORLD_NAMESPACE
           value: delta-world
         - name: DELTA_WORLD_JOB
@@ -440,7 +443,7 @@ spec:
           claimName: delta-world-runs
       - name: config
         configMap:
-          name: delta-world-trainer-64335d3c
+          name: delta-world-trainer-866de4e9
 ---
 apiVersion: apps/v1
 kind: StatefulSet

@@ -1,8 +1,9 @@
 # Made from the chart by scripts/chart_files.py.
+---
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: delta-world-trainer-2737a046
+  name: delta-world-trainer-19ab988d
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -420,7 +421,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: delta-world-sampler-2737a046
+  name: delta-world-sampler-19ab988d
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -430,7 +431,7 @@ metadata:
     app.kubernetes.io/managed-by: kubectl
     delta-world/holds-gpu: 'true'
   annotations:
-    delta-world/trainer: delta-world-trainer-2737a046
+    delta-world/trainer: delta-world-trainer-19ab988d
 spec:
   backoffLimit: 2
   podFailurePolicy:
@@ -538,7 +539,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: delta-world-trainer-2737a046
+  name: delta-world-trainer-19ab988d
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -663,6 +664,8 @@ spec:
           value: /runs/.huggingface
         - name: HF_HUB_DISABLE_PROGRESS_BARS
           value: '1'
+        - name: TRANSFORMERS_VERBOSITY
+          value: error
         - name: DELTA_WORLD_NAMESPACE
           value: delta-world
         - name: DELTA_WORLD_JOB
@@ -704,7 +707,7 @@ spec:
           claimName: delta-world-runs
       - name: config
         configMap:
-          name: delta-world-trainer-2737a046
+          name: delta-world-trainer-19ab988d
 ---
 apiVersion: apps/v1
 kind: StatefulSet

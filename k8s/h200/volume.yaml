@@ -1,4 +1,5 @@
 # Made from the chart by scripts/chart_files.py.
+---
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

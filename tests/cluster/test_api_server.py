@@ -129,8 +129,8 @@ def test_every_object_is_accepted_under_the_restricted_level(lab):
     for values in (["monitoring.bundled=true", DIAGNOSE], [CPU, "pool.cache.persistent=false"]):
         accept(lab.helm("template", RELEASE, CHART, "--no-hooks", *options(values)))
     accept(lab.helm("template", RELEASE, CHART, "--show-only=templates/tests/test.yaml"))
-    files = ["h200/volume.yaml", "h200/run.yaml", "cpu/volume.yaml", "cpu/run.yaml", "examples/secrets.yaml"]
-    accept("\n---\n".join(map(lab.from_file, files)))
+    files = ["h200/volume.yaml", "h200/run.yaml", "cpu/volume.yaml", "cpu/run.yaml"]
+    accept("".join(map(lab.from_file, ["examples/secrets.yaml", *files])))
 
 
 def test_the_gpu_pods_of_every_arm_and_both_placements_are_scheduled(lab):
