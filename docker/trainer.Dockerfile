@@ -27,15 +27,22 @@ RUN --mount=type=cache,target=/var/cache/pip cd /tmp/build \
     && { python requirements.py train && echo hatchling; } | PIP_CACHE_DIR=/var/cache/pip python install_beside.py \
     && rm -r "$(python -c 'import pyspark; print(pyspark.__path__[0])')/jars"
 
-FROM packages
+FROM packages AS compiled
+# The base's packages are not compiled, and only root may write beside them. Ray is compiled now, because it gives its
+# agents a fixed 15 seconds to start.
+ENV PYTHONPYCACHEPREFIX=/opt/pycache
+RUN python -c "import aiohttp.web, compileall, ray.dashboard.agent, ray.scripts.scripts; \
+compileall.compile_dir(ray.__path__[0], quiet=2)" \
+    && chown -R 10001 /opt/pycache
+
+FROM compiled
 COPY pyproject.toml README.md /tmp/build/
 COPY src /tmp/build/src
 # In a folder of its own, because PYTHONPATH reaches the workers' environments too, and must bring them nothing else.
-RUN python -m pip install --no-cache-dir --no-deps --no-build-isolation --target /opt/delta-world /tmp/build \
+RUN PYTHONDONTWRITEBYTECODE=1 python -m pip install --no-cache-dir --no-compile --no-deps --no-build-isolation \
+        --target /opt/delta-world /tmp/build \
     && rm -r /tmp/build
 ENV PATH=/opt/delta-world/bin:$PATH PYTHONPATH=/opt/delta-world HOME=/home/delta-world
-# The base's packages are not compiled and only root may write beside them, so each import would compile them again.
-ENV PYTHONPYCACHEPREFIX=/tmp/pycache
 USER 10001:10001
 WORKDIR /home/delta-world
 ENTRYPOINT ["tini", "--", "delta-world"]

@@ -89,7 +89,7 @@ def test_diagnose_runs_a_job_for_each_row(site):
 
 
 def test_no_gpu_is_held_for_a_sampler_that_cannot_be_scheduled(site):
-    site.upgrade(RELEASE, f"steps={STEPS + 1}", "sampler.resources.requests.cpu=10000")
+    site.upgrade(RELEASE, f"steps={STEPS + 1}", "sampler.resources.requests.ephemeral-storage=1Pi")
     until(lambda: site.gpu_holders() == ["trainer"])
     until(lambda: site.gpu_holders() == [], FIVE_MINUTES, every_s=2)
     [event] = site.events("StoppedToFreeGpu")
