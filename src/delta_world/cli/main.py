@@ -5,7 +5,6 @@ import importlib
 import os
 import signal
 import sys
-from importlib.util import find_spec
 from typing import NoReturn
 
 from delta_world.core.errors import GuardStop, InfrastructureError, Refusal
@@ -38,8 +37,6 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="delta-world", description="Train an LLM agent to operate Delta Lake tables.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in COMMANDS:
-        if find_spec(f"delta_world.cli.{name}") is None:
-            continue
         module = importlib.import_module(f"delta_world.cli.{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
