@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from delta_world.cli.options import add_set_option
 from delta_world.cli.stopping import run_until_stopped
 from delta_world.core.files import expand_home
 from delta_world.core.progress import Progress
@@ -12,14 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run_folder", type=Path, metavar="RUN", help="the run folder")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new or empty folder for the model")
     parser.add_argument("--step", type=int, metavar="N", help="0 is S0 (default: the last checkpoint)")
-    parser.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        dest="overrides",
-        metavar="KEY=VALUE",
-        help="change one of the run's own settings, such as engine.device=cpu; may be repeated",
-    )
+    add_set_option(parser, "change one of the run's own settings, such as engine.device=cpu; may be repeated")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 

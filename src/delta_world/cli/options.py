@@ -10,14 +10,11 @@ from delta_world.core.settings import DEFAULT_PRESET, PRESETS, Settings, load_se
 
 def add_settings_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", type=Path, metavar="FILE", help="a YAML or JSON file of settings")
-    parser.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        dest="overrides",
-        metavar="KEY=VALUE",
-        help="one setting, such as workspace.heap_mb=4096; may be repeated, and wins over --config",
-    )
+    add_set_option(parser, "one setting, such as workspace.heap_mb=4096; may be repeated, and wins over --config")
+
+
+def add_set_option(parser: argparse.ArgumentParser, meaning: str) -> None:
+    parser.add_argument("--set", action="append", default=[], dest="overrides", metavar="KEY=VALUE", help=meaning)
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
