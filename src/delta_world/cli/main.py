@@ -11,6 +11,7 @@ from delta_world.core.errors import GuardStop, InfrastructureError, Refusal
 
 COMMANDS = (
     "train",
+    "study",
     "report",
     "inspect",
     "doctor",

@@ -1,7 +1,7 @@
 """A whole run: S0, the loop and the results. Whatever an earlier process finished is not done again."""
 
 import shutil
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 from time import monotonic
 
@@ -25,13 +25,16 @@ from delta_world.training.monitor import Monitor
 from delta_world.workspace.java import find_java
 
 
-async def train(settings: Settings, out: Path, progress: Progress) -> Record:
-    """Start or resume the run in `out`, and give its summary. Raises `GuardStop` if the guard ends it."""
+async def train(settings: Settings, out: Path, progress: Progress, *, environment: Environment | None = None) -> Record:
+    """Start or resume the run in `out`, and give its summary. Raises `GuardStop` if the guard ends it.
+
+    Episodes are played in `environment`, or else in the workspace that the settings name.
+    """
     check_settings(settings)
     with claim(out, settings) as folder:
         if not is_finished(folder, settings):
             try:
-                await _work(settings, folder, progress)
+                await _work(settings, folder, progress, environment)
             except InfrastructureError as error:
                 raise InfrastructureError(f"{str(error).rstrip('.')}. {settings.guard.resume_hint}") from error
         summary = read_record(folder.summary)
@@ -39,14 +42,14 @@ async def train(settings: Settings, out: Path, progress: Progress) -> Record:
     return summary
 
 
-async def _work(settings: Settings, folder: RunFolder, progress: Progress) -> None:
+async def _work(settings: Settings, folder: RunFolder, progress: Progress, given: Environment | None) -> None:
     # Imported late, so that a dry run or a finished run needs no Spark.
     from delta_world.service.client import connect
 
     since = monotonic()
     require_train_extra()
     ready = _ready_start_model(settings, folder)
-    if settings.workspace.url is None:
+    if given is None and settings.workspace.url is None:
         find_java()
     gpus = gpus_held(settings) if settings.cost.gpus is None else settings.cost.gpus
     progress.line(lines.recipe(settings, gpus))
@@ -54,7 +57,7 @@ async def _work(settings: Settings, folder: RunFolder, progress: Progress) -> No
     check_machine(settings, folder.path, progress)
     # The sinks close last, so that no GPU or service is held while they wait for a last scrape.
     with open_sinks(settings, folder, progress) as sink:
-        async with connect(settings.workspace) as environment:
+        async with nullcontext(given) if given else connect(settings.workspace) as environment:
             _begin(settings, folder, progress)
             usage = Usage(folder, gpus, settings.cost.gpu_hour_price, since)
             monitor = Monitor(settings, folder, progress, sink, usage)
