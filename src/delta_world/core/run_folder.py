@@ -39,6 +39,10 @@ class RunFolder:
     def evaluation_rollouts(self, step: int) -> Path:
         return self.path / "evals" / f"{_name(step)}.jsonl.gz"
 
+    def result(self, subject: str, step: int | None) -> Path:
+        """What `delta-world eval` found on a split, or for `world-model`. Only a run's models have a step."""
+        return self.path / "evals" / subject / f"{'model' if step is None else _name(step)}.json"
+
     def checkpoint_state(self, step: int) -> Path:
         """The engine's weights and optimizer state, to resume from."""
         return self.path / "checkpoints" / _name(step) / "state"
@@ -57,6 +61,20 @@ class RunFolder:
         """The step that the run would resume after; 0 for S0."""
         steps = self._resumable_steps()
         return read_record(_checkpoint_mark(self.checkpoint_state(steps[-1])))["step"] if steps else 0
+
+    def final_step(self) -> int | None:
+        """The last step, if the run is finished."""
+        return read_record(self.summary)["steps"] if self.summary.exists() else None
+
+    def weights(self, step: int) -> Path | None:
+        """The step's model folder, or else its engine's state, if the run still has either."""
+        final = [self.model] if step == self.final_step() else []
+        return next((p for p in (self.checkpoint_model(step), *final, self.checkpoint_state(step)) if p.is_dir()), None)
+
+    def kept_steps(self) -> list[int]:
+        """The steps that have `weights`."""
+        steps = {0, self.final_step() or 0, *(step for step, _ in self.by_step("checkpoints"))}
+        return [step for step in sorted(steps) if self.weights(step)]
 
     def prune_checkpoints(self) -> None:
         """Keep the state of the last two checkpoints, and the model of every evaluated step."""
