@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 from delta_world.agent.activity import Activity
 from delta_world.agent.concurrency import map_concurrently
-from delta_world.agent.messages import assistant_message, opening_messages
+from delta_world.agent.messages import SYSTEM_PROMPT, assistant_message, opening_messages
 from delta_world.agent.parsing import Malformed, parse_turn
 from delta_world.agent.transcript import ChatFormat, Reply, Transcript
 from delta_world.core.engine import Sampler, SampleRequest
 from delta_world.core.environment import Environment, Episode
 from delta_world.core.errors import EngineLost, InfrastructureError, Refusal
-from delta_world.core.rollout import Ending, Role, Rollout
+from delta_world.core.rollout import Ending, Message, Role, Rollout
 from delta_world.core.settings.agent import AgentSettings
 from delta_world.tasks import kind_of
 
@@ -37,7 +37,11 @@ class Agent:
         environment: Environment,
         settings: AgentSettings,
         activity: Activity | None = None,
+        *,
+        system_prompt: str | None = None,
     ) -> None:
+        """`system_prompt` takes the place of the usual one, as for few-shot prompting."""
+        self._system_prompt = system_prompt or SYSTEM_PROMPT
         self._activity = activity or Activity()
         self._sampler = sampler
         self._tokenizer = tokenizer
@@ -73,7 +77,7 @@ class Agent:
         episode = await self._wait_on(self._environment.open(task))
         try:
             chat = self._format(episode.tools)
-            transcript = Transcript(chat, opening_messages(episode.prompt))
+            transcript = Transcript(chat, self._opening(episode.prompt))
             if len(transcript.tokens) >= self._settings.context_tokens:
                 raise Refusal(
                     f"agent.context_tokens is {self._settings.context_tokens}, "
@@ -135,6 +139,10 @@ class Agent:
             if not transcript.add_replies(replies, limit=settings.context_tokens - 1):
                 return Ending.CONTEXT
         return Ending.TURN_LIMIT
+
+    def _opening(self, prompt: str) -> list[Message]:
+        system, task = opening_messages(prompt)
+        return [{**system, "content": self._system_prompt}, task]
 
     async def _wait_on(self, workspace: Awaitable[T]) -> T:
         with self._activity.doing("waiting"):
