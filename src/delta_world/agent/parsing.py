@@ -56,6 +56,16 @@ def parse_turn(text: str) -> Turn:
     return Turn(content.strip(), attempts)
 
 
+def read_call(tool: object, arguments: object) -> Call | Malformed:
+    """A call that an API gave in parts. Its arguments are an object, or the JSON text of one."""
+    return _read_json(json.dumps({"name": tool, "arguments": arguments}))
+
+
+def without_thought(text: str) -> str:
+    """What follows a leading `<think>` block, whose opening tag a server's template may have written itself."""
+    return text.split("</think>", 1)[-1].strip()
+
+
 def format_call(call: Call) -> str:
     """Write a call in the XML style."""
     parameters = "".join(f"<parameter={name}>\n{value}\n</parameter>\n" for name, value in call.arguments.items())

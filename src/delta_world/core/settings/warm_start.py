@@ -1,13 +1,25 @@
 """Settings of the warm start, the supervised training that makes S0."""
 
-from pydantic import Field
+from pathlib import Path
+from typing import Annotated
 
+from pydantic import AfterValidator, Field
+
+from delta_world.core.files import expand_home
 from delta_world.core.settings.base import Section
+
+SOLVER = "solver"
+
+_File = Annotated[Path, AfterValidator(lambda path: expand_home(path).resolve())]
 
 
 class WarmStartSettings(Section):
+    teacher: str = SOLVER
+    """Who plays the episodes: `solver`, `anthropic:MODEL` or `openai:MODEL`. The `api` settings apply to a model."""
+    episodes: tuple[_File, ...] = ()
+    """Episode files to learn from, in place of a teacher."""
     per_family: int = Field(25, ge=1)
-    """Verified solver episodes of each family, from the train split."""
+    """Verified episodes of each family, from the train split."""
     left_out_kinds: tuple[str, ...] = ("widened", "misclustered")
     """Kinds that S0 is not shown."""
     concurrency: int = Field(8, ge=1)

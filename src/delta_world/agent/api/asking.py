@@ -1,0 +1,159 @@
+"""Gets a model's reply: within the spending cap, through rate limits and outages, and into the journal."""
+
+import asyncio
+import json
+import random
+from collections.abc import Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import NoReturn
+
+from delta_world.agent.api.failures import Cause, Failure, connection_failure, status_failure
+from delta_world.agent.api.journal import Journal, Paid, Place
+from delta_world.agent.api.provider import Answer, Provider, Tokens
+from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.formats import Record
+from delta_world.core.progress import Progress
+from delta_world.core.rollout import Ending, Message
+from delta_world.core.settings.api import ApiSettings
+
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 60
+_HIDDEN_TOKENS = 1000
+"""More than the instructions on tool use that an API adds to a prompt."""
+
+
+class Halted(Exception):
+    """No more requests are sent. `Asker.reason` says why."""
+
+
+class Asker:
+    def __init__(self, provider: Provider, journal: Journal, settings: ApiSettings, progress: Progress) -> None:
+        self.reason: Refusal | InfrastructureError | None = None
+        self._provider = provider
+        self._journal = journal
+        self._settings = settings
+        self._progress = progress
+        self._in_flight: set[asyncio.Task[Answer | Failure]] = set()
+        self._halted = asyncio.Event()
+        self._quiet_until = 0.0
+        self._replies = 0
+        self._said: set[str] = set()
+
+    async def ask(self, place: Place, messages: Sequence[Message], tools: list[Record]) -> Answer:
+        """The next reply, paid for. Raises `Halted`."""
+        failures = 0
+        while True:
+            replies = self._replies
+            request, most = await self._next_request(messages, tools)
+            attempt = asyncio.create_task(self._attempt(self._journal.note_request(place, most), request, place))
+            self._in_flight.add(attempt)
+            attempt.add_done_callback(self._in_flight.discard)
+            # A reply that is on its way is paid for, so it reaches the journal even if its episode is cancelled.
+            outcome = await asyncio.shield(attempt)
+            self._progress.touch()
+            if isinstance(outcome, Answer):
+                self._replies += 1
+                return outcome
+            if outcome.cause == Cause.FILTERED or (outcome.cause == Cause.CONTEXT and place.turn):
+                return Answer("", [], {}, None, Ending.CONTEXT if outcome.cause == Cause.CONTEXT else Ending.NO_CALL)
+            if outcome.cause == Cause.REQUEST and (change := self._provider.adapt(request, outcome.text)):
+                self._say_once(change, f"{self._provider.name} {change}.")
+                continue
+            if outcome.cause not in (Cause.RATE_LIMIT, Cause.OUTAGE):
+                self._halt(Refusal(self._explain(outcome)))
+            await self._back_off(outcome, failures)
+            # A rate limit that lets other requests through is a queue, and no outage.
+            if outcome.cause == Cause.OUTAGE or replies == self._replies:
+                failures += 1
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._in_flight, return_exceptions=True)
+
+    async def _next_request(self, messages: Sequence[Message], tools: list[Record]) -> tuple[Record, Tokens]:
+        """Wait until a request may go, and give it with the most that it could be billed for."""
+        journal, cap = self._journal, self._settings.max_dollars
+        while self.reason is None:
+            if (quiet_s := self._quiet_until - monotonic()) > 0:
+                await self._pause(quiet_s)
+                continue
+            request = self._provider.request(messages, tools)
+            # No token is shorter than a byte.
+            prompt = len(json.dumps(request, ensure_ascii=False).encode()) + _HIDDEN_TOKENS
+            bills = (Tokens(output=self._settings.max_tokens, **{kind: prompt}) for kind in ("input", "cache_write"))
+            most = max(bills, key=lambda tokens: journal.price(tokens) or 0)
+            spent, cost = journal.spent or 0, journal.price(most) or 0
+            if cap is None or spent + journal.unbilled + cost <= cap:
+                return request, most
+            if not self._in_flight:
+                lost = f", requests with no bill may have cost ${journal.unbilled:.4f}" if journal.unbilled else ""
+                self._halt(
+                    Refusal(
+                        f"The spending cap of ${cap:g} is reached: ${spent:.4f} is spent{lost},"
+                        f" and the next request could cost ${cost:.4f}. Raise api.max_dollars to go on."
+                    )
+                )
+            await asyncio.wait(self._in_flight, return_when=asyncio.FIRST_COMPLETED)
+        raise Halted
+
+    async def _attempt(self, number: int, request: Record, place: Place) -> Answer | Failure:
+        provider = self._provider
+        try:
+            content = await provider.send(request)
+        except provider.sdk.APIStatusError as error:
+            body = json.loads(provider.without_key(json.dumps(error.body)))
+            failure = status_failure(error.status_code, error.response.headers, body)
+        except provider.sdk.APIConnectionError as error:
+            failure = connection_failure(error)
+        else:
+            return self._receive(number, content, place)
+        if not failure.maybe_billed:
+            self._journal.note_rejection(number)
+        return failure
+
+    def _receive(self, number: int, content: bytes, place: Place) -> Answer | Failure:
+        try:
+            # Half of a surrogate pair is valid JSON, and could be neither sent back nor stored.
+            body = json.loads(json.dumps(json.loads(content), ensure_ascii=False).encode(errors="replace"))
+            answer = self._provider.read(body)
+        except (LookupError, TypeError, AttributeError, ValueError):
+            return Failure(Cause.OUTAGE, "its answer was not a model's reply", maybe_billed=True)
+        self._journal.note_reply(number, Paid(body, place.shown, self._settings.max_tokens), answer.tokens)
+        return answer
+
+    async def _back_off(self, failure: Failure, earlier: int) -> None:
+        name, settings = self._provider.name, self._settings
+        if earlier >= settings.retries:
+            tries = f"{earlier + 1} times" if earlier else "once"
+            self._halt(InfrastructureError(f"{name} at {self._provider.url} failed {tries}: {failure.text}."))
+        if failure.wait_s and failure.wait_s > settings.timeout_s:
+            wait = f"a wait of {failure.wait_s:.0f} s, which is more than api.timeout_s"
+            self._halt(InfrastructureError(f"{name} asks for {wait}: {failure.text}."))
+        growing = min(_FIRST_PAUSE_S * 2 ** min(earlier, 20), _LONGEST_PAUSE_S)
+        wait_s = (failure.wait_s or growing) * random.uniform(1, 1.25)
+        if failure.cause == Cause.RATE_LIMIT and failure.wait_s:
+            self._quiet_until = max(self._quiet_until, monotonic() + failure.wait_s)
+        what = failure.text.partition(":")[0]
+        self._say_once(f"{what} {earlier}", f"{name}: {what}; trying again in {wait_s:.1f} s.")
+        await self._pause(wait_s)
+
+    async def _pause(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._halted.wait(), seconds)
+
+    def _explain(self, failure: Failure) -> str:
+        name = self._provider.name
+        return {
+            Cause.QUOTA: f"The quota for {name} is exhausted ({failure.text}). Add credit or raise the limit to go on.",
+            Cause.KEY: f"{name} denies access ({failure.text}). Check the key in {self._provider.key_variable}.",
+            Cause.CONTEXT: f"The context of {name} cannot hold a task's prompt and api.max_tokens ({failure.text}).",
+        }.get(failure.cause, f"{name} at {self._provider.url} rejects the request ({failure.text}).")
+
+    def _halt(self, reason: Refusal | InfrastructureError) -> NoReturn:
+        self.reason = self.reason or reason
+        self._halted.set()
+        raise Halted
+
+    def _say_once(self, topic: str, text: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            self._progress.line(text)

@@ -1,0 +1,32 @@
+"""Settings of a model behind an API, as a teacher or in an evaluation."""
+
+from pydantic import Field
+
+from delta_world.core.settings.base import Section
+
+
+class ApiSettings(Section):
+    base_url: str | None = None
+    """A server in place of the provider's own, such as `http://localhost:8000/v1` for `openai:MODEL` on vLLM."""
+    max_dollars: float | None = Field(None, ge=0)
+    """The spending cap, over all resumptions. No request is sent that could pass it. It needs the two prices below."""
+    input_price: float | None = Field(None, ge=0)
+    """Dollars for a million input tokens."""
+    output_price: float | None = Field(None, ge=0)
+    """Dollars for a million output tokens, thinking included."""
+    cached_input_price: float | None = Field(None, ge=0)
+    """Dollars for a million input tokens read from the provider's cache. The default is `input_price`."""
+    cache_write_price: float | None = Field(None, ge=0)
+    """Dollars for a million input tokens written to the provider's cache. The default is 1.25 times `input_price`."""
+    max_turns: int = Field(16, ge=1)
+    """Takes the place of `agent.max_turns`."""
+    max_tokens: int = Field(4096, ge=1)
+    """Tokens in one reply, thinking included. Takes the place of `agent.max_new_tokens`."""
+    reasoning_effort: str | None = None
+    """How hard the model thinks, in its provider's words, such as `low`. The default is the model's own."""
+    concurrency: int = Field(8, ge=1)
+    """Episodes open at once."""
+    retries: int = Field(10, ge=0)
+    """How often a request is sent again after a rate limit, an overload or a lost connection."""
+    timeout_s: float = Field(600, gt=0)
+    """The longest wait for one reply, or for a rate limit to pass."""
