@@ -1,6 +1,7 @@
 """What an engine trains on. An arm is nothing but a way to fill in these weights."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,12 @@ class Example:
     w_policy: Floats
     w_predict: Floats
     w_kl: Floats
+
+    @classmethod
+    def supervised(cls, tokens: NDArray[np.int64], weights: NDArray[np.floating]) -> Self:
+        """A sequence to imitate: only its tokens' cross-entropy has weight."""
+        none = np.zeros(len(tokens), np.float32)
+        return cls(tokens, none, none, none, w_policy=none, w_predict=weights.astype(np.float32), w_kl=none)
 
     @property
     def weighted(self) -> NDArray[np.bool_]:

@@ -1,6 +1,6 @@
 """The training loop: sample, score, update, and now and then save and evaluate."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from statistics import fmean
 from time import perf_counter
@@ -8,7 +8,7 @@ from time import perf_counter
 from delta_world import signals
 from delta_world.agent.loop import Agent
 from delta_world.analysis.evaluation import evaluation_episodes, play_groups, summarize
-from delta_world.core.batch import Floats
+from delta_world.core.batch import Example, Floats
 from delta_world.core.engine import Engine, Update
 from delta_world.core.environment import Environment
 from delta_world.core.errors import EngineLost, InfrastructureError
@@ -48,6 +48,11 @@ class Loop:
         self._drill = Drill(engine, settings.guard)
         self._agent = Agent(self._drill, engine.tokenizer, environment, settings.agent, monitor.activity)
         self._look_ahead = LookAhead(environment)
+        self._guide = None
+        if settings.guide.enabled:
+            from delta_world.training.guide import Guide  # Imports transformers.
+
+            self._guide = Guide(settings, folder.read_metrics(), engine.tokenizer, environment, progress)
 
     async def run(self, start: Path) -> None:
         """The engine must hold S0, the model in `start`."""
@@ -99,14 +104,17 @@ class Loop:
         started = perf_counter()
         reference = await off_the_loop(lambda: self._score(groups, step))
         scored = perf_counter()
-        figures = await self._update(groups, reference, schedule.learning_rate(self._settings, step))
+        shown, guided = await self._demonstrate(groups, step)
+        demonstrated = perf_counter()
+        figures = await self._update(groups, reference, shown, schedule.learning_rate(self._settings, step))
         updated = perf_counter()
         if batches.kept(groups):
             await off_the_loop(self._engine.sync_sampler)
         return {
             **figures,
+            **guided,
             "score_s": scored - started,
-            "update_s": updated - scored,
+            "update_s": updated - demonstrated,
             "sync_s": perf_counter() - updated,
         }
 
@@ -118,8 +126,19 @@ class Loop:
         self._progress.touch()
         return reference
 
-    async def _update(self, groups: Groups, reference: list[Floats] | None, rate: float) -> Record:
+    async def _demonstrate(self, groups: Groups, step: int) -> tuple[list[Example], Record]:
+        """The guide's examples and figures. A step that kept no rollout must leave the weights as they are."""
+        if self._guide is None or not batches.kept(groups):
+            return [], {}
+        started = perf_counter()
+        examples, figures = await self._guide.examples(groups, step)
+        return examples, {"guide": figures, "guide_s": perf_counter() - started}
+
+    async def _update(
+        self, groups: Groups, reference: list[Floats] | None, shown: list[Example], rate: float
+    ) -> Record:
         batch, updates = batches.make_batch(groups, self._arm, self._settings, reference), []
+        batch = replace(batch, examples=[*batch.examples, *shown])
         for _ in range(self._settings.train.updates_per_step if batch.examples else 0):
             updates.append(asdict(await off_the_loop(lambda: self._engine.update(batch, rate))))
             self._progress.touch()

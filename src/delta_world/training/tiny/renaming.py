@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta_world.tasks.names import NAME_POOLS
+from delta_world.training.tiny.vocabulary import is_tiny
 
 
 def name_tokens(tokenizer: Any) -> list[NDArray[np.int64]]:
@@ -47,3 +48,8 @@ class Renamer:
         if ends_the_episode and np.array_equal(tokens[numbers[0]], tokens[numbers[1]]):
             return np.stack(numbers)
         return np.empty((2, 0), np.intp)
+
+
+def renamer_for(tokenizer: Any) -> Renamer | None:
+    """A tiny model's renamer. Any other model has learned to copy already, and spells a name in several ways."""
+    return Renamer(tokenizer) if is_tiny(tokenizer) else None

@@ -61,6 +61,11 @@ def build_tokenizer(conversations: Iterable[Sequence[Message]]) -> Any:
     return _tokenizer((phrases | words | set(_NAMES)) - {""})
 
 
+def is_tiny(tokenizer: Any) -> bool:
+    """Whether `build_tokenizer` made it. No other has a single token for the framing between two turns."""
+    return set(_MARKUP) <= set(tokenizer.get_added_vocab())
+
+
 def _texts(conversations: Iterable[Sequence[Message]]) -> Iterator[str]:
     """Each stretch of text that the agent loop encodes by itself."""
     chat = ChatFormat(_tokenizer(set()), TOOLS)

@@ -1,0 +1,111 @@
+"""The guide: the solver's episodes as a supervised term, for the kinds of task whose groups keep failing outright."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import cycle, islice
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from delta_world.agent.concurrency import map_concurrently
+from delta_world.agent.transcript import ChatFormat, Transcript, transcribe
+from delta_world.core.batch import Example
+from delta_world.core.environment import Environment
+from delta_world.core.errors import InfrastructureError
+from delta_world.core.formats import Record
+from delta_world.core.progress import Progress
+from delta_world.core.rollout import Role
+from delta_world.core.seeds import derive_seed
+from delta_world.core.settings import Settings
+from delta_world.core.settings.guide import GuideSettings
+from delta_world.core.tools import TOOLS
+from delta_world.signals.history import tallies_of
+from delta_world.signals.sink import Groups
+from delta_world.signals.tally import Tally, pass_rates, tally
+from delta_world.training.teacher_episodes import verified
+from delta_world.training.tiny import renamer_for
+
+
+def strength(rates: Sequence[float], settings: GuideSettings) -> float:
+    """How strongly to guide a kind, from 0 to 1, given the pass rate of each of its groups so far."""
+    level = 0.0
+    for end in range(settings.patience, len(rates) + 1):
+        recent = fmean(rates[end - settings.patience : end])
+        if level > 0 or recent == 0:
+            level = max(1 - recent / settings.withdraw_at, 0.0)
+    return level
+
+
+class Guide:
+    """What it adds follows from the run's groups so far, so a resumed run repeats it. No rollout ever sees it."""
+
+    def __init__(
+        self, settings: Settings, steps: Iterable[Record], tokenizer: Any, environment: Environment, progress: Progress
+    ) -> None:
+        """`steps` are the lines of `metrics.jsonl` so far."""
+        self._settings = settings
+        self._environment = environment
+        self._progress = progress
+        self._chat = ChatFormat(tokenizer, TOOLS)
+        self._rename = renamer_for(tokenizer)
+        self._groups: dict[str, list[Tally]] = defaultdict(list)
+        self._shown: dict[str, Transcript] = {}
+        self._note(tallies_of(steps))
+
+    async def examples(self, groups: Groups, step: int) -> tuple[list[Example], Record]:
+        """Take note of a step's scored groups. Gives what to add to its batch, and the figures of each guided kind."""
+        self._note(map(tally, groups))
+        levels = {kind: strength(pass_rates(own), self._settings.guide) for kind, own in sorted(self._groups.items())}
+        wanted = {kind: self._latest_tasks(kind) for kind, level in levels.items() if level > 0}
+        await self._demonstrate([task for tasks in wanted.values() for task in tasks])
+        examples, figures = [], {}
+        for kind, tasks in wanted.items():
+            shown = [task for task in tasks if task in self._shown]
+            own = self._weigh(shown, levels[kind], derive_seed(self._settings.seed, "guide", step, kind))
+            examples += own
+            figures[kind] = {"strength": levels[kind], "demonstrations": len(own), "tasks": shown}
+        return examples, figures
+
+    def _note(self, tallies: Iterable[Tally]) -> None:
+        for group in tallies:
+            self._groups[group["kind"]].append(group)
+
+    def _latest_tasks(self, kind: str) -> list[str]:
+        """Prompts that the policy has just met: they are from the train split, and their tables are built."""
+        newest_first = dict.fromkeys(group["task"] for group in reversed(self._groups[kind]))
+        return list(islice(newest_first, self._settings.guide.demonstrations))
+
+    async def _demonstrate(self, tasks: Sequence[str]) -> None:
+        self._shown = {task: self._shown[task] for task in tasks if task in self._shown}
+        missing = [task for task in tasks if task not in self._shown]
+        await map_concurrently(self._play, missing, self._settings.agent.concurrency)
+
+    async def _play(self, task: str) -> None:
+        agent = self._settings.agent
+        try:
+            transcript = transcribe(self._chat, (await verified(self._environment, task, agent.retries)).messages)
+        except InfrastructureError as error:
+            self._progress.line(f"warning: the guide leaves out {task}: {error}")
+            return
+        if len(transcript.tokens) > agent.context_tokens:
+            self._progress.line(
+                f"warning: the guide leaves out {task}: the solver's episode takes {len(transcript.tokens)} tokens,"
+                f" and agent.context_tokens is {agent.context_tokens}"
+            )
+            return
+        self._shown[task] = transcript
+        self._progress.touch()
+
+    def _weigh(self, tasks: Sequence[str], level: float, seed: int) -> list[Example]:
+        """Together they count as one more group, and each as the mean over its action tokens, as a rollout does."""
+        guide, random = self._settings.guide, np.random.default_rng(seed)
+        if self._rename:
+            tasks = list(islice(cycle(tasks), guide.demonstrations))
+        examples = []
+        for task in tasks:
+            tokens = np.array(self._shown[task].tokens, np.int64)
+            actions = np.array(self._shown[task].roles) == Role.ACTION
+            weights = guide.weight * level * actions / (actions.sum() * len(tasks) * self._settings.train.prompts)
+            examples.append(Example.supervised(self._rename(tokens, random) if self._rename else tokens, weights))
+        return examples
