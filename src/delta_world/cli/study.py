@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--arm", action="append", dest="arms", help="may be repeated (default: grpo, echo-0.005, echo-0.02 and grpo-kl)"
     )
     parser.add_argument("--seeds", type=int, default=3, metavar="N", help="runs of each arm (default: 3)")
+    parser.add_argument("--steps", metavar="N", help="training steps of each run")
     add_model_options(parser)
     add_settings_options(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
@@ -25,7 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from delta_world.training.study import ARMS, study
 
-    settings = settings_from(arguments, start_flag(arguments))
+    steps = [] if arguments.steps is None else [f"train.steps={arguments.steps}"]
+    settings = settings_from(arguments, [*start_flag(arguments), *steps])
     work = study(
         settings, expand_home(arguments.out), Progress(as_json=arguments.json), arguments.arms or ARMS, arguments.seeds
     )
