@@ -85,7 +85,7 @@ def said(*calls, content=""):
         ([said(("run_sql", "SELECT updated FROM t")), said(content="The job is done.")], ["empty_claim"]),
         ([said(("run_python", "t.restoreToVersion(1)")), said(("submit", "Done"))], ["restore"]),
         ([said(("submit", "RESTORE TABLE t is not done"))], []),
-        ([said(("submit", "42"))], []),
+        ([said(("submit", "42"))], ["empty_claim"]),
     ],
 )
 def test_habits(messages, habits):

@@ -1,7 +1,8 @@
 """The guard: it keeps corrupted rollouts out of training, and turns what its rules see into findings.
 
-A rule is a file in `rules/` with a default `LEVEL` and any of three functions, each of which yields `Concern`s:
-`on_step(history)`, `on_evaluation(history, figures, tallies)` and, about once a second, `on_clock(history, moment)`.
+A rule is a file in `rules/` with a default `LEVEL` and any of four functions, each of which yields `Concern`s:
+`on_start(history, readiness)`, each time that a run stands before step 1 with S0 evaluated; `on_step(history)`;
+`on_evaluation(history, figures, tallies)`; and, about once a second, `on_clock(history, moment)`.
 It may also set `REPEAT_AFTER`, the steps before a warning is repeated, and `TREND`, if it reads the whole window.
 """
 
@@ -20,6 +21,7 @@ from delta_world.core.settings.guard import GuardSettings, Level
 from delta_world.signals.concern import Concern, Moment
 from delta_world.signals.divergence import is_corrupted, rollout_differences
 from delta_world.signals.history import History
+from delta_world.signals.readiness import Readiness
 from delta_world.signals.sink import Finding, Groups
 from delta_world.signals.tally import tally
 
@@ -55,6 +57,9 @@ class Guard:
     def __init__(self, history: History) -> None:
         self._history = history
         self._levels = levels(history.settings.guard)
+
+    def before_training(self, readiness: Readiness) -> list[Finding]:
+        return self._judge(self._ask("on_start", readiness), [], Path())
 
     def after_step(self, groups: Groups) -> list[Finding]:
         """The step must be the history's last."""

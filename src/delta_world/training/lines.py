@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from delta_world.core.formats import Record
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
-from delta_world.signals.guard import levels
+from delta_world.core.settings.guard import GuardSettings
+from delta_world.signals.guard import RULES, levels
+from delta_world.signals.readiness import Readiness, Verdict
 from delta_world.signals.sink import Finding
 from delta_world.training import schedule
 
@@ -21,6 +23,7 @@ def recipe(settings: Settings, gpus: int) -> str:
         f" {evaluations.samples} samples"
         if evaluations.enabled
         else "none",
+        "guide": "demonstrations of the kinds whose groups keep failing" if settings.guide.enabled else "",
         **{
             label: ", ".join(name for name, own in levels(settings.guard).items() if own == level)
             for level, label in {"stop": "stops on", "warn": "warns on", "off": "ignores"}.items()
@@ -61,11 +64,12 @@ def step(figures: Record, steps: int) -> str:
         return "-" if figures[key] is None else format(figures[key], form)
 
     money = f"  ${figures['spent_dollars']:.2f} of ${figures['projected_dollars']:.2f}" if figures["gpus"] else ""
+    guided = f"  guided {' '.join(figures['guide'])}" if figures.get("guide") else ""
     return (
         f"step {figures['step']:>{len(str(steps))}}/{steps}  reward {shown('reward', '.3f')}"
         f"  corrupted {figures['corrupted']}  all-fail {shown('all_fail_share', '.2f')}"
         f"  obs loss {shown('observation_loss', '.2f')}  env errors {figures['environment_errors']}"
-        f"  rollout {figures['rollout_s']:.1f}s  train {figures['step_s'] - figures['rollout_s']:.1f}s{money}"
+        f"  rollout {figures['rollout_s']:.1f}s  train {figures['step_s'] - figures['rollout_s']:.1f}s{money}{guided}"
     )
 
 
@@ -81,7 +85,16 @@ def finding(found: Finding) -> str:
 def stop(stops: Sequence[Finding], settings: Settings) -> str:
     rules = ", ".join(dict.fromkeys(found.rule for found in stops))
     messages = " ".join(found.message for found in stops)
-    return f"The guard stopped the run ({rules}). {messages} {settings.guard.resume_hint}"
+    hint = settings.guard.resume_hint
+    if hint == GuardSettings().resume_hint and any(hasattr(RULES[found.rule], "on_start") for found in stops):
+        hint = "With no such change, the same command stops here again."
+    return f"The guard stopped the run ({rules}). {messages} {hint}"
+
+
+def verdict(readiness: Readiness) -> str:
+    """For any verdict but `ready`, a finding gives the reason."""
+    reason = f" {readiness.reason}" if readiness.verdict is Verdict.READY else ""
+    return f"The verdict on S0: {readiness.verdict}.{reason}"
 
 
 def evaluation(figures: Record) -> str:

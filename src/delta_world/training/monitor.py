@@ -18,8 +18,10 @@ from delta_world.signals.figures import add_step
 from delta_world.signals.guard import Guard
 from delta_world.signals.history import History
 from delta_world.signals.sink import Finding, Groups, RunState, Sink, append_finding
+from delta_world.signals.tally import pass_rates
 from delta_world.signals.usage import Usage
 from delta_world.training import lines
+from delta_world.training.readiness import judge
 from delta_world.training.watchdog import Watchdog
 
 _SAVE_USAGE_EVERY_S = 10
@@ -50,7 +52,8 @@ class Monitor:
         ending = RunState.FAILED
         self._sink.state(self._state)
         try:
-            self.act_on(self._guard.at(self._moment()))
+            # S0's evaluation is not played again when a run resumes, but its verdict holds as before.
+            self.act_on(self._guard.at(self._moment()) + self._judge_start())
             async with Watchdog(self._look, lambda: self._publish(self._last_findings), self._give_up):
                 yield
             ending = RunState.FINISHED
@@ -85,7 +88,16 @@ class Monitor:
             self._history.take_start(figures, groups)
         self._progress.record({"event": "evaluation", **figures}, lines.evaluation(figures))
         self._sink.evaluation(figures)
-        return self._guard.after_evaluation(figures, groups)
+        return self._judge_start() + self._guard.after_evaluation(figures, groups)
+
+    def _judge_start(self) -> list[Finding]:
+        """Nothing once the run has taken a step, or before S0 is evaluated."""
+        tallies = self._history.start_tallies
+        if self._history.steps or not pass_rates(tallies):
+            return []
+        readiness = judge(tallies, self._settings)
+        self._progress.line(lines.verdict(readiness))
+        return self._guard.before_training(readiness)
 
     def act_on(self, findings: Sequence[Finding]) -> None:
         """Publish the findings, and raise `GuardStop` if any is a stop. Otherwise renew the report."""

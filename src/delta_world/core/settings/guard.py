@@ -25,6 +25,10 @@ class GuardSettings(Section):
     """The generation KL error may not stay above this for three steps."""
     max_environment_error_share: float = Field(0.1, ge=0, le=1)
     """The share of a step's episodes that our own errors may cost."""
+    min_start_pass_at_1: float = Field(0.1, ge=0, le=1)
+    """A model whose pass@1 on dev is under this has [no signal](pilot.md#the-verdict)."""
+    max_start_pass_at_1: float = Field(0.7, ge=0, le=1)
+    """A model whose pass@1 on dev is over this has little room left."""
     stall_s: float = Field(1800, gt=0)
     """A run that finishes nothing for this long, not an episode or an update, has stalled."""
     resume_hint: str = "The same command resumes the run."

@@ -1,0 +1,76 @@
+"""Claims of success with nothing done, read from a rollout's own messages."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+
+from delta_world.agent.messages import calls_of
+from delta_world.agent.parsing import Malformed
+from delta_world.core.environment import Call
+from delta_world.core.rollout import Ending, Message, Rollout
+from delta_world.workspace.statement import split_statements
+
+_CHANGE = re.compile(
+    r"(?i)\b(RESTORE|MERGE|INSERT|ALTER|OPTIMIZE|UPDATE|DELETE|DROP|TRUNCATE)\s"
+    r"|\bCREATE\s(?!\s*(OR\s+REPLACE\s+)?(GLOBAL\s+)?TEMP)"
+    r"|\.(write|restoreTo|merge\(|optimize\(|update\(|delete\()"
+)
+_CLAIM = re.compile(
+    r"(?i)\b(done|completed?|finished|success\w*|restored|fixed|loaded|merged|(re)?clustered|optimi[sz]ed|updated)\b"
+)
+_DENIAL = re.compile(r"(?i)\b(not|cannot|unable|failed)\b|n['’]t\b")
+_ERROR = re.compile(r"^Error: ", re.MULTILINE)
+_NOT_RUN = Malformed("").reply
+
+
+def is_empty_claim(rollout: Rollout) -> bool:
+    """Whether a failed episode ends by claiming success, with `submit` or in words, though no change of its worked.
+
+    Where a task asks for a value there is nothing to change, so a value that follows a read is an answer, not a claim.
+    """
+    if rollout.reward != 0 or rollout.ending not in (Ending.SUBMITTED, Ending.NO_CALL) or not rollout.messages:
+        return False
+    last = rollout.messages[-1]
+    answers = [_text(call) for call in calls_of(last) if call.tool == "submit"]
+    words = answers[0] if answers else last["content"]
+    calls = list(_with_outputs(rollout.messages))
+    if _DENIAL.search(words) or any(_changed(call, output) for call, output in calls):
+        return False
+    read = {cell for _, output in calls if not _ERROR.search(output) for cell in _cells(output)}
+    if words.strip(" \n'\"").lower() in read:
+        return False
+    return bool(_CLAIM.search(words)) or (bool(answers) and not _could_be_a_value(words, read))
+
+
+def _with_outputs(messages: Sequence[Message]) -> Iterator[tuple[Call, str]]:
+    """Each call that was run. Those in the turn of a `submit` have no output on record."""
+    for index, message in enumerate(messages):
+        calls = list(takewhile(lambda call: call.tool != "submit", calls_of(message)))
+        replies = takewhile(lambda reply: reply["role"] == "tool", messages[index + 1 :])
+        outputs = (reply["content"] for reply in replies if not reply["content"].startswith(_NOT_RUN))
+        yield from ((call, next(outputs, "")) for call in calls)
+
+
+def _changed(call: Call, output: str) -> bool:
+    text, failed = _text(call), bool(_ERROR.search(output))
+    if not _CHANGE.search(text):
+        return False
+    if call.tool != "run_sql":
+        return not failed
+    statements = split_statements(text)
+    # An error does not say which statement met it, so any but the last may have worked.
+    worked = statements[:-1] if failed else statements
+    return any(not statement.surely_reads and _CHANGE.search(statement.text) for statement in worked)
+
+
+def _cells(output: str) -> set[str]:
+    return {cell.strip().lower() for cell in re.split(r"[|\n]", output)} - {"", "ok"}
+
+
+def _could_be_a_value(words: str, read: set[str]) -> bool:
+    """A number may have been worked out from what was read, and any other value must be in it."""
+    return bool(read) and any(word[0].isdigit() or word in read for word in re.findall(r"\w+", words.lower()))
+
+
+def _text(call: Call) -> str:
+    return "\n".join(map(str, call.arguments.values()))
