@@ -64,8 +64,13 @@ def read_rollouts(path: Path) -> Iterator[tuple[int, Rollout]]:
     with gzip.open(path) as lines:
         for number, line in enumerate(lines, 1):
             record = _decode(line, f"Line {number} of {path}")
-            record.update(roles=[Role(role) for role in record["roles"]], ending=Ending(record["ending"]))
-            yield record.pop("group"), Rollout(**record)
+            yield record.pop("group"), rollout_from(record)
+
+
+def rollout_from(record: Record) -> Rollout:
+    """The rollout whose `vars` were stored."""
+    typed: Record = {"roles": [Role(role) for role in record["roles"]], "ending": Ending(record["ending"])}
+    return Rollout(**record | typed)
 
 
 def read_rollout_groups(path: Path) -> Iterator[list[Rollout]]:

@@ -69,7 +69,7 @@ class RunFolder:
     def weights(self, step: int) -> Path | None:
         """The step's model folder, or else its engine's state, if the run still has either."""
         final = [self.model] if step == self.final_step() else []
-        return next((p for p in (self.checkpoint_model(step), *final, self.checkpoint_state(step)) if p.is_dir()), None)
+        return next((p for p in (*final, self.checkpoint_model(step), self.checkpoint_state(step)) if p.is_dir()), None)
 
     def kept_steps(self) -> list[int]:
         """The steps that have `weights`."""

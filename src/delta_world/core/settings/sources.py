@@ -40,12 +40,16 @@ class _TextLoader(yaml.SafeLoader):
 
 
 def load_settings(
-    preset: str = DEFAULT_PRESET, config: Path | str | None = None, overrides: Iterable[str] = ()
+    preset: str = DEFAULT_PRESET,
+    config: Path | str | None = None,
+    overrides: Iterable[str] = (),
+    *,
+    base: dict[str, Any] | None = None,
 ) -> Settings:
-    """Resolve a preset, a YAML or JSON file and `KEY=VALUE` overrides. The later wins."""
+    """Resolve a preset, a `base` tree, a YAML or JSON file and `KEY=VALUE` overrides. The later wins."""
     if preset not in PRESETS:
         raise Refusal(f"There is no preset named {preset!r}. The presets are: {', '.join(PRESETS)}.")
-    layers = [_read_file(_PRESET_FOLDER / f"{preset}.yaml")]
+    layers = [_read_file(_PRESET_FOLDER / f"{preset}.yaml"), base or {}]
     if config is not None:
         layers.append(_read_file(expand_home(config)))
     layers.extend(_read_override(override) for override in overrides)

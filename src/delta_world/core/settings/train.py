@@ -51,3 +51,7 @@ class EvalSettings(Section):
     """Instances of each family in an evaluation."""
     samples: int = Field(4, ge=1)
     """Episodes of each instance."""
+    world_model: Annotated[bool, MayChange()] = True
+    """Whether `delta-world eval` also gives the [world-model score](evaluation.md#the-world-model-score)."""
+    world_model_episodes: Annotated[_Folder | None, MayChange()] = None
+    """An episode file to take that score on, in place of the set that comes with Delta World."""

@@ -1,0 +1,119 @@
+"""Evaluate one model on one split. Whatever was played or scored before is not done again."""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+
+from delta_world.agent.api import open_api_agent
+from delta_world.agent.loop import Agent
+from delta_world.analysis.evals import playing
+from delta_world.analysis.evals.digests import digest, weights_digest
+from delta_world.analysis.evals.episodes import open_episodes
+from delta_world.analysis.evals.figures import figures
+from delta_world.analysis.evals.stored import LIMITS, WORLD_MODEL, conditions, read_groups
+from delta_world.analysis.evals.target import Target, find_target
+from delta_world.analysis.evals.world_model import HeldOut, world_model_score
+from delta_world.analysis.evaluation import evaluation_episodes
+from delta_world.core.engine import Engine
+from delta_world.core.environment import Environment
+from delta_world.core.errors import InfrastructureError
+from delta_world.core.formats import Record, read_record, write_record
+from delta_world.core.progress import Progress
+from delta_world.core.settings import Settings
+from delta_world.signals.sink import Groups
+from delta_world.tasks import task_ids
+
+
+async def evaluate(
+    target: Path | str,
+    split: str,
+    settings: Settings,
+    progress: Progress,
+    *,
+    step: int | None = None,
+    families: Iterable[str] | None = None,
+    out: Path | None = None,
+    environment: Environment | None = None,
+    system_prompt: str | None = None,
+) -> Record:
+    """Store an evaluation of the size that `settings.eval` gives, and return it with its `path` and `world_model`.
+
+    Episodes are played in `environment`, or else in the workspace that the settings name. `system_prompt` takes the
+    place of the usual one, for a model that is not behind an API.
+    """
+    tasks = task_ids(split, sorted(families or settings.train.families) or None, settings.eval.per_family)
+    model = find_target(target, settings, step, out)
+    held_out = HeldOut.read(settings.eval.world_model_episodes) if settings.eval.world_model and model.weights else None
+    limits, samples, path = _limits(model, settings), settings.eval.samples, model.result(split)
+    prompt = {"system_prompt": digest(system_prompt)} if system_prompt else {}
+    stem = path.parent / "episodes" / digest([model.digest, settings.seed, limits, prompt])
+    record = {**model.stamp, "seed": settings.seed, "conditions": conditions(split, tasks, samples, limits) | prompt}
+    planned = evaluation_episodes(tasks, samples, settings.seed)
+    seeds = {(task, sample): seed for group in planned for sample, (task, seed) in enumerate(group)}
+
+    with ExitStack() as stack:
+        engine = cache(lambda: stack.enter_context(model.engine(settings)))
+        async with open_episodes(stem, progress) as episodes:
+            if split == "dev" and not prompt:
+                episodes.borrow(_played_in_training(model, settings.seed, limits))
+            missing = {slot: seed for slot, seed in seeds.items() if episodes.get(slot) is None}
+            progress.line(f"{model.name} on {split}: {len(seeds)} episodes, {len(missing)} of them still to play")
+            if missing and model.weights:
+                engine().sync_sampler()
+                async with playing.workspace(settings, environment) as opened:
+                    agent = Agent(engine(), engine().tokenizer, opened, settings.agent, system_prompt=system_prompt)
+                    await playing.play(agent, missing, episodes, settings.agent.concurrency, progress)
+            elif missing:
+                journal = path.parent / f"replies-{model.digest}.jsonl"
+                async with (
+                    playing.workspace(settings, environment) as opened,
+                    open_api_agent(model.name, opened, settings, journal, progress) as api_agent,
+                ):
+                    await playing.play_by_api(api_agent, missing, episodes, progress)
+            groups = episodes.groups(tasks, samples)
+            await playing.score(engine, groups, settings.agent.temperature, progress)
+            episodes.settle(groups)
+            record |= {"rollouts": episodes.rollouts.relative_to(path.parent).as_posix(), **_figures(groups)}
+            write_record(path, record)
+        world_model = _world_model(model, engine, held_out, settings, progress) if held_out else None
+    return {**record, "path": str(path), "world_model": world_model}
+
+
+def _limits(model: Target, settings: Settings) -> Record:
+    limits = {name: getattr(settings.agent, name) for name in LIMITS}
+    by_api = {"max_turns": settings.api.max_turns, "max_new_tokens": settings.api.max_tokens, "context_tokens": None}
+    return limits if model.weights else limits | by_api
+
+
+def _played_in_training(model: Target, seed: int, limits: Record) -> Groups:
+    """The run's own evaluation of this model, if it had these seeds and limits."""
+    run, step = model.run, model.step
+    if run is None or step is None or not (run.evaluation(step).exists() and run.evaluation_rollouts(step).exists()):
+        return []
+    stored, evaluated = read_record(run.settings), run.checkpoint_model(step)
+    alike = stored["seed"] == seed and all(stored["agent"][name] == limit for name, limit in limits.items())
+    replaced = evaluated != model.weights and evaluated.is_dir() and weights_digest(evaluated) != model.digest
+    return read_groups(run.evaluation_rollouts(step)) if alike and not replaced else []
+
+
+def _figures(groups: Groups) -> Record:
+    try:
+        return figures(groups)
+    except InfrastructureError as error:
+        raise InfrastructureError(f"{str(error).rstrip('.')}. The same command plays those episodes again.") from error
+
+
+def _world_model(
+    model: Target, engine: Callable[[], Engine], held_out: HeldOut, settings: Settings, progress: Progress
+) -> Record:
+    allowed, path = settings.agent.context_tokens, model.result(WORLD_MODEL)
+    context = min(allowed, model.config.get("max_position_embeddings") or allowed)
+    wanted = {**model.stamp, "digest": held_out.digest, "context_tokens": context}
+    stored = read_record(path) if path.exists() else {}
+    if all(stored.get(key) == wanted[key] for key in ("model_digest", "digest", "context_tokens")):
+        score = stored | wanted
+    else:
+        score = wanted | world_model_score(engine(), held_out, context, progress)
+    write_record(path, score)
+    return score

@@ -1,0 +1,70 @@
+"""How an evaluation is shown: a table for a person, and a line a family for a program."""
+
+from delta_world.core.formats import Record
+
+_OVERALL = ("pass_at_1", "low", "high", "instances", "pass_at_k")
+_PARTS = ("all", "predictable")
+
+
+def family_lines(result: Record) -> list[Record]:
+    """Exactly one for each family. What holds for all of them is in each."""
+    score = result["world_model"]
+    shared = {
+        "split": result["conditions"]["split"],
+        "step": result["step"],
+        "overall": {key: result[key] for key in _OVERALL},
+        "world_model": score and {key: score[key] for key in ("digest", "episodes", *_PARTS)},
+        "path": result["path"],
+    }
+    return [{"family": family, **figures, **shared} for family, figures in result["families"].items()]
+
+
+def describe(result: Record) -> str:
+    alike = result["conditions"]
+    size = f"{alike['per_family']} instances a family, {alike['samples']} samples each"
+    turns = f"at most {alike['agent.max_turns']} turns of {alike['agent.max_new_tokens']} tokens"
+    lines = [f"{size}; temperature {alike['agent.temperature']}, {turns}; 95% intervals", "", *_pass_table(result), ""]
+    ended = ", ".join(f"{ending} {count}" for ending, count in result["endings"].items() if count)
+    lines.append(f"Endings: {ended}")
+    if result["environment_errors"]:
+        lines.append(f"Left out: {result['environment_errors']} lost to our own errors ({result['first_error']})")
+    if result["corrupted"]:
+        lines.append(f"Left out: {result['corrupted']} corrupted, on which the sampler and the trainer disagree")
+    if result["environment_errors"] or result["corrupted"]:
+        lines.append("The same command plays those again.")
+    return "\n".join([*lines, "", *_world_model(result), f"Stored in {result['path']}"])
+
+
+def _pass_table(result: Record) -> list[str]:
+    named = []
+    for family, figures in result["families"].items():
+        named += [(family, figures), *((f"  {kind}", own) for kind, own in figures["kinds"].items())]
+    rows = [["", "instances", *(f"pass@{k}" for k in result["pass_at_k"])]]
+    for name, figures in [*named, ("all", result)]:
+        rates = (_interval(rate["value"], rate["low"], rate["high"]) for rate in figures["pass_at_k"].values())
+        rows.append([name, str(figures["instances"]), *rates])
+    return _aligned(rows)
+
+
+def _world_model(result: Record) -> list[str]:
+    if (score := result["world_model"]) is None:
+        by_api = result["conditions"]["agent.context_tokens"] is None
+        why = "an API gives no log-probabilities of tool output" if by_api else "eval.world_model is false"
+        return [f"No world-model score: {why}."]
+    title = f"World-model score on {score['episodes']} held-out episodes (set {score['digest']})"
+    if score["windowed"]:
+        title += f", {score['windowed']} of them in windows of {score['context_tokens']} tokens"
+    rows = [["", "tokens", "nats a token", "bits per byte"]]
+    for part in _PARTS:
+        own, units = score[part], ("nats_per_token", "bits_per_byte")
+        rows.append([part, str(own["tokens"]), *(_interval(own[u], own[f"{u}_low"], own[f"{u}_high"]) for u in units)])
+    return [title, *_aligned(rows), ""]
+
+
+def _interval(value: float | None, low: float | None, high: float | None) -> str:
+    return "-" if value is None else f"{value:.3f} [{low:.3f}, {high:.3f}]"
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]

@@ -1,0 +1,63 @@
+"""Play the episodes that an evaluation lacks, and let the trainer judge what was sampled."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
+
+import numpy as np
+
+from delta_world.agent.api import ApiAgent
+from delta_world.agent.concurrency import map_concurrently
+from delta_world.agent.loop import Agent
+from delta_world.analysis.evals.episodes import Episodes, Slot
+from delta_world.core.engine import Engine, ScoreRequest
+from delta_world.core.environment import Environment
+from delta_world.core.progress import Progress
+from delta_world.core.rollout import Role
+from delta_world.core.settings import Settings
+from delta_world.signals.divergence import role_mask
+from delta_world.signals.guard import mark_corrupted
+from delta_world.signals.sink import Groups
+
+_SCORED_AT_ONCE = 64
+
+
+def workspace(settings: Settings, given: Environment | None) -> AbstractAsyncContextManager[Environment]:
+    from delta_world.service.client import connect  # Late, so that reading a result needs no Spark.
+
+    return nullcontext(given) if given else connect(settings.workspace)
+
+
+async def play(agent: Agent, seeds: Mapping[Slot, int], episodes: Episodes, limit: int, progress: Progress) -> None:
+    """Each episode is stored as it ends."""
+    with progress.bar("episodes", len(seeds)) as advance:
+
+        async def play_one(slot: Slot) -> None:
+            task, sample = slot
+            [rollout] = await agent.run([(task, seeds[slot])])
+            episodes.add(sample, rollout)
+            advance()
+
+        await map_concurrently(play_one, list(seeds), limit)
+
+
+async def play_by_api(agent: ApiAgent, seeds: Mapping[Slot, int], episodes: Episodes, progress: Progress) -> None:
+    """The agent itself keeps each reply as it comes, so an episode that was cut short is resumed at its turn."""
+    with progress.bar("episodes", len(seeds)) as advance:
+        rollouts = await agent.run([(task, seed) for (task, _), seed in seeds.items()], lambda _: advance())
+    for (_, sample), rollout in zip(seeds, rollouts, strict=True):
+        episodes.add(sample, rollout)
+
+
+async def score(engine: Callable[[], Engine], groups: Groups, temperature: float, progress: Progress) -> None:
+    """Mark the corrupted among the rollouts that the trainer has not seen. With none such, no engine is asked for."""
+    unseen = [rollout for group in groups for rollout in group if rollout.tokens and not rollout.trainer_logprobs]
+    with progress.bar("checking the sampler", len(unseen)) as advance:
+        for start in range(0, len(unseen), _SCORED_AT_ONCE):
+            rollouts = unseen[start : start + _SCORED_AT_ONCE]
+            requests = [ScoreRequest(np.array(r.tokens, np.int64), role_mask(r, Role.ACTION)) for r in rollouts]
+            for rollout, logprobs in zip(rollouts, engine().score(requests, temperature), strict=True):
+                rollout.trainer_logprobs = logprobs.tolist()
+                advance()
+            mark_corrupted([rollouts])
+            await asyncio.sleep(0)  # A signal can cancel the work here.

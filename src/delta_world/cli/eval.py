@@ -1,0 +1,59 @@
+"""Evaluate a run, a checkpoint or an API model on a split. The same command resumes."""
+
+import argparse
+
+from delta_world.cli.options import add_settings_options
+from delta_world.cli.stopping import run_until_stopped
+from delta_world.core.errors import Refusal
+from delta_world.core.files import expand_home
+from delta_world.core.progress import Progress
+from delta_world.core.settings import DEFAULT_PRESET, PRESETS, load_settings
+from delta_world.tasks import FAMILIES, SPLITS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "target",
+        metavar="TARGET",
+        help="a run, a checkpoint, a model folder, hf:MODEL, anthropic:MODEL or openai:MODEL",
+    )
+    parser.add_argument("--split", default="dev", help=f"{', '.join(SPLITS)} (default: dev)")
+    parser.add_argument(
+        "--family", action="append", help=f"{', '.join(FAMILIES)}; may be repeated (default: the run's)"
+    )
+    parser.add_argument("--per-family", type=int, metavar="N", help="instances of each family (eval.per_family)")
+    parser.add_argument("--samples", type=int, metavar="N", help="episodes of each instance (eval.samples)")
+    parser.add_argument("--step", type=int, metavar="N", help="a run's step; 0 is S0 (default: the last evaluated)")
+    parser.add_argument(
+        "--out", type=expand_home, metavar="DIR", help="where results go (default: the target's folder)"
+    )
+    parser.add_argument("--preset", help=f"{', '.join(PRESETS)} (default: a run's own settings, or {DEFAULT_PRESET})")
+    add_settings_options(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object for each family")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from delta_world.analysis.evals.evaluate import evaluate
+    from delta_world.analysis.evals.lines import describe, family_lines
+    from delta_world.analysis.evals.run_settings import portable_settings
+    from delta_world.analysis.evals.stored import locate
+
+    sizes = {"per_family": arguments.per_family, "samples": arguments.samples}
+    for name, size in sizes.items():
+        if size is not None and size < 1:
+            raise Refusal(f"--{name.replace('_', '-')} must be at least 1, not {size}.")
+    flags = [f"eval.{name}={size}" for name, size in sizes.items() if size is not None]
+    folder, _ = locate(expand_home(arguments.target))
+    base = portable_settings(folder) if folder.settings.exists() and not arguments.preset else None
+    overrides = [*arguments.overrides, *flags]
+    settings = load_settings(arguments.preset or DEFAULT_PRESET, arguments.config, overrides, base=base)
+    progress = Progress(as_json=arguments.json)
+
+    async def work() -> None:
+        chosen = {"step": arguments.step, "families": arguments.family, "out": arguments.out}
+        result = await evaluate(arguments.target, arguments.split, settings, progress, **chosen)
+        progress.line(describe(result))
+        for line in family_lines(result) if arguments.json else ():
+            progress.record(line, "")
+
+    return run_until_stopped(work(), "The same command resumes the evaluation.")
