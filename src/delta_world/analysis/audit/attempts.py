@@ -1,0 +1,78 @@
+"""An episode as the audit sees it: its statements, the errors that they met, and its verdict."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, repeat, takewhile
+
+from delta_world.agent.messages import calls_of
+from delta_world.agent.parsing import Malformed
+from delta_world.analysis.audit.python_calls import sql_in
+from delta_world.analysis.audit.shapes import Shape, shapes_of
+from delta_world.core.rollout import Message
+from delta_world.core.tools import ARGUMENT_OF, call_fault
+
+_ERROR = re.compile(r"^Error: (.*)", re.MULTILINE)
+_NOT_RUN = Malformed("").reply
+
+
+@dataclass(frozen=True)
+class Step:
+    shape: Shape
+    sql: str
+    error: str | None
+    """The first line of its call's error. Every statement of a call that failed has it."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One judged episode of a model's."""
+
+    task: str
+    family: str
+    kind: str
+    passed: bool
+    reason: str
+    messages: Sequence[Message]
+    file: str
+    line: int
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return steps_of(self.messages)
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        return frozenset(word for step in self.steps for word in step.shape.words)
+
+    def takes(self, shape: Shape) -> bool:
+        """Whether it tried this step, accepted or not. A look-up may be spread over several statements."""
+        if shape.action:
+            return any(shape.action <= step.shape.action for step in self.steps)
+        return shape.words <= self.words
+
+
+def steps_of(messages: Sequence[Message]) -> list[Step]:
+    return [Step(shape, sql, error) for sql, error in _queries(messages) for shape in shapes_of(sql)]
+
+
+def distinct(steps: Iterable[Step]) -> list[Step]:
+    """The first of each step, in order."""
+    first: dict[frozenset[str], Step] = {}
+    for step in steps:
+        first.setdefault(step.shape.identity, step)
+    return list(first.values())
+
+
+def _queries(messages: Sequence[Message]) -> Iterator[tuple[str, str | None]]:
+    for index, message in enumerate(messages):
+        calls = [call for call in calls_of(message) if isinstance(call.arguments, dict) and not call_fault(call)]
+        following = takewhile(lambda reply: reply["role"] == "tool", messages[index + 1 :])
+        replies = [reply["content"] for reply in following if not reply["content"].startswith(_NOT_RUN)]
+        for call, reply in zip(calls, chain(replies, repeat("")), strict=False):
+            if call.tool == "submit":
+                return
+            text, error = call.arguments[ARGUMENT_OF[call.tool]], _ERROR.search(reply)
+            for sql in sql_in(text) if call.tool == "run_python" else [text]:
+                yield sql, error[1] if error else None

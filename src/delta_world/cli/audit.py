@@ -1,0 +1,34 @@
+"""Find the instances that no model solved, and the step that they leave out. Exits with 1 if the solver fails any."""
+
+import argparse
+import asyncio
+import io
+import sys
+from pathlib import Path
+
+from delta_world.cli.solve import add_workspace_options, workspace_from
+from delta_world.core.files import expand_home
+from delta_world.core.progress import Progress
+from delta_world.tasks import SPLITS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "runs", nargs="+", type=Path, metavar="RUN", help="a run, a folder that `eval` wrote to, or a folder of those"
+    )
+    parser.add_argument("--split", default="dev", help=f"{', '.join(SPLITS)} (default: dev)")
+    parser.add_argument("--json", action="store_true", help="print one JSON object a kind, and then a summary")
+    add_workspace_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from delta_world.analysis.audit.findings import audit
+    from delta_world.analysis.audit.lines import describe
+
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A model writes in any alphabet, whatever the terminal's is.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    paths, progress = [expand_home(path) for path in arguments.runs], Progress(as_json=arguments.json)
+    records = asyncio.run(audit(paths, arguments.split, workspace_from(arguments), progress))
+    for record in records:
+        progress.record(record, describe(record))
+    return int(any(record["event"] in ("broken", "unproved") for record in records))
