@@ -71,6 +71,11 @@ def test_a_solver_is_told_only_what_the_prompt_states(family):
     assert len(wordings) >= 2
 
 
+def test_no_two_kinds_share_a_name():
+    kinds = [kind for family in FAMILIES.values() for kind in family.kinds]
+    assert len(set(kinds)) == len(kinds)
+
+
 def test_kinds_take_turns():
     assert [kind_of(task) for task in task_ids("dev", "CD", 4)] == [
         *("added", "widened", "renamed", "added"),
@@ -80,7 +85,7 @@ def test_kinds_take_turns():
 
 
 def test_ids_are_listed_by_family():
-    assert len(task_ids("dev")) == 200
+    assert len(task_ids("dev")) == 40 * len(FAMILIES)
     assert task_ids("test-id", ["E", "A", "E"], 2) == ["test-id/E/0", "test-id/E/1", "test-id/A/0", "test-id/A/1"]
 
 
@@ -109,7 +114,7 @@ def test_a_bad_listing_is_refused(arguments, message):
         task_ids(*arguments)
 
 
-@pytest.mark.parametrize(("letter", "expected"), [("F", "F/0 F/1"), ("A", "which another family has")])
+@pytest.mark.parametrize(("letter", "expected"), [("Q", "Q/0 Q/1"), ("A", "which another family has")])
 def test_a_new_file_is_a_new_family(tmp_path, letter, expected):
     (tmp_path / "extra.py").write_text(
         "from dataclasses import replace\n"
