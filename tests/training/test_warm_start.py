@@ -26,7 +26,8 @@ from delta_world.engines import open_engine
 from delta_world.service.client import connect
 from delta_world.tasks import kind_of
 from delta_world.training.supervised import Lessons
-from delta_world.training.warm_start import _choose_tasks, make_start_model
+from delta_world.training.teacher_episodes import solver_tasks
+from delta_world.training.warm_start import _vocabulary_tasks, make_start_model
 
 RECIPE = [
     "engine.threads=1",
@@ -98,7 +99,7 @@ def taught(made, engine):
 
 
 def test_by_default_it_learns_from_25_train_tasks_a_family_without_the_two_hard_kinds():
-    tasks, for_vocabulary = _choose_tasks(load_settings())
+    tasks, for_vocabulary = solver_tasks(load_settings()), _vocabulary_tasks(load_settings())
     assert [task[:7] for task in tasks] == [f"train/{family}" for family in "ABCDE" for _ in range(25)]
     assert len(set(tasks)) == 125
     assert [kind_of(task) for task in for_vocabulary] == ["widened", "misclustered"]

@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from delta_world.core.settings import DEFAULT_PRESET, PRESETS, Settings, load_settings
@@ -24,6 +24,12 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 def start_flag(arguments: argparse.Namespace) -> list[str]:
     return [] if arguments.start is None else [f"train.start={json.dumps(arguments.start, ensure_ascii=False)}"]
+
+
+def flags_from(arguments: argparse.Namespace, keys: Mapping[str, str]) -> list[str]:
+    """The options that were given, as `KEY=VALUE`. `keys` has the setting that each option stands for."""
+    given = {key: getattr(arguments, option) for option, key in keys.items()}
+    return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in given.items() if value is not None]
 
 
 def settings_from(arguments: argparse.Namespace, flags: Iterable[str] = ()) -> Settings:

@@ -1,12 +1,11 @@
 """Warm-start a model, train it on Delta tasks and evaluate it. The same command resumes."""
 
 import argparse
-import json
 from pathlib import Path
 
 import yaml
 
-from delta_world.cli.options import add_settings_options, settings_from
+from delta_world.cli.options import add_settings_options, flags_from, settings_from
 from delta_world.cli.stopping import run_until_stopped
 from delta_world.core.errors import Refusal
 from delta_world.core.files import expand_home
@@ -33,10 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
     from delta_world.training.checks import check_settings
     from delta_world.training.run import train
 
-    given = {key: getattr(arguments, flag) for flag, key in _FLAGS.items() if getattr(arguments, flag) is not None}
-    settings = settings_from(
-        arguments, [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in given.items()]
-    )
+    settings = settings_from(arguments, flags_from(arguments, _FLAGS))
     progress = Progress(as_json=arguments.json)
     if arguments.dry_run:
         check_settings(settings)

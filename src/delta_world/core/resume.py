@@ -24,6 +24,7 @@ def claim(path: Path, settings: Settings) -> Iterator[RunFolder]:
     """Lock a folder that these settings may start or resume a run in. Nothing in it is changed.
 
     A new run that is refused before it has an S0 is taken back, so that it does not block the corrected command.
+    One that has paid a teacher stays.
     """
     folder = RunFolder(path)
     _check_is_run_or_empty(folder)
@@ -35,7 +36,8 @@ def claim(path: Path, settings: Settings) -> Iterator[RunFolder]:
         try:
             yield folder
         except Refusal:
-            has_results = folder.by_step("evals") or folder.by_step("rollouts")
+            has_paid = any(journal.stat().st_size for journal in folder.warm_start.glob("*.journal"))
+            has_results = has_paid or folder.by_step("evals") or folder.by_step("rollouts")
             if is_new and (settings.train.start or not folder.start.exists()) and not has_results:
                 _take_back(folder, keep_folder=existed)
             raise

@@ -1,18 +1,24 @@
-"""Verified solver episodes from the train split, kept in a file so that none is played twice."""
+"""Verified episodes from the train split, kept in a file so that none is played twice."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import count, islice
 from pathlib import Path
 
 from delta_world.agent.concurrency import map_concurrently
+from delta_world.agent.episode_files import episode_record, read_episodes
 from delta_world.agent.teachers import Demonstration, demonstrate
 from delta_world.core.environment import Environment
-from delta_world.core.errors import InfrastructureError
-from delta_world.core.formats import append_to_log, read_log, write_log
+from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.formats import Record, append_to_log
+from delta_world.core.logs import holding_log
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Message
 from delta_world.core.settings import Settings
+from delta_world.core.settings.warm_start import SOLVER
 from delta_world.tasks import FAMILIES, kind_of
+
+OnAttempt = Callable[[Record], None]
+"""Hears of each episode as it ends: its `task`, `kind`, `reward`, `reason`, and whether it was `kept`."""
 
 
 def train_tasks(family: str, kinds: Collection[str], number: int) -> list[str]:
@@ -23,27 +29,72 @@ def train_tasks(family: str, kinds: Collection[str], number: int) -> list[str]:
     return list(islice((task for task in ids if kind_of(task) in kinds), number))
 
 
+def taught_kinds(settings: Settings) -> dict[str, set[str]]:
+    """The kinds that S0 is shown, by family. A family with none is left out."""
+    left_out = set(settings.warm_start.left_out_kinds)
+    kinds = {family: set(FAMILIES[family].kinds) - left_out for family in settings.train.families or FAMILIES}
+    if not any(kinds.values()):
+        raise Refusal("warm_start.left_out_kinds leaves no kind to learn from")
+    return {family: shown for family, shown in kinds.items() if shown}
+
+
+def solver_tasks(settings: Settings) -> list[str]:
+    """The tasks to learn from, when the teacher fails none."""
+    number = settings.warm_start.per_family
+    return [task for family, kinds in taught_kinds(settings).items() for task in train_tasks(family, kinds, number)]
+
+
+def read_training_episodes(path: Path) -> list[Record]:
+    """A file's episodes, which must all be of the train split."""
+    episodes = read_episodes(path)
+    for episode in episodes:
+        if not episode["task"].startswith("train/"):
+            raise Refusal(f"{path} holds {episode['task']}, which is held out. S0 learns from the train split only.")
+    return episodes
+
+
+def by_family(episodes: Sequence[Record], settings: Settings) -> dict[str, list[Record]]:
+    """The episodes of the families and kinds that S0 is shown, in the order of their tasks."""
+    ordered = sorted(episodes, key=lambda episode: int(episode["task"].rpartition("/")[2]))
+    return {
+        family: [episode for episode in ordered if episode["family"] == family and episode["kind"] in kinds]
+        for family, kinds in taught_kinds(settings).items()
+    }
+
+
 async def collect(
     tasks: Sequence[str], environment: Environment, path: Path, settings: Settings, progress: Progress
 ) -> dict[str, list[Message]]:
-    """Each task's messages. Those that the JSON-lines file at `path` lacks are played, and added to it."""
-    records = read_log(path)
-    write_log(path, records)  # Drops a last line that a killed run left unfinished.
-    episodes = {record["task"]: record["messages"] for record in records}
-    missing = [task for task in tasks if task not in episodes]
-    progress.line(f"warm start: {len(tasks)} teacher episodes, {len(missing)} of them still to play")
+    """Each task's messages. Those that the episode file at `path` lacks are played by the solver, and added to it."""
+    with holding_log(path):
+        await play_solver(tasks, environment, path, settings, progress)
+        episodes = {episode["task"]: episode["messages"] for episode in read_episodes(path)}
+    return {task: episodes[task] for task in tasks}
+
+
+async def play_solver(
+    tasks: Sequence[str],
+    environment: Environment,
+    path: Path,
+    settings: Settings,
+    progress: Progress,
+    on_attempt: OnAttempt | None = None,
+) -> None:
+    """Add the tasks that it lacks to an episode file that the caller holds."""
+    had = {episode["task"] for episode in read_training_episodes(path)}
+    missing = [task for task in tasks if task not in had]
+    progress.line(f"solver: {len(tasks)} teacher episodes, {len(missing)} of them still to play")
 
     with progress.bar("teacher episodes", len(missing)) as advance:
 
         async def play(task: str) -> None:
             shown = await verified(environment, task, settings.agent.retries)
-            record = {"task": task, "kind": shown.kind, "messages": shown.messages, "tools": shown.tools}
-            append_to_log(path, record)
-            episodes[task] = shown.messages
+            append_to_log(path, episode_record(task, SOLVER, shown.messages))
+            if on_attempt:
+                on_attempt({"task": task, "kind": shown.kind, **vars(shown.verdict), "kept": True})
             advance()
 
         await map_concurrently(play, missing, settings.warm_start.concurrency)
-    return {task: episodes[task] for task in tasks}
 
 
 async def verified(environment: Environment, task: str, retries: int) -> Demonstration:

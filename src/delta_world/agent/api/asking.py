@@ -18,6 +18,8 @@ from delta_world.core.rollout import Ending, Message
 from delta_world.core.settings.api import ApiSettings
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 60
+_RETRIES_OF_A_NEW_ADDRESS = 3
+"""A server that has never answered is more likely misspelt than down."""
 _HIDDEN_TOKENS = 1000
 """More than the instructions on tool use that an API adds to a prompt."""
 
@@ -59,11 +61,11 @@ class Asker:
             if outcome.cause == Cause.REQUEST and (change := self._provider.adapt(request, outcome.text)):
                 self._say_once(change, f"{self._provider.name} {change}.")
                 continue
-            if outcome.cause not in (Cause.RATE_LIMIT, Cause.OUTAGE):
+            if outcome.cause not in (Cause.RATE_LIMIT, Cause.OUTAGE, Cause.UNREACHABLE):
                 self._halt(Refusal(self._explain(outcome)))
             await self._back_off(outcome, failures)
             # A rate limit that lets other requests through is a queue, and no outage.
-            if outcome.cause == Cause.OUTAGE or replies == self._replies:
+            if outcome.cause != Cause.RATE_LIMIT or replies == self._replies:
                 failures += 1
 
     async def close(self) -> None:
@@ -122,7 +124,8 @@ class Asker:
 
     async def _back_off(self, failure: Failure, earlier: int) -> None:
         name, settings = self._provider.name, self._settings
-        if earlier >= settings.retries:
+        never_reached = failure.cause == Cause.UNREACHABLE and not self._replies
+        if earlier >= settings.retries or (never_reached and earlier >= _RETRIES_OF_A_NEW_ADDRESS):
             tries = f"{earlier + 1} times" if earlier else "once"
             self._halt(InfrastructureError(f"{name} at {self._provider.url} failed {tries}: {failure.text}."))
         if failure.wait_s and failure.wait_s > settings.timeout_s:

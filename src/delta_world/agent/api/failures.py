@@ -20,6 +20,7 @@ class Cause(Enum):
     RATE_LIMIT = auto()
     OUTAGE = auto()
     """An overload, a server's error, a lost connection or a reply that cannot be read."""
+    UNREACHABLE = auto()
     QUOTA = auto()
     KEY = auto()
     CONTEXT = auto()
@@ -40,7 +41,7 @@ class Failure:
 def connection_failure(error: Exception) -> Failure:
     """From an SDK's `APIConnectionError`."""
     if type(error.__cause__).__name__ in _NEVER_SENT:
-        return Failure(Cause.OUTAGE, "no connection could be made")
+        return Failure(Cause.UNREACHABLE, "no connection could be made")
     what = "no reply came in time" if "Timeout" in type(error).__name__ else "the connection was lost"
     return Failure(Cause.OUTAGE, what, maybe_billed=True)
 

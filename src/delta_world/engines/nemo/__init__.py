@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 from pathlib import Path
 
+from delta_world.core.api_keys import withhold_api_keys
 from delta_world.core.engine import Engine
 from delta_world.core.errors import Refusal
 from delta_world.core.settings import Settings
@@ -20,6 +21,7 @@ def require_nemo() -> None:
 
 def open_nemo(model: str | Path, settings: Settings) -> Engine:
     require_nemo()
+    withhold_api_keys()  # Ray puts the environment that it hands to a worker on that worker's command line.
     from delta_world.engines.nemo.engine import NemoEngine
     from delta_world.engines.nemo.workers import Workers
 

@@ -1,0 +1,82 @@
+"""Makes an S0 from episode files, in a folder of its own. It needs no workspace."""
+
+import hashlib
+import json
+from collections import Counter
+from pathlib import Path
+
+from delta_world.core.errors import Refusal
+from delta_world.core.files import remove_folder, remove_partials
+from delta_world.core.formats import Record, read_record, write_record
+from delta_world.core.progress import Progress
+from delta_world.core.resume import describe_changes, has_content, locked
+from delta_world.core.settings import Settings
+from delta_world.core.settings.schema import KEYS
+from delta_world.engines import require_train_extra
+from delta_world.training.checks import check_settings
+from delta_world.training.syllabus import choose_episodes
+
+_MARK = "sft.json"
+_LAST = "config.json"
+"""The file that makes a folder a model, and so the last to arrive."""
+_DECIDING = ("seed", "model.", "optimizer.", "agent.max_", "agent.context_tokens", "warm_start.", "train.families")
+_CHOOSING = ("warm_start.teacher", "warm_start.episodes", "warm_start.per_family")
+
+
+async def sft(settings: Settings, out: Path, progress: Progress, per_family: int | None = None) -> Record:
+    """Start or resume an S0 in `out`, from `per_family` episodes a family of `warm_start.episodes`, or from all."""
+    check_settings(settings)
+    if not settings.warm_start.episodes:
+        raise Refusal("Name the episode files with --episodes FILE. `delta-world teach` makes one.")
+    episodes = choose_episodes(settings.warm_start.episodes, per_family, settings)
+    if not (out / _MARK).exists() and (out.is_file() or (out.exists() and has_content(out))):
+        raise Refusal(f"{out} is not empty, and sft did not make it. Name a new or empty folder.")
+    left_out = settings.warm_start.left_out_kinds
+    counts = Counter(episode["family"] for episode in episodes if episode["kind"] not in left_out)
+    with locked(out):
+        work = out / "warm_start"
+        _claim(out, work, _recipe(settings, episodes))
+        if not (out / _LAST).exists():
+            shares = ", ".join(f"{family} {number}" for family, number in counts.items())
+            unused = len(episodes) - counts.total()
+            more = f"; {unused} more are of warm_start.left_out_kinds" if unused else ""
+            progress.line(f"Making S0 from {settings.model.name} and {counts.total()} episodes: {shares}{more}")
+            await _make(settings, episodes, work, out, progress)
+        remove_folder(work)
+    summary = {"model": str(out), "episodes": counts.total(), "by_family": dict(counts)}
+    progress.record({"event": "summary", **summary}, f"S0 is in {out}. Give it to `train` or `pilot` with --start.")
+    return summary
+
+
+def _recipe(settings: Settings, episodes: list[Record]) -> Record:
+    """All that decides the weights."""
+    tree = settings.model_dump(mode="json")
+    keys = [key for key in KEYS if key.name.startswith(_DECIDING) and key.name not in _CHOOSING and not key.may_change]
+    digest = hashlib.sha256(json.dumps([episode["messages"] for episode in episodes]).encode()).hexdigest()
+    return {"episodes": f"{len(episodes)}, digest {digest[:12]}", **{key.name: key.value_in(tree) for key in keys}}
+
+
+def _claim(out: Path, work: Path, recipe: Record) -> None:
+    """Another recipe may take the folder over only while nothing in it has been trained."""
+    stored = read_record(out / _MARK) if (out / _MARK).exists() else {}
+    changes = {key: {"from": stored[key], "to": new} for key, new in recipe.items() if stored.get(key, new) != new}
+    if changes:
+        if (out / _LAST).exists() or (work / "model").exists() or any(work.glob("checkpoints/step-*")):
+            raise Refusal(f"{out} holds an S0 of another recipe: {describe_changes(changes)}. Name another folder.")
+        remove_folder(work)
+    write_record(out / _MARK, recipe)
+    remove_partials(out)
+
+
+async def _make(settings: Settings, episodes: list[Record], work: Path, out: Path, progress: Progress) -> None:
+    async def chosen() -> list[Record]:
+        return episodes
+
+    made = work / "model"
+    if not made.exists():
+        require_train_extra()
+        from delta_world.training.warm_start import train_start_model  # Imports torch.
+
+        await train_start_model(settings, chosen, work, made, progress)
+    for entry in sorted(made.iterdir(), key=lambda entry: entry.name == _LAST):
+        entry.replace(out / entry.name)

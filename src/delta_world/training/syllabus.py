@@ -1,0 +1,104 @@
+"""Which episodes S0 learns from: those chosen from files, and of them those that the policy could repeat."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+
+from delta_world.agent.messages import calls_of
+from delta_world.agent.parsing import parse_turn
+from delta_world.agent.transcript import ChatFormat, Transcript, transcribe
+from delta_world.core.errors import Refusal
+from delta_world.core.formats import Record
+from delta_world.core.progress import Progress
+from delta_world.core.rollout import Role
+from delta_world.core.settings import Settings
+from delta_world.core.settings.agent import AgentSettings
+from delta_world.core.settings.warm_start import SOLVER
+from delta_world.training.teach import check_teacher
+from delta_world.training.teacher_episodes import by_family, read_training_episodes
+
+_MARKUP = "holding the chat format's own markup"
+
+
+def check_source(settings: Settings, work: Path) -> None:
+    """Refuse bad episode files, or a teacher that could not play, before a new warm start in `work` costs anything."""
+    if work.exists():
+        return
+    if settings.warm_start.episodes:
+        choose_episodes(settings.warm_start.episodes, settings.warm_start.per_family, settings)
+    else:
+        check_teacher(settings)
+
+
+def choose_episodes(files: Sequence[Path], per_family: int | None, settings: Settings) -> list[Record]:
+    """The first `per_family` of each family in these files, or all. Then those of the left-out kinds, for their words.
+
+    Unless `train.families` names them, the families are those that the files have.
+    """
+    distinct = {repr(episode["messages"]): episode for path in files for episode in read_training_episodes(path)}
+    stored, named = list(distinct.values()), ", ".join(map(str, files))
+    families = by_family(stored, settings)
+    if not any(families.values()):
+        raise Refusal(f"There is no episode to learn from in {named}, given train.families and the left-out kinds.")
+    for family, episodes in families.items():
+        if (episodes or settings.train.families) and len(episodes) < (per_family or 1):
+            raise Refusal(
+                f"Family {family} has {len(episodes)} episodes to learn from in {named}, of {per_family or 1} wanted."
+                " Collect more with `delta-world teach`, or lower warm_start.per_family."
+            )
+    left_out = [episode for episode in stored if episode["kind"] in settings.warm_start.left_out_kinds]
+    return [episode for episodes in families.values() for episode in episodes[:per_family]] + left_out
+
+
+def transcribe_those_that_fit(
+    chat: ChatFormat, episodes: Sequence[Record], limits: AgentSettings, progress: Progress
+) -> list[Transcript]:
+    """An API teacher's episode that the policy could not repeat is left out, as long as half of its family remain.
+
+    The solver's are as short as episodes get, so limits that they pass are refused.
+    """
+    transcripts, kept, faults = [], Counter[str](), Counter[str]()
+    for episode in episodes:
+        transcript = transcribe(chat, episode["messages"])
+        stretches = groupby(zip(transcript.tokens, transcript.roles, strict=True), key=lambda pair: pair[1])
+        turns = [[token for token, _ in stretch] for role, stretch in stretches if role == Role.ACTION]
+        needs = {
+            "context_tokens": len(transcript.tokens),
+            "max_turns": len(turns),
+            "max_new_tokens": max(map(len, turns)),
+        }
+        over = next((name for name, needed in needs.items() if needed > getattr(limits, name)), None)
+        if over and episode["teacher"] == SOLVER:
+            raise Refusal(
+                f"agent.{over} is {getattr(limits, over)}, but the solver's episode of {episode['task']} takes"
+                f" {needs[over]}. Raise it, as --preset pretrained does, in a new run folder."
+            )
+        if over or not _reads_back(chat, episode, turns):
+            faults[f"over agent.{over} ({getattr(limits, over)})" if over else _MARKUP] += 1
+            continue
+        transcripts.append(transcript)
+        kept[episode["family"]] += 1
+
+    reasons = ", ".join(f"{number} {fault}" for fault, number in faults.most_common())
+    left_out = f"{faults.total()} of {len(episodes)} episodes are left out: {reasons}"
+    for family, number in Counter(episode["family"] for episode in episodes).items():
+        if 2 * kept[family] < number:
+            raise Refusal(
+                f"Only {kept[family]} of family {family}'s {number} episodes remain, which is under half. {left_out}."
+                " Raise the limits, as --preset pretrained does, and learn from the same episode file."
+            )
+    if faults:
+        figures = {"event": "left_out", "episodes": faults.total(), "of": len(episodes), "reasons": dict(faults)}
+        progress.record(figures, f"warm start: {left_out}")
+    return transcripts
+
+
+def _reads_back(chat: ChatFormat, episode: Record, turns: Sequence[Sequence[int]]) -> bool:
+    """Whether the agent loop would let each turn run to its end, and find as many calls in it as the teacher made."""
+    said = [message for message in episode["messages"] if message["role"] == "assistant"]
+    return len(said) == len(turns) and all(
+        chat.stop_tokens.isdisjoint(tokens[:-1])
+        and len(parse_turn(chat.decode(tokens[:-1])).attempts) == len(calls_of(message))
+        for message, tokens in zip(said, turns, strict=True)
+    )

@@ -1,0 +1,138 @@
+"""`sft`, and the warm start from a file or an API teacher: all three are one path to the same weights."""
+
+import asyncio
+import json
+from copy import deepcopy
+
+import pytest
+from api_mocks import ApiMock, solver_of
+
+from delta_world.agent.episode_files import read_episodes
+from delta_world.cli.main import main
+from delta_world.core.errors import Refusal
+from delta_world.core.formats import write_log
+from delta_world.core.progress import Progress
+from delta_world.core.resume import claim
+from delta_world.core.settings import load_settings
+from delta_world.training.checks import find_start_model
+from delta_world.training.sft import sft
+from delta_world.training.warm_start import make_start_model
+
+TASKS = ["train/E/0", "train/E/1"]
+RECIPE = [
+    "train.families=E",
+    "warm_start.per_family=2",
+    "warm_start.pretraining_steps=0",
+    "warm_start.batch_size=2",
+    "warm_start.epochs=2",
+    "warm_start.checkpoint_every=1",
+    "warm_start.target_probability=null",
+]
+
+
+def recipe(*overrides):
+    return load_settings(overrides=[*RECIPE, *overrides])
+
+
+def weights(folder):
+    return (folder / "model.safetensors").read_bytes()
+
+
+def run_sft(files, out, *overrides):
+    settings = [f"--set={override}" for override in (*RECIPE, *overrides)]
+    return main(["sft", "--episodes", *map(str, files), f"--out={out}", "--json", *settings])
+
+
+@pytest.fixture(scope="module")
+def taught(service_url, tmp_path_factory):
+    path = tmp_path_factory.mktemp("taught") / "episodes.jsonl"
+    assert main(["teach", f"--out={path}", f"--workspace={service_url}", "--family=E", "--per-family=2"]) == 0
+    return path
+
+
+@pytest.fixture(scope="module")
+def s0(taught):
+    assert run_sft([taught], taught.with_name("s0")) == 0
+    return taught.with_name("s0")
+
+
+@pytest.mark.parametrize("source", ["solver", "file", "api"])
+async def test_the_warm_start_makes_the_same_s0_from_each_source(source, taught, s0, environment, tmp_path):
+    with ApiMock("openai", solver_of(TASKS), key=None) as mock:
+        overrides = {
+            "solver": [],
+            "file": [f"warm_start.episodes={taught}"],
+            "api": [f"warm_start.teacher={mock.name}", *mock.overrides],
+        }
+        await make_start_model(recipe(*overrides[source]), environment, tmp_path, tmp_path / "s0", Progress())
+    assert weights(tmp_path / "s0") == weights(find_start_model(s0))
+    assert bool(mock.replies) == (source == "api")
+
+
+async def test_a_new_run_that_is_refused_keeps_what_it_paid_for(environment, tmp_path):
+    with ApiMock("openai", solver_of(TASKS), ["no_model", None, "quota"], key=None) as mock:
+        settings = recipe(f"warm_start.teacher={mock.name}", "api.concurrency=1", *mock.overrides)
+        for stays in (False, True):
+            with pytest.raises(Refusal), claim(tmp_path / "run", settings) as run:
+                await make_start_model(settings, environment, run.warm_start, run.start, Progress())
+            assert run.warm_start.exists() == stays
+
+
+class Interrupting(Progress):
+    def line(self, text):
+        if "step 1," in text:
+            asyncio.current_task().cancel()
+
+
+async def test_it_resumes_and_only_with_the_same_recipe(taught, s0, tmp_path, capsys):
+    settings = recipe(f"warm_start.episodes={taught}")
+    with pytest.raises(asyncio.CancelledError):
+        await asyncio.create_task(sft(settings, tmp_path, Interrupting()))
+    with pytest.raises(Refusal, match="neither a run nor a model"):
+        find_start_model(tmp_path)
+    with pytest.raises(Refusal, match="another recipe: episodes"):
+        await sft(settings, tmp_path, Progress(), per_family=1)
+    await sft(settings, tmp_path, Progress())
+    assert "from step 1" in capsys.readouterr().out
+    assert weights(tmp_path) == weights(s0)
+
+
+def test_a_finished_s0_is_never_made_again_or_overwritten(taught, s0, capsys):
+    assert run_sft([taught, taught], s0) == 0
+    assert "training" not in capsys.readouterr().err
+    assert run_sft([taught], s0, "seed=7") == 2
+    assert "another recipe: seed (42 -> 7)" in capsys.readouterr().err
+    assert run_sft([taught], taught.parent) == 2
+    assert "sft did not make it" in capsys.readouterr().err
+
+
+def test_a_teachers_episode_that_the_policy_could_not_repeat_is_left_out(taught, tmp_path, capsys):
+    good = [episode | {"teacher": "openai:mock"} for episode in read_episodes(taught)]
+    long, marked = deepcopy(good)
+    long["messages"][2]["content"] = "1" * 50
+    marked["messages"][2]["content"] = "<|im_end|>"
+    files = [tmp_path / "bad.jsonl", tmp_path / "good.jsonl"]
+    write_log(files[0], [long, marked])
+    write_log(files[1], good)
+    assert run_sft(files[:1], tmp_path / "s0") == 2
+    assert "Only 0 of family E's 2 episodes remain" in capsys.readouterr().err
+    assert run_sft(files, tmp_path / "s0", "warm_start.per_family=4") == 0
+    counted = json.loads(capsys.readouterr().out.splitlines()[0])
+    assert counted["reasons"] == {"over agent.max_new_tokens (40)": 1, "holding the chat format's own markup": 1}
+
+
+@pytest.mark.parametrize(
+    ("change", "override", "message"),
+    [
+        (lambda text: text, "warm_start.per_family=3", "Family E has 2 episodes to learn from"),
+        (lambda text: text, "train.families=A,E", "Family A has 0 episodes"),
+        (lambda text: "", "seed=0", "no episode to learn from"),
+        (lambda text: text[:-20], "seed=0", "Line 2 of"),
+        (lambda text: text.replace("train/E/1", "test-id/E/1"), "seed=0", "test-id/E/1, which is held out"),
+    ],
+)
+def test_bad_episodes_are_refused_before_anything_is_written(taught, tmp_path, capsys, change, override, message):
+    (tmp_path / "file").write_text(change(taught.read_text()))
+    assert run_sft([tmp_path / "file"], tmp_path / "s0", override) == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "s0").exists()
