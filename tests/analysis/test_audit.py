@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
+from api_mocks import ApiMock, solver_of
 from rollouts import rollout
 from services import python, sql
 
@@ -157,15 +158,24 @@ async def test_a_look_up_is_missing_only_if_passing_episodes_need_it(environment
     assert found["delete"]["finding"] == "never_learned"
 
 
-async def test_a_folder_stands_for_its_runs_and_api_models_count(played, environment, tmp_path):
-    start = [[played["widened"]] * 2, [played["misclustered"], rollout(None, task="dev/D/1")]]
+def test_a_folder_stands_for_its_runs_and_api_models_count(played, service_url, tmp_path, monkeypatch, capsys):
+    study, api = tmp_path / "study", tmp_path / "api"
+    start = [[played["widened"]] * 2, [written("dev/E/0", 0.0), rollout(None, task="dev/E/0")]]
     for arm in ("grpo", "echo"):
-        write_run(tmp_path / "study" / arm, start, prompts=["train/C/1"])
-    write_run(tmp_path / "study" / "not-begun")
-    api = write_eval(tmp_path / "api", [[written("dev/D/1", 1.0)]])
-    found = await audited(environment, tmp_path / "study", tmp_path / "study" / "grpo", api)
-    assert list(found) == ["widened", "summary"]
-    assert [found["summary"][key] for key in ("models", "episodes", "training_prompts")] == [2, 4, 2]
+        write_run(study / arm, start, prompts=["train/C/1"])
+    write_run(study / "not-begun")
+    with ApiMock("openai", solver_of(["dev/E/0"])) as mock:
+        monkeypatch.setenv(*mock.environment.popitem())
+        settings = [f"--set={setting}" for setting in (*mock.overrides, f"workspace.url={service_url}")]
+        assert main(["eval", mock.name, "--family=E", "--per-family=1", "--samples=1", f"--out={api}", *settings]) == 0
+    capsys.readouterr()
+
+    assert main(["audit", str(study), str(study / "grpo"), str(api), "--json", "--workspace", service_url]) == 0
+    out, err = capsys.readouterr()
+    kind, summary = map(json.loads, out.splitlines())
+    assert kind["unsolved"] == ["dev/C/1"]
+    assert [summary[key] for key in ("models", "episodes", "instances", "training_prompts")] == [2, 4, 2, 2]
+    assert "no evaluation on dev: not-begun" in err
 
 
 async def test_another_split_with_nothing_unsolved_needs_no_workspace(tmp_path):

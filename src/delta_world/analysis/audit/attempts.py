@@ -11,7 +11,7 @@ from delta_world.agent.parsing import Malformed
 from delta_world.analysis.audit.python_calls import sql_in
 from delta_world.analysis.audit.shapes import Shape, shapes_of
 from delta_world.core.rollout import Message
-from delta_world.core.tools import ARGUMENT_OF, call_fault
+from delta_world.core.tools import ARGUMENT_OF
 
 _ERROR = re.compile(r"^Error: (.*)", re.MULTILINE)
 _NOT_RUN = Malformed("").reply
@@ -67,10 +67,9 @@ def distinct(steps: Iterable[Step]) -> list[Step]:
 
 def _queries(messages: Sequence[Message]) -> Iterator[tuple[str, str | None]]:
     for index, message in enumerate(messages):
-        calls = [call for call in calls_of(message) if isinstance(call.arguments, dict) and not call_fault(call)]
         following = takewhile(lambda reply: reply["role"] == "tool", messages[index + 1 :])
         replies = [reply["content"] for reply in following if not reply["content"].startswith(_NOT_RUN)]
-        for call, reply in zip(calls, chain(replies, repeat("")), strict=False):
+        for call, reply in zip(calls_of(message), chain(replies, repeat("")), strict=False):
             if call.tool == "submit":
                 return
             text, error = call.arguments[ARGUMENT_OF[call.tool]], _ERROR.search(reply)

@@ -9,7 +9,7 @@ _TASKS_NAMED = 4
 _FINDINGS = {
     "missing_step": "never learned, and a step is missing",
     "never_learned": "never learned, though no step is missing",
-    "some_unsolved": "learned, but not on every instance",
+    "some_unsolved": "passed at times, but not on every instance",
 }
 
 

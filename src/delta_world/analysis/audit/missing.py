@@ -25,7 +25,7 @@ def missing_steps(
     """The steps that these attempts at a kind almost never take, the likeliest cause of their failure first.
 
     A change to the tables comes before any look-up, since there are many ways to look and few to change. Among
-    changes, one that no learned kind calls for comes first, and then the earliest.
+    changes, one that no learned kind shows comes first, and then the earliest.
     """
     needed = [step for step in solver if not _has_another_way(step.shape, neighbours.values())]
     found = _missing_changes(needed, attempts, neighbours) or _missing_words(needed, attempts)
