@@ -10,7 +10,7 @@ from delta_world.core.run_folder import RunFolder
 _LENGTH = 16
 _BLOCKS = 1024
 _BLOCK_BYTES = 8192
-_NOT_THE_MODEL = ("evals", "README.md")
+_OF_A_MODEL = ("*.safetensors", "*.bin", "*config.json", "*token*", "chat_template*", "vocab*", "merges.txt")
 
 
 def digest(value: Any) -> str:
@@ -19,9 +19,9 @@ def digest(value: Any) -> str:
 
 def weights_digest(folder: Path) -> str:
     """Of a model or an engine's state. A large file is read at evenly spaced places, since training changes it all."""
-    names = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    own = (name for name in names if name.parts[0] not in _NOT_THE_MODEL and not name.parts[0].startswith("."))
-    return digest({name.as_posix(): _file_digest(folder / name) for name in own})
+    patterns = _OF_A_MODEL if (folder / "config.json").exists() else ("**/*",)
+    files = {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
+    return digest({path.relative_to(folder).as_posix(): _file_digest(path) for path in files})
 
 
 def step_digest(run: RunFolder, step: int) -> str:

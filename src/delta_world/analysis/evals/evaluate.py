@@ -8,10 +8,10 @@ from pathlib import Path
 from delta_world.agent.api import open_api_agent
 from delta_world.agent.loop import Agent
 from delta_world.analysis.evals import playing
-from delta_world.analysis.evals.digests import digest, weights_digest
+from delta_world.analysis.evals.digests import digest
 from delta_world.analysis.evals.episodes import open_episodes
 from delta_world.analysis.evals.figures import figures
-from delta_world.analysis.evals.stored import LIMITS, WORLD_MODEL, conditions, read_groups
+from delta_world.analysis.evals.stored import LIMITS, WORLD_MODEL, conditions, evaluated_in_training, read_groups
 from delta_world.analysis.evals.target import Target, find_target
 from delta_world.analysis.evals.world_model import HeldOut, world_model_score
 from delta_world.analysis.evaluation import evaluation_episodes
@@ -89,12 +89,11 @@ def _limits(model: Target, settings: Settings) -> Record:
 def _played_in_training(model: Target, seed: int, limits: Record) -> Groups:
     """The run's own evaluation of this model, if it had these seeds and limits."""
     run, step = model.run, model.step
-    if run is None or step is None or not (run.evaluation(step).exists() and run.evaluation_rollouts(step).exists()):
+    if run is None or step is None or not evaluated_in_training(run, step):
         return []
-    stored, evaluated = read_record(run.settings), run.checkpoint_model(step)
+    stored = read_record(run.settings)
     alike = stored["seed"] == seed and all(stored["agent"][name] == limit for name, limit in limits.items())
-    replaced = evaluated != model.weights and evaluated.is_dir() and weights_digest(evaluated) != model.digest
-    return read_groups(run.evaluation_rollouts(step)) if alike and not replaced else []
+    return read_groups(run.evaluation_rollouts(step)) if alike else []
 
 
 def _figures(groups: Groups) -> Record:

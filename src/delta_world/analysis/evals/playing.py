@@ -47,6 +47,8 @@ async def play_by_api(agent: ApiAgent, seeds: Mapping[Slot, int], episodes: Epis
         rollouts = await agent.run([(task, seed) for (task, _), seed in seeds.items()], lambda _: advance())
     for (_, sample), rollout in zip(seeds, rollouts, strict=True):
         episodes.add(sample, rollout)
+    if agent.spent is not None:
+        progress.line(f"${agent.spent:.2f} spent on this split, over all resumptions")
 
 
 async def score(engine: Callable[[], Engine], groups: Groups, temperature: float, progress: Progress) -> None:

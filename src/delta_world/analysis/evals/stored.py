@@ -78,7 +78,7 @@ def find_evaluation(path: Path, split: str = "dev", step: int | None = None) -> 
         instances = [Instance(**instance) for instance in record["by_instance"]]
         rollouts = folder.result(split, step).parent / record["rollouts"]
         return Evaluation(folder.path, record["model"], step, record["conditions"], instances, world_model, rollouts)
-    if step is None or split != "dev" or not folder.evaluation(step).exists():
+    if step is None or split != "dev" or not evaluated_in_training(folder, step):
         return None
     groups = read_groups(folder.evaluation_rollouts(step))
     instances = [Instance.of(group) for group in groups]
@@ -117,6 +117,13 @@ def default_step(run: RunFolder) -> int:
     if (final := run.final_step()) is not None:
         return final
     return max([step for step, path in run.by_step("evals") if path.suffix == ".json"] or run.kept_steps() or [0])
+
+
+def evaluated_in_training(run: RunFolder, step: int) -> bool:
+    """Whether the training loop evaluated the step, and no other model has since been put in the final one's place."""
+    evaluated, weights = run.checkpoint_model(step), run.weights(step)
+    replaced = weights == run.model and evaluated.is_dir() and weights_digest(evaluated) != weights_digest(run.model)
+    return run.evaluation(step).exists() and run.evaluation_rollouts(step).exists() and not replaced
 
 
 def read_groups(path: Path) -> list[list[Rollout]]:

@@ -7,13 +7,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from delta_world.agent.episode_files import read_episodes
 from delta_world.agent.transcript import ChatFormat, Reply, transcribe
 from delta_world.analysis.evals.digests import digest
 from delta_world.analysis.evals.predictable import Span, tool_outputs
+from delta_world.analysis.evals.stored import read_groups
 from delta_world.analysis.intervals import ratio_interval
 from delta_world.core.engine import Engine, ScoreRequest
 from delta_world.core.errors import InfrastructureError, Refusal
-from delta_world.core.formats import Record, read_log
+from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
 from delta_world.core.tools import TOOLS
@@ -34,8 +36,9 @@ class HeldOut:
 
     @classmethod
     def read(cls, path: Path | None) -> "HeldOut":
+        """From an episode file, or from an evaluation's rollouts."""
         path = path or DEFAULT_EPISODES
-        episodes = read_log(path)
+        episodes = list(_one_a_task(path)) if path.suffix == ".gz" and path.is_file() else read_episodes(path)
         if seen := [episode["task"] for episode in episodes if episode["task"].startswith("train/")]:
             raise Refusal(f"The world-model score needs held-out episodes, and {path} has {seen[0]}.")
         spans = [[spans for _, spans in tool_outputs(episode["messages"])] for episode in episodes]
@@ -60,6 +63,14 @@ def world_model_score(engine: Engine, held_out: HeldOut, context_tokens: int, pr
         **{part: _figures(sums, part) for part in PARTS},
         "by_episode": sums,
     }
+
+
+def _one_a_task(rollouts: Path) -> Iterator[Record]:
+    """Each task's first rollout with a tool output, and with no reply of ours that could be taken for one."""
+    for group in read_groups(rollouts):
+        usable = (r for r in group if r.kept and Role.OBSERVATION in r.roles and Role.HARNESS not in r.roles)
+        if first := next(usable, None):
+            yield {"task": first.task, "kind": first.kind, "messages": first.messages}
 
 
 def _episode_sums(engine: Engine, chat: ChatFormat, episode: Record, context_tokens: int) -> Record:

@@ -54,4 +54,4 @@ class EvalSettings(Section):
     world_model: Annotated[bool, MayChange()] = True
     """Whether `delta-world eval` also gives the [world-model score](evaluation.md#the-world-model-score)."""
     world_model_episodes: Annotated[_Folder | None, MayChange()] = None
-    """An episode file to take that score on, in place of the set that comes with Delta World."""
+    """An episode file, or the rollouts of an evaluation, to take that score on in place of the built-in set."""
