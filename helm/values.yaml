@@ -8,6 +8,8 @@ steps: null
 preset: h200
 # -- S0: a run's name, or a model folder on the volume. By default a run on the volume that made the same S0, or else it is made.
 start: ""
+# -- Whose episodes S0 learns from: `solver`, `anthropic:MODEL` or `openai:MODEL`. A model's cap, prices and server are in `settings.api`.
+teacher: solver
 # -- Added to the name of the run folder, which is `RELEASE-ARM-seedN`, to start afresh.
 runSuffix: ""
 # -- Any other setting of `delta-world train`, as in `--set settings.train.learning_rate=2e-6`.
@@ -22,7 +24,7 @@ image:
   tag: ""
   # -- For our own images and the monitoring's.
   pullPolicy: IfNotPresent
-  # -- The image of the pool, the watchdog and `helm test`.
+  # -- The image of the pool, `helm test` and the small helpers.
   workspace: delta-world-workspace
   # -- The image of the trainer, the sampler and `jobs`.
   trainer: delta-world-trainer
@@ -34,7 +36,11 @@ secrets:
   huggingFace: ""
   # -- A Secret with the key `WANDB_API_KEY`. Turn W&B on with `settings.sinks.wandb=online`.
   wandb: ""
-  # -- A Secret whose keys all become environment variables of the trainer and `jobs`, for a teacher's API.
+  # -- A Secret with the key `ANTHROPIC_API_KEY`, for only those Jobs that name an `anthropic:` model.
+  anthropic: ""
+  # -- A Secret with the key `OPENAI_API_KEY`, for only those Jobs that name an `openai:` model.
+  openai: ""
+  # -- A Secret whose keys all become environment variables of the trainer and `jobs`. The two above reach fewer pods.
   teacher: ""
   # -- A Secret with the keys `pool` and `ray`, in place of the random tokens that the chart makes. Needed with `helm template`.
   tokens: ""
@@ -52,7 +58,7 @@ storage:
 trainer:
   # -- Without it, the release is a pool, monitoring and `jobs`.
   enabled: true
-  # -- Raise it to resume a run that has stopped or failed.
+  # -- Raise it to resume a run, or its teacher, that has stopped or failed.
   attempt: 1
   # -- GPUs of the trainer's pod, and as many again for a sampler's.
   gpus: 1
@@ -127,7 +133,7 @@ watchdog:
   # -- How long a GPU is held for a pod that is only slow, as it is while it pulls NeMo RL's image.
   startingSeconds: 1800
 
-# -- `delta-world` commands to run as Jobs among the run folders, by name. Each has `args`, and may have `gpus`, `resources` and `attempt`.
+# -- `delta-world` commands to run as Jobs among the run folders, by name. Each has `args`, and may have `after`, `gpus`, `resources` and `attempt`.
 jobs: {}
 
 monitoring:

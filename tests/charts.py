@@ -11,6 +11,11 @@ ROOT = Path(__file__).parent.parent
 CHART = ROOT / "helm"
 CPU = f"--values={CHART / 'values-cpu.yaml'}"
 DIAGNOSE = "jobs.ablate.args={diagnose,--out,ablation}"
+TAUGHT = (
+    "teacher=anthropic:claude-haiku-5-5",
+    "secrets.anthropic=claude",
+    *(f"settings.api.{setting}" for setting in ("max_dollars=5", "input_price=1", "output_price=5")),
+)
 
 
 def options(values):

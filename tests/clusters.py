@@ -59,8 +59,13 @@ class Namespace:
         return json.loads(self.kubectl("get", kind, "--output=json", f"--selector={selector}"))["items"]
 
     def job(self, release, component="trainer"):
-        """The chart's own Job, and not one that this has made."""
-        [job] = [job for job in self.get("jobs", release, component) if "ownerReferences" not in job["metadata"]]
+        """The chart's own Job, and not one that this has made. A command's name will do for its component."""
+        [job] = [
+            job
+            for job in self.get("jobs", release)
+            if component in (component_of(job), job["metadata"]["labels"].get("delta-world/job"))
+            and "ownerReferences" not in job["metadata"]
+        ]
         return job
 
     def live_pods(self, release=None, component=None):
@@ -72,8 +77,8 @@ class Namespace:
     def log(self, release, component="trainer"):
         """The output of each pod of the component's present Job, the oldest first."""
         job = self.job(release, component)["metadata"]["name"]
-        pods = [pod["metadata"] for pod in self.get("pods", release, component)]
-        ours = sorted((pod["creationTimestamp"], pod["name"]) for pod in pods if pod["labels"]["job-name"] == job)
+        pods = [pod["metadata"] for pod in self.get("pods", release)]
+        ours = sorted((pod["creationTimestamp"], pod["name"]) for pod in pods if pod["labels"].get("job-name") == job)
         return "".join(self.kubectl("logs", name, check=False).stdout for _, name in ours)
 
     def events(self, reason):

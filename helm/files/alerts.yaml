@@ -73,6 +73,16 @@ groups:
         }}: habit_drift{{ with $labels.subject }} ({{ . }}){{ end }}.'
       description: A useful habit of S0's that fades, or a bad one that spreads. The run's log and report.html say
         what to try.
+  - alert: DeltaWorldLittleRoom
+    expr: (last_over_time(delta_world_guard_finding_active{rule="little_room", level="stop"}[12h]) or last_over_time(delta_world_guard_finding_active{rule="little_room",
+      level="warn"}[15m])) == 1 and on (attempt) topk by (run) (1, last_over_time(delta_world_attempt_start_time_seconds[12h]))
+    labels:
+      severity: '{{ if eq $labels.level "stop" }}critical{{ else }}warning{{ end }}'
+    annotations:
+      summary: 'The guard {{ if eq $labels.level "stop" }}stopped{{ else }}warns of{{ end }} the run {{ $labels.run
+        }}: little_room{{ with $labels.subject }} ({{ . }}){{ end }}.'
+      description: An S0 that solves so much that RL has little left to show. The study's largest warm start scored
+        0.77. The run's log and report.html say what to try.
   - alert: DeltaWorldLostFamily
     expr: (last_over_time(delta_world_guard_finding_active{rule="lost_family", level="stop"}[12h]) or last_over_time(delta_world_guard_finding_active{rule="lost_family",
       level="warn"}[15m])) == 1 and on (attempt) topk by (run) (1, last_over_time(delta_world_attempt_start_time_seconds[12h]))
@@ -93,6 +103,16 @@ groups:
         }}: no_gain{{ with $labels.subject }} ({{ . }}){{ end }}.'
       description: An evaluation that is no better than S0's, given the noise of both. The run's log and report.html
         say what to try.
+  - alert: DeltaWorldNoSignal
+    expr: (last_over_time(delta_world_guard_finding_active{rule="no_signal", level="stop"}[12h]) or last_over_time(delta_world_guard_finding_active{rule="no_signal",
+      level="warn"}[15m])) == 1 and on (attempt) topk by (run) (1, last_over_time(delta_world_attempt_start_time_seconds[12h]))
+    labels:
+      severity: '{{ if eq $labels.level "stop" }}critical{{ else }}warning{{ end }}'
+    annotations:
+      summary: 'The guard {{ if eq $labels.level "stop" }}stopped{{ else }}warns of{{ end }} the run {{ $labels.run
+        }}: no_signal{{ with $labels.subject }} ({{ . }}){{ end }}.'
+      description: An S0 that solves too little for RL to learn from. The study's base model scored 0.05. The run's
+        log and report.html say what to try.
   - alert: DeltaWorldNotFinite
     expr: (last_over_time(delta_world_guard_finding_active{rule="not_finite", level="stop"}[12h]) or last_over_time(delta_world_guard_finding_active{rule="not_finite",
       level="warn"}[15m])) == 1 and on (attempt) topk by (run) (1, last_over_time(delta_world_attempt_start_time_seconds[12h]))

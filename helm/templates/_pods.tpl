@@ -39,6 +39,16 @@ securityContext:
     secretKeyRef: {name: {{ index . 1 | quote }}, key: {{ index . 2 }}}
 {{- end }}
 
+{{/* The variables by which a pod knows its Job. */}}
+{{- define "delta-world.jobIdentity" -}}
+- {name: DELTA_WORLD_NAMESPACE, value: {{ quote .Release.Namespace }}}
+{{- range $name, $label := dict "DELTA_WORLD_JOB" "job-name" "DELTA_WORLD_JOB_UID" "controller-uid" }}
+- name: {{ $name }}
+  valueFrom:
+    fieldRef: {fieldPath: "metadata.labels['batch.kubernetes.io/{{ $label }}']"}
+{{- end }}
+{{- end }}
+
 {{/* A Secret's key, made at random once and then kept. Takes a list: the root, the Secret and the key. */}}
 {{- define "delta-world.keptRandom" -}}
 {{- $found := lookup "v1" "Secret" (first .).Release.Namespace (index . 1) -}}
@@ -52,6 +62,8 @@ The template of a pod of the trainer's image. Takes a dictionary:
   account   the ending of its service account's name. Without one it is a sampler: no volume, no keys, no API.
   config    the ConfigMap to mount
   gpuNode   whether it belongs on a GPU node
+  keys      the variables of the APIs that it calls, each with its Secret
+  after     the Jobs that must complete first
 */}}
 {{- define "delta-world.workerPod" -}}
 {{- $root := .root }}
@@ -105,6 +117,21 @@ spec:
     {{- else }}
     podAffinity: {}
     {{- end }}
+  {{- with .after }}
+  initContainers:
+    - name: after
+      image: {{ include "delta-world.image" (list $root "workspace") }}
+      imagePullPolicy: {{ $values.image.pullPolicy }}
+      command: [tini, --, python, -m, delta_world.cluster.after]
+      args: {{ toJson . }}
+      env:
+        {{- include "delta-world.jobIdentity" $root | nindent 8 }}
+      {{- include "delta-world.containerSecurity" true | nindent 6 }}
+      terminationMessagePolicy: FallbackToLogsOnError
+      resources:
+        requests: {cpu: 10m, memory: 192Mi}
+        limits: {memory: 512Mi}
+  {{- end }}
   containers:
     - name: {{ .component }}
       image: {{ include "delta-world.image" (list $root "trainer") }}
@@ -135,14 +162,9 @@ spec:
         - {name: HF_HOME, value: /runs/.huggingface}
         - {name: HF_HUB_DISABLE_PROGRESS_BARS, value: "1"}
         - {name: TRANSFORMERS_VERBOSITY, value: error}
-        - {name: DELTA_WORLD_NAMESPACE, value: {{ quote $root.Release.Namespace }}}
-        {{- range $name, $label := dict "DELTA_WORLD_JOB" "job-name" "DELTA_WORLD_JOB_UID" "controller-uid" }}
-        - name: {{ $name }}
-          valueFrom:
-            fieldRef: {fieldPath: "metadata.labels['batch.kubernetes.io/{{ $label }}']"}
-        {{- end }}
+        {{- include "delta-world.jobIdentity" $root | nindent 8 }}
         {{- include "delta-world.fromSecret" (list "DELTA_WORLD_TOKEN" (include "delta-world.tokens" $root) "pool") | nindent 8 }}
-        {{- range $name, $secret := dict "HF_TOKEN" $values.secrets.huggingFace "WANDB_API_KEY" $values.secrets.wandb }}
+        {{- range $name, $secret := merge (dict "HF_TOKEN" $values.secrets.huggingFace "WANDB_API_KEY" $values.secrets.wandb) (.keys | default dict) }}
         {{- if $secret }}
         {{- include "delta-world.fromSecret" (list $name $secret $name) | nindent 8 }}
         {{- end }}

@@ -1,4 +1,7 @@
-{{/* The settings of a run or a command. Takes a dictionary: root, name, gpus, placement, and `more` to lay on top. */}}
+{{/*
+The settings of a run or a command. Takes a dictionary: root, name, gpus, placement, `more` to lay on top, and `part`, which
+is a command's `settings` in `commandKinds`.
+*/}}
 {{- define "delta-world.settings" -}}
 {{- $values := .root.Values }}
 {{- /* The waits allow for an image pull. The watchdog cuts them short when a pod is stuck. */}}
@@ -21,6 +24,17 @@
 {{- end }}
 {{- with $values.start }}
 {{- $settings = mergeOverwrite $settings (dict "train" (dict "start" (ternary . (printf "/runs/%s" .) (hasPrefix "/" .)))) }}
+{{- end }}
+{{- if eq (toString .part) "site" }}
+{{- $settings = pick $settings "workspace" "engine" "sampler" "nemo" "api" }}
+{{- else if eq (toString .part) "teacher" }}
+{{- /* Another arm, seed or rate leaves the teacher's Job as it is. */}}
+{{- $families := pick ($settings.train | default dict) "families" }}
+{{- $settings = set (pick $settings "workspace" "api" "teach" "warm_start" "agent") "train" $families }}
+{{- else }}
+{{- with include "delta-world.episodesFile" .root }}
+{{- $settings = mergeOverwrite $settings (dict "warm_start" (dict "episodes" (list .))) }}
+{{- end }}
 {{- end }}
 {{- toYaml $settings }}
 {{- end }}
@@ -63,7 +77,7 @@ podFailurePolicy:
 template:
   {{- include "delta-world.workerPod" (dict
     "root" $root "component" "trainer" "account" "trainer" "config" (last .) "gpuNode" true
-    "gpus" $trainer.gpus "resources" $trainer.resources
+    "gpus" $trainer.gpus "resources" $trainer.resources "after" (include "delta-world.trainerAwaits" $root | fromJsonArray)
     "command" (list "tini" "--" "python" "-P" "-m" "delta_world.cli.trainer_pod") "args" $args
   ) | nindent 2 }}
 {{- end }}
@@ -94,12 +108,4 @@ Job, and one that does not leaves the Job alone: running, finished or stopped.
 
 {{- define "delta-world.trainerJob" -}}
 {{- include "delta-world.stem" . }}-trainer-{{ include "delta-world.runDigest" . }}
-{{- end }}
-
-{{/* Whether any pod of the release takes a GPU. */}}
-{{- define "delta-world.usesGpus" -}}
-{{- if and .Values.trainer.enabled .Values.trainer.gpus }}yes{{ end }}
-{{- range .Values.jobs }}
-{{- if and . (or .gpus (and (eq (first .args) "diagnose") $.Values.trainer.gpus)) }}yes{{ end }}
-{{- end }}
 {{- end }}

@@ -5,12 +5,17 @@
 {{- $jobs := dict "apiGroups" (list "batch") "resources" (list "jobs") }}
 
 {{- $accounts := dict "trainer" (list $endpoints $events) }}
-{{- range .Values.jobs }}
-{{- if and . (eq (first .args) "diagnose") }}
-{{- $_ := set $accounts "diagnose" (list $endpoints $pods $logs (merge (dict "verbs" (list "create" "get" "delete")) $jobs)) }}
+{{- $awaited := ternary (include "delta-world.trainerAwaits" . | fromJsonArray) list .Values.trainer.enabled }}
+{{- range include "delta-world.commands" . | fromJson }}
+{{- $awaited = concat $awaited .after }}
+{{- if .diagnoses }}
+{{- $_ := set $accounts "diagnose" (list $endpoints $events $pods $logs (merge (dict "verbs" (list "create" "get" "delete")) $jobs)) }}
 {{- end }}
 {{- end }}
-{{- if include "delta-world.usesGpus" . }}
+{{- with $awaited }}
+{{- $_ := set $accounts "trainer" (append $accounts.trainer (merge (dict "verbs" (list "get") "resourceNames" (uniq .)) $jobs)) }}
+{{- end }}
+{{- if include "delta-world.needsWatchdog" . }}
 {{- $_ := set $accounts "watchdog" (list $events $pods (merge (dict "verbs" (list "list" "patch")) $jobs)) }}
 {{- end }}
 {{- if and .Values.monitoring.bundled (not .Values.shareWith) }}

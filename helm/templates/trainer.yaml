@@ -14,6 +14,10 @@ kind: Job
 metadata:
   {{- include "delta-world.metadata" (list . "trainer" (printf "trainer-%s" $digest)) | nindent 2 }}
     delta-world/holds-gpu: {{ gt (int .Values.trainer.gpus) 0 | quote }}
+  {{- with include "delta-world.trainerAwaits" . | fromJsonArray }}
+  annotations:
+    delta-world/after: {{ join " " . }}
+  {{- end }}
 spec:
   {{- include "delta-world.trainerSpec" (list . $name) | nindent 2 }}
 ---

@@ -1,4 +1,4 @@
-{{- if include "delta-world.usesGpus" . -}}
+{{- if include "delta-world.needsWatchdog" . -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

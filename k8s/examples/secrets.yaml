@@ -12,11 +12,12 @@ metadata: {name: wandb, namespace: delta-world}
 stringData:
   WANDB_API_KEY: ""
 ---
-# Every key becomes an environment variable of the trainer.
+# For secrets.anthropic or secrets.openai, each of which takes only its own key.
 apiVersion: v1
 kind: Secret
 metadata: {name: teacher, namespace: delta-world}
 stringData:
+  ANTHROPIC_API_KEY: ""
   OPENAI_API_KEY: ""
 ---
 # The chart makes this one itself. The plain manifests need it: two random texts, as from `openssl rand -hex 16`.

@@ -10,11 +10,12 @@ from datetime import UTC, datetime
 
 import pytest
 import yaml
-from charts import CHART, CPU, DIAGNOSE, component_of, gpus_of, options, render
+from charts import CHART, CPU, DIAGNOSE, TAUGHT, component_of, gpus_of, options, render
 from clusters import Namespace, until
 
 from delta_world.cluster import status
-from delta_world.cluster.api import Api
+from delta_world.cluster.after import is_over
+from delta_world.cluster.api import Api, JobIdentity
 from delta_world.cluster.endpoints import Endpoints
 from delta_world.cluster.jobs import run_job
 from delta_world.cluster.watchdog import Watchdog
@@ -115,6 +116,7 @@ def act_as(lab, tmp_path, monkeypatch):
 def watched(lab, act_as):
     def install(gpus, *values):
         lab.add_node(gpus)
+        lab.kubectl("create", "secret", "generic", "claude", "--from-literal=ANTHROPIC_API_KEY=none")
         lab.install(RELEASE, "pool.replicas=1", *values)
         act_as(f"{RELEASE}-watchdog")
         return Watchdog(Api(lab.name), RELEASE, RELEASE, STUCK_S, STARTING_S)
@@ -126,7 +128,7 @@ def test_every_object_is_accepted_under_the_restricted_level(lab):
     def accept(manifests):
         lab.kubectl("create", "--dry-run=server", "--warnings-as-errors", "--filename=-", stdin=manifests)
 
-    for values in (["monitoring.bundled=true", DIAGNOSE], [CPU, "pool.cache.persistent=false"]):
+    for values in (["monitoring.bundled=true", DIAGNOSE, *TAUGHT], [CPU, "pool.cache.persistent=false"]):
         accept(lab.helm("template", RELEASE, CHART, "--no-hooks", *options(values)))
     accept(lab.helm("template", RELEASE, CHART, "--show-only=templates/tests/test.yaml"))
     files = ["h200/volume.yaml", "h200/run.yaml", "cpu/volume.yaml", "cpu/run.yaml"]
@@ -270,6 +272,49 @@ def test_no_gpu_is_held_for_a_pod_that_is_stuck(lab, watched, value, told):
     until(lambda: watchdog.look(STUCK_S) or lab.gpu_holders() == [])
     assert status.has_failed(lab.job(RELEASE))
     assert lab.events("StoppedToFreeGpu")[0]["message"].startswith(told)
+
+
+def test_a_secret_without_the_teachers_key_is_refused_at_install(lab):
+    lab.kubectl("create", "secret", "generic", "claude", "--from-literal=KEY=none")
+    refused = lab.helm("install", RELEASE, CHART, *options(TAUGHT), check=False)
+    assert "no Secret claude that holds ANTHROPIC_API_KEY" in refused.stderr and lab.get("jobs") == []
+
+
+@pytest.mark.parametrize("code", [0, 2], ids=["taught", "cap reached"])
+def test_no_gpu_is_held_while_the_teacher_works(lab, watched, act_as, code):
+    watchdog = watched(2, *TAUGHT)
+    lab.start("pool", "command")
+    lab.placed("trainer")
+    watchdog.look(0)
+    until(lambda: lab.gpu_holders() == [])
+    lab.kubectl("delete", "pods", "--force", "--selector=app.kubernetes.io/component in (trainer,sampler)")
+    lab.upgrade(RELEASE, "networkPolicy.enabled=false")
+    watchdog.look(10 * STARTING_S)
+    assert lab.job(RELEASE)["spec"]["suspend"] and not status.has_ended(lab.job(RELEASE))
+
+    act_as(f"{RELEASE}-trainer")
+    asking = Api(lab.name), JobIdentity.of(lab.job(RELEASE)), lab.job(RELEASE, "teacher")["metadata"]["name"]
+    assert not is_over(*asking, waited_s=STARTING_S)
+    lab.end("command", code)
+    until(lambda: watchdog.look(10 * STARTING_S) or "trainer" in lab.gpu_holders())
+    if code:
+        with pytest.raises(Refusal, match=r"teacher-\w+ has failed"):
+            is_over(*asking, waited_s=0)
+        assert lab.events("EarlierJobFailed")[0]["type"] == "Warning"
+        return
+    assert is_over(*asking, waited_s=0)
+    until(lambda: watchdog.look(10 * STARTING_S) or lab.gpu_holders() == ["sampler", "trainer"])
+    lab.kubectl("patch", "job", asking[1].name, '--patch={"spec": {"suspend": true}}')
+    watchdog.look(10 * STARTING_S)
+    assert lab.job(RELEASE)["spec"]["suspend"], "a Job that its user has suspended stays so"
+
+
+def test_a_command_that_plays_no_episode_keeps_its_gpu_without_a_pool(lab, watched):
+    watchdog = watched(1, "trainer.enabled=false", "pool.replicas=0", "jobs.s0.args={sft,--episodes,a,--out,b}")
+    lab.start("command")
+    for now in (0, 10 * STARTING_S):
+        watchdog.look(now)
+    assert lab.gpu_holders() == ["command"] and lab.events("StoppedToFreeGpu") == []
 
 
 def test_the_sampler_gives_its_gpu_back_while_the_trainer_waits_and_returns_with_it(lab, watched):

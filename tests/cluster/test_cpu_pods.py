@@ -1,12 +1,14 @@
 """One study on the CPU values, from an empty namespace to fetched results. The tests are its stages, in order."""
 
+import json
 import re
 import shlex
 
 import pytest
-from charts import CPU
+from charts import CPU, ROOT
 from dashboards import api, firing, queries_without_data
 
+from delta_world.analysis.evals.stored import read_evaluation
 from delta_world.core.formats import read_record
 from delta_world.core.run_folder import RunFolder
 
@@ -14,6 +16,7 @@ pytestmark = pytest.mark.timeout(3600)
 
 STEPS, PROMPTS, ROLLOUTS = 16, 2, 8
 GRPO, ECHO, KL = "delta-world-grpo-seed42", "echo-echo-0.02-seed42", "delta-world-grpo-kl-seed42"
+TAUGHT = "taught-grpo-seed42"
 KEY = "a-key-that-no-log-may-show"
 
 SMALL = [
@@ -38,6 +41,52 @@ SMALL = [
 ]
 
 
+MOCK = """
+import os
+from http.server import ThreadingHTTPServer
+from api_mocks import TROUBLE, ApiMock, _Handler, solver_of
+
+server = ThreadingHTTPServer(("", 8000), _Handler)
+model = solver_of([f"train/E/{index}" for index in range(8)])
+server.mock = ApiMock("anthropic", model, TROUBLE, key=os.environ["ANTHROPIC_API_KEY"])
+server.serve_forever()
+"""
+
+
+def jobs(**commands):
+    """Each is a command line, or one followed by the jobs that it waits for."""
+    given = {name: [command] if isinstance(command, str) else command for name, command in commands.items()}
+    values = {name: {"args": line.split(), "after": after} for name, (line, *after) in given.items()}
+    return f"--set-json=jobs={json.dumps(values)}"
+
+
+def records(log):
+    return [json.loads(line) for line in log.splitlines() if line.startswith("{")]
+
+
+@pytest.fixture
+def claude(site):
+    """The address of a pod that answers as Anthropic's API does, and wants the key in the Secret `keys`."""
+    site.kubectl("create", "configmap", "mock", f"--from-file={ROOT / 'tests' / 'api_mocks.py'}")
+    pool = site.get("statefulsets")[0]["spec"]["template"]["spec"]
+    container = {key: pool["containers"][0][key] for key in ("name", "image", "imagePullPolicy", "securityContext")}
+    container |= {
+        "command": ["python", "-c", MOCK],
+        "workingDir": "/mock",
+        "envFrom": [{"secretRef": {"name": "keys"}}],
+        "volumeMounts": [{"name": "mock", "mountPath": "/mock"}],
+        "resources": {"requests": {"cpu": "10m", "memory": "128Mi"}},
+        "readinessProbe": {"tcpSocket": {"port": 8000}, "periodSeconds": 1},
+    }
+    spec = {key: pool[key] for key in ("securityContext", "imagePullSecrets") if key in pool}
+    spec |= {"containers": [container], "volumes": [{"name": "mock", "configMap": {"name": "mock"}}]}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "mock", "labels": {"app": "mock"}}, "spec": spec}
+    site.kubectl("create", "--filename=-", stdin=json.dumps(pod))
+    site.kubectl("expose", "pod", "mock", "--port=8000")
+    site.kubectl("wait", "pod/mock", "--for=condition=Ready", "--timeout=10m")
+    return "http://mock:8000"
+
+
 @pytest.fixture
 def prometheus(site):
     with site.forwarded("delta-world-prometheus", 9090) as url:
@@ -45,7 +94,7 @@ def prometheus(site):
 
 
 def test_a_second_release_joins_while_the_first_makes_s0(site):
-    keys = [f"--from-literal={name}={KEY}" for name in ("HF_TOKEN", "WANDB_API_KEY")]
+    keys = [f"--from-literal={name}={KEY}" for name in ("HF_TOKEN", "WANDB_API_KEY", "ANTHROPIC_API_KEY")]
     site.kubectl("create", "secret", "generic", "keys", *keys)
     print(site.install("delta-world", *SMALL, "arm=grpo", f"steps={STEPS}"))
     site.await_line("delta-world", "Making S0")
@@ -100,10 +149,58 @@ def test_an_upgrade_to_another_arm_gets_a_folder_of_its_own_and_a_command_reads_
     site.await_end("delta-world", component="command")
 
 
+def test_eval_and_compare_run_as_jobs_over_two_releases_runs(site):
+    """This release's own recipe has five families of twenty instances, and the runs' has one of two."""
+    commands = jobs(
+        grpo=f"eval {GRPO} --split test-id --json",
+        echo=f"eval {ECHO} --split test-id --json",
+        compare=(f"compare {GRPO} {ECHO} --split test-id --out comparison/report.html", "grpo", "echo"),
+        audit=(f"audit {GRPO} {ECHO} --split test-id --json", "grpo", "echo"),
+    )
+    site.install("judge", CPU, "shareWith=delta-world", "trainer.enabled=false", commands)
+    for name, step in {"grpo": STEPS, "echo": 3}.items():
+        [line] = records(site.await_end("judge", component=name))
+        assert (line["family"], line["step"], line["instances"], line["episodes"]) == ("E", step, 2, 8)
+        assert line["low"] <= line["pass_at_1"] <= line["high"] and line["world_model"]["all"]["nats_per_token"] > 0
+    assert "echo-0.02" in site.await_end("judge", component="compare")
+    assert records(site.await_end("judge", component="audit"))[-1]["event"] == "summary"
+    site.helm("uninstall", "judge")
+
+
+def test_the_trainer_waits_for_an_api_teacher_which_stops_at_its_cap_and_resumes(site, claude):
+    api = {"base_url": claude, "max_dollars": 0.001, "input_price": 1, "output_price": 5}
+    teacher = ["teacher=anthropic:mock", "secrets.anthropic=keys", *(f"settings.api.{k}={v}" for k, v in api.items())]
+    brief = ["steps=0", "settings.warm_start.per_family=2", "settings.warm_start.epochs=1"]
+    site.install("taught", *SMALL, "shareWith=delta-world", *teacher, *brief)
+    assert "api.max_dollars" in site.await_end("taught", "Failed", "teacher")
+    assert site.await_end("taught", "Failed") == ""
+    assert "taught-delta-world-teacher" in site.events("EarlierJobFailed")[0]["message"]
+
+    site.upgrade("taught", "settings.api.max_dollars=1")
+    log = site.await_end("taught", component="teacher")
+    assert "holds 2 verified episodes" in log and KEY not in log
+    assert "Making S0" in site.await_end("taught")
+    for kind in ("configmaps", "jobs", "pods"):
+        assert KEY not in json.dumps(site.get(kind))
+    assert "ANTHROPIC_API_KEY" not in json.dumps(site.get("pods", "taught", "trainer"))
+
+
+def test_sft_pilot_and_study_run_as_jobs_on_the_teachers_episodes(site):
+    commands = jobs(
+        sft="sft --out made/s0 --json",
+        pilot=("pilot made/s0 --out made/pilot --json", "sft"),
+        study=("study --out made/study --start made/s0 --arm grpo --seeds 1 --steps 1", "pilot"),
+    )
+    site.upgrade("taught", commands, "settings.guard.rules.no_signal=warn", "trainer.enabled=false")
+    assert records(site.await_end("taught", component="sft"))[-1]["by_family"] == {"E": 2}
+    assert any(line.get("verdict") for line in records(site.await_end("taught", component="pilot")))
+    assert "Finished 1 step" in site.await_end("taught", component="study")
+
+
 def test_the_results_are_fetched_after_the_uninstall(site, tmp_path):
-    site.helm("uninstall", "echo", "delta-world", "--wait")
+    site.helm("uninstall", "taught", "echo", "delta-world", "--wait")
     fetch = ["k8s/fetch", "-n", site.name, "delta-world-runs"]
-    assert site.run(*fetch).split() == sorted([GRPO, ECHO, KL, "study"])
+    assert site.run(*fetch).split() == sorted([GRPO, ECHO, KL, TAUGHT, "comparison", "episodes", "made", "study"])
     assert "there is no run typo" in site.run(*fetch, "typo", check=False).stderr
     site.run(*fetch, "study", tmp_path / "study")
     assert "grpo-kl" in (tmp_path / "study" / "report.html").read_text(encoding="utf-8")
@@ -115,4 +212,5 @@ def test_the_results_are_fetched_after_the_uninstall(site, tmp_path):
         assert [(line["step"], line["episodes"]) for line in metrics] == [
             (step, PROMPTS * ROLLOUTS) for step in range(1, steps + 1)
         ]
+        assert len(read_evaluation(folder.path, "test-id").instances) == 2
         assert folder.report.stat().st_size and (folder.model / "model.safetensors").stat().st_size

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import pytest
-from charts import DIAGNOSE, component_of, render
+from charts import DIAGNOSE, TAUGHT, component_of, render
 
 
 @dataclass
@@ -44,7 +44,8 @@ def lets(policies, direction, own, other, port):
 
 @pytest.fixture(scope="module")
 def network():
-    releases = {"": render("monitoring.bundled=true", DIAGNOSE), "2": render("shareWith=delta-world", release="echo")}
+    taught = render("shareWith=delta-world", *TAUGHT, release="echo")  # Its one command is the teacher.
+    releases = {"": render("monitoring.bundled=true", DIAGNOSE), "2": taught}
     policies = [policy["spec"] for rendered in releases.values() for policy in rendered.all("NetworkPolicy")]
     ends = {
         component_of(pod) + mark: End(pod["metadata"]["labels"])
@@ -69,7 +70,7 @@ def network():
 
 POOL, METRICS, RAY, NCCL = 8080, 9770, 6379, 41234
 PROMETHEUSES = ("prometheus", "operated prometheus")
-POOL_CLIENTS = ("trainer", "trainer2", "command", "test", "test2")
+POOL_CLIENTS = ("trainer", "trainer2", "command", "command2", "test", "test2")
 
 
 def test_these_are_the_ports_that_the_pods_use():
@@ -90,7 +91,8 @@ def test_every_connection_that_is_needed_is_allowed(network):
         *((client, "prometheus", 9090) for client in ("grafana", "test", "test2")),
         *((client, "api server", 443) for client in ("trainer", "command", "watchdog", "prometheus")),
         *((client, "dns", 53) for client in ("trainer", "sampler", "command", "test", "grafana")),
-        *((client, "internet", 443) for client in ("trainer", "command")),
+        *((client, "internet", 443) for client in ("trainer", "command", "command2")),
+        *(("command2", target, port) for target, port in [("dns", 53), ("neighbour", 8000)]),
     ]
     assert [connection for connection in needed if not allows(*connection)] == []
 

@@ -7,7 +7,7 @@ from charts import CPU, render
 
 from delta_world.cli import trainer_pod
 from delta_world.cluster.volume import NotYet, take_turn
-from delta_world.core.formats import write_record
+from delta_world.core.formats import read_record, write_record
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
 from delta_world.signals.sink import Finding, append_finding
@@ -42,6 +42,15 @@ def test_a_second_run_waits_while_the_first_makes_s0_and_then_takes_it(tmp_path)
 def test_another_recipe_makes_its_own_s0(tmp_path, other):
     stored_run(tmp_path / "grpo")
     assert start_of(tmp_path / "echo", other) is None
+
+
+def test_an_s0_is_taken_from_a_run_that_is_older_than_a_setting(tmp_path):
+    older = RunFolder(stored_run(tmp_path / "older"))
+    stored = read_record(older.settings)
+    del stored["warm_start"]["teacher"], stored["warm_start"]["episodes"]
+    write_record(older.settings, stored)
+    assert start_of(tmp_path / "new") == older.path
+    assert start_of(tmp_path / "taught", "warm_start.episodes=claude.jsonl") is None
 
 
 def test_an_s0_that_was_given_and_a_damaged_run_are_not_handed_on(tmp_path):

@@ -17,7 +17,7 @@ from delta_world.signals.sink import read_findings
 EXIT_LATER = 75
 """The Job starts another pod after a pause, and does not count this one as a failure."""
 
-_CHART_VALUES = {"sampler.eager": "sampler.eager", "train.steps": "steps"}
+_CHART_VALUES = {"sampler.eager": "sampler.eager", "train.steps": "steps", "warm_start.teacher": "teacher"}
 """Settings that have a value of their own in the chart. The others are under `settings`."""
 
 

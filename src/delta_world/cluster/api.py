@@ -90,8 +90,9 @@ class Api:
     def create_job(self, job: Object) -> Object:
         return json.loads(self._call(self._groups.BatchV1Api(self._client).create_namespaced_job, body=job))
 
-    def change_job(self, name: str, **spec: Any) -> None:
-        self._call(self._groups.BatchV1Api(self._client).patch_namespaced_job, name=name, body={"spec": spec})
+    def change_job(self, name: str, annotations: dict[str, str] | None = None, **spec: Any) -> None:
+        body = {"metadata": {"annotations": annotations or {}}, "spec": spec}
+        self._call(self._groups.BatchV1Api(self._client).patch_namespaced_job, name=name, body=body)
 
     def delete_job(self, name: str) -> None:
         method = self._groups.BatchV1Api(self._client).delete_namespaced_job

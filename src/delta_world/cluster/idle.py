@@ -1,4 +1,4 @@
-"""Which of a release's Jobs hold a GPU that they cannot use."""
+"""Which of a release's Jobs hold a GPU, or a place on a node, that they cannot use."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +12,10 @@ _RELEASE = "app.kubernetes.io/instance"
 _JOB = "batch.kubernetes.io/job-name"
 _SERVES = "delta-world/trainer"
 """On a sampler's Job: the name of its trainer's."""
+_AFTER = "delta-world/after"
+"""The names of the Jobs that this one waits for."""
+HELD = "delta-world/held"
+"""Tells a Job that waits from one that its user has suspended."""
 
 
 class Action(Enum):
@@ -20,6 +24,8 @@ class Action(Enum):
     STOP = "StoppedToFreeGpu"
     SUSPEND = "SamplerSuspended"
     RESUME = "SamplerResumed"
+    HOLD = "WaitsForJob"
+    RELEASE = "WaitIsOver"
 
 
 class Wait(Enum):
@@ -49,7 +55,7 @@ class Case:
 
 
 class Scene:
-    """A release's GPU Jobs and the namespace's pods at one moment. `pool` is the release that owns the pool."""
+    """A release's Jobs and the namespace's pods at one moment. `pool` is the release that owns the pool."""
 
     def __init__(self, jobs: list[Object], pods: list[Object], pool: str) -> None:
         self._jobs = {job["metadata"]["name"]: job for job in jobs}
@@ -58,14 +64,33 @@ class Scene:
 
     def cases(self) -> Iterator[Case]:
         for job in self._jobs.values():
-            if not status.has_ended(job):
-                yield from self._as_sampler(job) if _trainer_of(job) else self._as_trainer(job)
+            if status.has_ended(job):
+                continue
+            if awaited := self._awaited(job):
+                if not job["spec"].get("suspend"):
+                    yield Case(job, Action.HOLD, Wait.NONE, "The Job", f"waits for {', '.join(awaited)}")
+            elif _noted(job, HELD) == "true":
+                yield Case(job, Action.RELEASE, Wait.NONE, "The Job", "has no more to wait for")
+            elif _trainer_of(job):
+                yield from self._as_sampler(job)
+            elif _is_marked(job, "holds-gpu"):
+                yield from self._as_trainer(job)
+
+    def _awaited(self, job: Object) -> list[str]:
+        """Nothing once one of them has failed, so that the Job's own pod says so and fails it."""
+        earlier = {name: self._jobs[name] for name in _noted(job, _AFTER).split() if name in self._jobs}
+        if any(map(status.has_failed, earlier.values())):
+            return []
+        return [name for name, other in earlier.items() if not status.has_ended(other)]
 
     def _as_sampler(self, job: Object) -> Iterator[Case]:
         trainer, suspended = self._jobs.get(_trainer_of(job)), job["spec"].get("suspend")
         if trainer is None or status.has_ended(trainer):
             if not suspended:
                 yield Case(job, Action.SUSPEND, Wait.NONE if trainer else Wait.HANDOVER, "The trainer", "has ended")
+        elif self._awaited(trainer):
+            if not suspended:
+                yield Case(job, Action.SUSPEND, Wait.NONE, "The trainer", "waits for another Job")
         elif self._holds_gpu(trainer):
             if suspended:
                 yield Case(job, Action.RESUME, Wait.NONE, "The trainer", "has a node")
@@ -73,7 +98,7 @@ class Scene:
             yield Case(job, Action.SUSPEND, Wait.HANDOVER, "The trainer", "is waiting for its turn")
 
     def _as_trainer(self, job: Object) -> Iterator[Case]:
-        holds, needs = self._holds_gpu(job), {"The pool": self._pool}
+        holds, needs = self._holds_gpu(job), {"The pool": self._pool} if _is_marked(job, "needs-pool") else {}
         if holds:
             needs["The Job's own pod"] = self._pods_of(job)
         for sampler in self._jobs.values():
@@ -100,4 +125,13 @@ class Scene:
 
 
 def _trainer_of(job: Object) -> str:
-    return job["metadata"].get("annotations", {}).get(_SERVES, "")
+    return _noted(job, _SERVES)
+
+
+def _noted(job: Object, annotation: str) -> str:
+    return job["metadata"].get("annotations", {}).get(annotation, "")
+
+
+def _is_marked(job: Object, label: str) -> bool:
+    """A Job without the label counts as marked."""
+    return job["metadata"].get("labels", {}).get(f"delta-world/{label}") != "false"

@@ -35,7 +35,7 @@ def why_stuck(pod: Object) -> str | None:
     """What keeps a pod from starting. Nothing, if it only needs time."""
     if not is_placed(pod):
         return f"cannot be scheduled: {condition(pod, 'PodScheduled').get('message', 'no reason is given')}"
-    for container in pod["status"].get("containerStatuses", []):
+    for container in pod["status"].get("initContainerStatuses", []) + pod["status"].get("containerStatuses", []):
         waiting = container.get("state", {}).get("waiting", {})
         if container["restartCount"] and not container["ready"]:
             return "keeps crashing"

@@ -49,8 +49,11 @@ def _maker(runs: Path, recipe: str) -> Path | None:
 
 def _recipe(settings: Record) -> str:
     """A digest of the settings that S0 depends on."""
-    warm_start = {key: value for key, value in settings["warm_start"].items() if key != "concurrency"}
-    parts = [settings["model"], settings["seed"], settings["optimizer"], settings["train"]["families"], warm_start]
+    # A run that is older than a setting was made as its default makes one.
+    defaults = Settings().model_dump(mode="json")
+    model, optimizer, warm_start = (defaults[name] | settings[name] for name in ("model", "optimizer", "warm_start"))
+    del warm_start["concurrency"]
+    parts = [model, settings["seed"], optimizer, settings["train"]["families"], warm_start]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from delta_world.cluster.api import Api, ApiError, JobIdentity
 from delta_world.cluster.events import post_event
-from delta_world.cluster.idle import Action, Case, Scene, Wait
+from delta_world.cluster.idle import HELD, Action, Case, Scene, Wait
 
 _OURS = "app.kubernetes.io/name=delta-world"
 _LOOK_EVERY_S = 5
@@ -17,13 +17,15 @@ _CHANGES: dict[Action, dict[str, Any]] = {
     Action.STOP: {"activeDeadlineSeconds": 1},  # The one way to fail a Job from outside.
     Action.SUSPEND: {"suspend": True},
     Action.RESUME: {"suspend": False},
+    Action.HOLD: {"suspend": True, "annotations": {HELD: "true"}},
+    Action.RELEASE: {"suspend": False, "annotations": {HELD: "false"}},
 }
 
 
 class Watchdog:
     def __init__(self, api: Api, release: str, pool: str, stuck_s: float, starting_s: float) -> None:
         self._api = api
-        self._selector = f"{_OURS},app.kubernetes.io/instance={release},delta-world/holds-gpu=true"
+        self._selector = f"{_OURS},app.kubernetes.io/instance={release}"
         self._pool = pool
         self._waits = {Wait.NONE: 0, Wait.HANDOVER: _HANDOVER_S, Wait.STUCK: stuck_s, Wait.STARTING: starting_s}
         self._since: dict[Hashable, float] = {}
@@ -55,7 +57,7 @@ def main() -> None:
         parser.add_argument(name, type=float, required=True)
     given = parser.parse_args()
     watchdog = Watchdog(Api(given.namespace), given.release, given.pool, given.stuck_s, given.starting_s)
-    print(f"Watching the GPU Jobs of {given.release}.", flush=True)
+    print(f"Watching the Jobs of {given.release}.", flush=True)
     while True:
         try:
             watchdog.look(time.monotonic())
