@@ -11,6 +11,12 @@ from delta_world.core.errors import GuardStop, InfrastructureError, Refusal
 
 COMMANDS = (
     "train",
+    "teach",
+    "sft",
+    "pilot",
+    "eval",
+    "compare",
+    "audit",
     "study",
     "report",
     "inspect",

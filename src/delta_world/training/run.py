@@ -22,6 +22,7 @@ from delta_world.training.checks import check_settings, find_start_model
 from delta_world.training.doctor import check_machine, rehearse
 from delta_world.training.loop import Loop
 from delta_world.training.monitor import Monitor
+from delta_world.training.syllabus import check_source
 from delta_world.workspace.java import find_java
 
 
@@ -49,6 +50,8 @@ async def _work(settings: Settings, folder: RunFolder, progress: Progress, given
     since = monotonic()
     require_train_extra()
     ready = _ready_start_model(settings, folder)
+    if ready is None:
+        check_source(settings, folder.warm_start)
     if given is None and settings.workspace.url is None:
         find_java()
     gpus = gpus_held(settings) if settings.cost.gpus is None else settings.cost.gpus

@@ -9,15 +9,19 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 
 from delta_world.core.settings.agent import AgentSettings
+from delta_world.core.settings.api import ApiSettings
 from delta_world.core.settings.base import MayChange, Section
 from delta_world.core.settings.cost import CostSettings
 from delta_world.core.settings.doctor import DoctorSettings
 from delta_world.core.settings.engine import EngineSettings, ModelSettings, OptimizerSettings
 from delta_world.core.settings.guard import GuardSettings
+from delta_world.core.settings.guide import GuideSettings
 from delta_world.core.settings.kubernetes import KubernetesSettings
 from delta_world.core.settings.nemo import NemoSettings
+from delta_world.core.settings.pilot import PilotSettings
 from delta_world.core.settings.sampler import SamplerSettings
 from delta_world.core.settings.sinks import SinkSettings
+from delta_world.core.settings.teach import TeachSettings
 from delta_world.core.settings.train import EvalSettings, TrainSettings
 from delta_world.core.settings.warm_start import WarmStartSettings
 from delta_world.core.settings.workspace import WorkspaceSettings
@@ -37,8 +41,12 @@ class Settings(Section):
     optimizer: OptimizerSettings = OptimizerSettings()
     agent: Annotated[AgentSettings, MayChange("concurrency", "retries")] = AgentSettings()
     workspace: Annotated[WorkspaceSettings, MayChange()] = WorkspaceSettings()
+    api: Annotated[ApiSettings, MayChange()] = ApiSettings()
+    teach: Annotated[TeachSettings, MayChange()] = TeachSettings()
     warm_start: Annotated[WarmStartSettings, MayChange("concurrency")] = WarmStartSettings()
+    pilot: Annotated[PilotSettings, MayChange()] = PilotSettings()
     train: TrainSettings = TrainSettings()
+    guide: Annotated[GuideSettings, MayChange()] = GuideSettings()
     eval: EvalSettings = EvalSettings()
     doctor: Annotated[DoctorSettings, MayChange()] = DoctorSettings()
     guard: Annotated[GuardSettings, MayChange()] = GuardSettings()
