@@ -27,7 +27,11 @@ def run(arguments: argparse.Namespace) -> None:
     out = expand_home(arguments.out or (Path() if folders[1:] else folders[0].report))
     if out.is_dir():
         out = RunFolder(out).report
-    if out.exists() and out.suffix.lower() not in (".html", ".htm"):
-        raise Refusal(f"{out} exists and is not an HTML file, so it is left alone. Name another with --out FILE.")
+    check_page(out)
     write_joint_report(folders, out)
     Progress(as_json=arguments.json).record({"report": str(out)}, f"Wrote {out}")
+
+
+def check_page(out: Path) -> None:
+    if out.exists() and out.suffix.lower() not in (".html", ".htm"):
+        raise Refusal(f"{out} exists and is not an HTML file, so it is left alone. Name another with --out FILE.")

@@ -1,9 +1,10 @@
 """From a panel's charts to the lines that the page draws."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import count
+from statistics import fmean
 
 from delta_world.analysis.report.runs import Run
 from delta_world.core.formats import Record
@@ -23,6 +24,8 @@ class _Line:
     is_start: bool
     """It is S0's level, to hold the other lines of its label against."""
     points: list[tuple[float, float]]
+    band: list[tuple[float, float, float]] = field(default_factory=list)
+    """Of an arm: at each place, its lowest and its highest seed."""
 
 
 def draw(chart: Chart, runs: Sequence[Run]) -> Record:
@@ -32,6 +35,29 @@ def draw(chart: Chart, runs: Sequence[Run]) -> Record:
         return {"title": chart.title, "ranges": [_first_step(run) for run in runs]}
     is_live = signals[0].source == "live"
     lines = [line for i, run in enumerate(runs) for line in (_activity if is_live else _lines)(chart, run, i)]
+    return _plots(chart, lines, [run.name for run in runs])
+
+
+def draw_arms(chart: Chart, arms: Mapping[str, Sequence[Run]]) -> Record:
+    """As `draw`, with each arm's seeds as one line."""
+    lines = [line for index, runs in enumerate(arms.values()) for line in _over_seeds(chart, runs, index)]
+    return _plots(chart, lines, list(arms))
+
+
+def _over_seeds(chart: Chart, runs: Sequence[Run], index: int) -> Iterator[_Line]:
+    values: dict[tuple[str, str], dict[float, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for line in (line for run in runs for line in _lines(chart, run, index)):
+        for step, value in line.points:
+            values[line.name, line.label][step].append(value)
+    for (name, label), by_step in values.items():
+        steps = sorted(by_step.items())
+        band = [(step, min(own), max(own)) for step, own in steps if runs[1:]]
+        yield _Line(index, name, label, False, [(step, float(f"{fmean(own):.6g}")) for step, own in steps], band)
+
+
+def _plots(chart: Chart, lines: list[_Line], runs: Sequence[str]) -> Record:
+    signals = list(chart.series.values())
+    is_live = signals[0].source == "live"
     if any({"family", "kind"} & {*signal.labels} for signal in signals):
         lines.sort(key=lambda line: line.label)
     names = list({line.name: line.label for line in lines if not line.is_start}.items())
@@ -59,16 +85,17 @@ def _together(lines: Sequence[_Line]) -> Iterator[Record]:
     return (_drawn(line, line.name, None if has_parts and not line.label else next(colours)) for line in lines)
 
 
-def _overlaid(lines: Sequence[_Line], name: str, label: str, runs: Sequence[Run]) -> Iterator[Record]:
+def _overlaid(lines: Sequence[_Line], name: str, label: str, runs: Sequence[str]) -> Iterator[Record]:
     for line in lines:
         if line.label == label if line.is_start else line.name == name:
             own = "S0" if line.is_start else name
-            yield _drawn(line, f"{runs[line.run].name}{', S0' * line.is_start}" if runs[1:] else own, line.run)
+            yield _drawn(line, f"{runs[line.run]}{', S0' * line.is_start}" if runs[1:] else own, line.run)
 
 
 def _drawn(line: _Line, name: str, colour: int | None) -> Record:
     points = line.points[-1:] if line.is_start else line.points
-    return {"name": name, "colour": colour, "start": line.is_start, "points": points}
+    band = {"band": line.band} if line.band else {}
+    return {"name": name, "colour": colour, "start": line.is_start, "points": points, **band}
 
 
 def _lines(chart: Chart, run: Run, index: int) -> Iterator[_Line]:

@@ -17,7 +17,7 @@ def tag(name: str, /, *children: str | Iterable[str] | None, **attributes: objec
     return Html(f"<{name}{''.join(pairs)}>{content}</{name}>")
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Html:
+def table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> Html:
     head = tag("tr", (tag("th", name) for name in header))
     body = (tag("tr", (tag("td", figure(value)) for value in row)) for row in rows)
     return tag("div", tag("table", tag("thead", head), tag("tbody", body)), class_="table")
@@ -27,6 +27,15 @@ def figure(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.3f}" if value == 0 or 0.001 <= abs(value) < 1e5 else f"{value:.1e}"
     return "–" if value is None else value if isinstance(value, str) else str(value)
+
+
+def coloured(name: str, index: int) -> Html:
+    """A name after a dot in the colour of its lines."""
+    return tag("span", name, class_="run-name", data_colour=index)
+
+
+def prose(text: str) -> list[str]:
+    return [tag("code", part) if index % 2 else part for index, part in enumerate(text.split("`"))]
 
 
 def counted(number: int, noun: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from urllib.parse import urlencode
 
-from delta_world.analysis.report.markup import Html, counted, figure, tag
+from delta_world.analysis.report.markup import Html, coloured, counted, figure, prose, tag
 from delta_world.analysis.report.runs import Run
 from delta_world.signals.sink import Finding
 
@@ -12,7 +12,7 @@ _MOST_OPEN = 4
 
 
 def run_name(runs: Sequence[Run], index: int) -> Html:
-    return tag("span", runs[index].name, class_="run-name", data_colour=index)
+    return coloured(runs[index].name, index)
 
 
 def standing(runs: Sequence[Run], index: int) -> Html:
@@ -88,13 +88,9 @@ def _finding(runs: Sequence[Run], index: int, finding: Finding) -> Html:
         class_="what",
     )
     remedy = " ".join(f"--set {key}={value}" for key, value in finding.remedy.items())
-    advice = tag("p", _prose(finding.advice + (f" Try `{remedy}`." if remedy else "")))
-    words = tag("div", tag("p", _prose(finding.seen), class_="seen"), advice, _links(runs, index, finding))
+    advice = tag("p", prose(finding.advice + (f" Try `{remedy}`." if remedy else "")))
+    words = tag("div", tag("p", prose(finding.seen), class_="seen"), advice, _links(runs, index, finding))
     return tag("div", heading, words, class_=f"finding card {mood}")
-
-
-def _prose(text: str) -> list[str]:
-    return [tag("code", part) if index % 2 else part for index, part in enumerate(text.split("`"))]
 
 
 def _links(runs: Sequence[Run], index: int, finding: Finding) -> Html | None:

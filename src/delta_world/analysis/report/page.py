@@ -3,19 +3,21 @@
 import base64
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from importlib.resources import files
 
-from delta_world.analysis.report import charts, overview, tables
+from delta_world.analysis.report import charts, evaluated, overview, tables
 from delta_world.analysis.report.earlier import window_of
-from delta_world.analysis.report.markup import Html, counted, tag
+from delta_world.analysis.report.guide import guide_panels
+from delta_world.analysis.report.markup import Html, coloured, counted, tag
 from delta_world.analysis.report.runs import Run
 from delta_world.core.formats import Record
 from delta_world.signals.divergence import CORRUPTION_NATS
 from delta_world.signals.panels import PANELS, Panel
 
-_SCRIPTS = ("common.js", "charts.js", "transcript.js", "browser.js")
+CHART_SCRIPTS = ("common.js", "charts.js")
+_SCRIPTS = (*CHART_SCRIPTS, "transcript.js", "browser.js")
 
 _SIGNAL_OF_RULE = {
     "first_step": "first_step_reward",
@@ -31,27 +33,46 @@ _SIGNAL_OF_RULE = {
     "stall": "rollout_seconds",
     "budget": "spent_dollars",
     "no_gain": "eval_pass_at_1",
+    "no_signal": "eval_pass_at_1",
+    "little_room": "eval_pass_at_1",
 }
 """A finding is also marked on the panel that shows this signal."""
 
 
 def render(runs: Sequence[Run]) -> str:
-    script = "\n".join(map(_asset, _SCRIPTS))
+    panels = [*PANELS, *guide_panels(runs)]
+    return document(", ".join(run.name for run in runs), _body(runs, panels), _data(runs, panels), _SCRIPTS)
+
+
+def document(subject: str, body: Html, figures: Record, scripts: Sequence[str]) -> str:
+    """One file that may load nothing else, and run no script but these."""
+    script = "\n".join(map(_asset, scripts))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    title = tag("title", f"Delta World: {', '.join(run.name for run in runs)}")
+    title = tag("title", f"Delta World: {subject}")
     # No `<` is left in the data, so nothing in it can end the element that holds it.
-    data = json.dumps(_data(runs), separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    data = json.dumps(figures, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy"
  content="default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'sha256-{digest}'">
 <meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">
 {_encodable(title)}<style>{_asset("page.css")}</style></head>
-{_encodable(_body(runs))}
+{_encodable(body)}
 <script type="application/json" id="data">{data}</script>
 <script type="module">{script}</script>
 </html>
 """
+
+
+def navigation(places: Mapping[str, str], names: Sequence[str]) -> Html:
+    """Links to the page's sections, and the colours of its runs or arms."""
+    return tag(
+        "nav",
+        tag("b", "Delta World"),
+        (tag("a", words, href=f"#{place}") for place, words in places.items()),
+        (coloured(name, index) for index, name in enumerate(names) if names[1:]),
+        tag("span", f"written {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"),
+    )
 
 
 def _asset(name: str) -> str:
@@ -63,15 +84,10 @@ def _encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _body(runs: Sequence[Run]) -> Html:
-    places = {"findings": "Findings", "panels": "Panels", "rollouts": "Rollouts", "details": "Steps and settings"}
-    navigation = tag(
-        "nav",
-        tag("b", "Delta World"),
-        (tag("a", words, href=f"#{place}") for place, words in places.items()),
-        (overview.run_name(runs, index) for index in range(len(runs)) if runs[1:]),
-        tag("span", f"written {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"),
-    )
+def _body(runs: Sequence[Run], panels: Sequence[Panel]) -> Html:
+    results = [(run.name, *result) for run in runs for result in run.results]
+    places = {"findings": "Findings", "panels": "Panels", **({"evaluations": "Evaluations"} if results else {})}
+    places |= {"rollouts": "Rollouts", "details": "Steps and settings"}
     windows = " or ".join(map(str, sorted({window_of(run.settings) for run in runs})))
     main = tag(
         "main",
@@ -83,9 +99,10 @@ def _body(runs: Sequence[Run]) -> Html:
             "section",
             tag("h2", "Panels"),
             tag("p", f"By step; the window is the latest {windows} steps. Click a step to read its rollouts."),
-            (_panel(panel, runs) for panel in PANELS),
+            (_panel(panel, number, runs) for number, panel in enumerate(panels, 1)),
             id="panels",
         ),
+        evaluated.section(results, several=len(runs) > 1) if results else None,
         tag(
             "section",
             tag("h2", "Rollouts"),
@@ -95,10 +112,10 @@ def _body(runs: Sequence[Run]) -> Html:
         ),
         tables.details(runs),
     )
-    return tag("body", navigation, main)
+    return tag("body", navigation(places, [run.name for run in runs]), main)
 
 
-def _panel(panel: Panel, runs: Sequence[Run]) -> Html:
+def _panel(panel: Panel, number: int, runs: Sequence[Run]) -> Html:
     levels = [mark["level"] for mark in _marks(panel, runs)]
     badges = (
         tag("a", counted(levels.count(level), noun), class_=f"badge {level}", href="#findings")
@@ -107,7 +124,7 @@ def _panel(panel: Panel, runs: Sequence[Run]) -> Html:
     )
     words = tag(
         "header",
-        tag("h3", tag("span", str(PANELS.index(panel) + 1), class_="number"), panel.title),
+        tag("h3", tag("span", str(number), class_="number"), panel.title),
         badges,
         tag("p", tag("b", "Healthy: "), panel.healthy),
         tag("p", panel.reading),
@@ -146,14 +163,14 @@ def _rollout_notes(runs: Sequence[Run]) -> Iterator[str]:
             )
 
 
-def _data(runs: Sequence[Run]) -> Record:
+def _data(runs: Sequence[Run], panels: Sequence[Panel]) -> Record:
     return {
         "corruptionNats": CORRUPTION_NATS,
         "runs": [run.name for run in runs],
         "lastStep": max([1, *(run.done for run in runs), *(f.step for run in runs for f in run.findings)]),
         "panels": [
             {"charts": [charts.draw(chart, runs) for chart in panel.charts], "marks": _marks(panel, runs)}
-            for panel in PANELS
+            for panel in panels
         ],
         "files": [
             {"run": index, "name": file.name, "step": file.step, "evaluation": file.is_evaluation, **vars(file.pack)}

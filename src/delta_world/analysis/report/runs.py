@@ -3,10 +3,11 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from delta_world.analysis.report.earlier import complete_steps
+from delta_world.analysis.report.evaluated import read_results
 from delta_world.analysis.report.packs import Pack, pack
 from delta_world.analysis.report.stored import Stored
 from delta_world.analysis.report.token_text import TokenText, find_token_text
@@ -39,13 +40,15 @@ class Run:
     steps: list[Record]
     evaluations: list[Record]
     findings: list[Finding]
-    files: list[RolloutFile]
     usage: Record
     """The latest record of the time and money spent. An earlier release kept neither."""
     has_summary: bool
     guarded: bool
     """Whether the release that ran it had a guard."""
-    has_token_text: bool
+    files: list[RolloutFile] = field(default_factory=list)
+    has_token_text: bool = False
+    results: list[tuple[str, Record]] = field(default_factory=list)
+    """What `delta-world eval` stored, each after its split or `world-model`."""
 
     @property
     def done(self) -> int:
@@ -72,25 +75,35 @@ def read_runs(folders: Sequence[RunFolder]) -> list[Run]:
     return [_read_run(folder, name, size) for folder, name in zip(by_path.values(), names, strict=True)]
 
 
-def _read_run(folder: RunFolder, name: str, size: int) -> Run:
+def read_figures(folder: RunFolder) -> Run:
+    """A run without its rollouts, which is quick to read."""
     if not folder.settings.is_file():
         raise Refusal(f"{folder.path} is not a run folder: {_why_not(folder.path)}")
     settings, stored, evaluations = read_record(folder.settings), folder.read_metrics(), folder.read_evaluations()
     start = next((evaluation for evaluation in evaluations if evaluation["step"] == 0), {})
-    findings, text = read_findings(folder), find_token_text(folder)
     usages = stored[-1:] + ([read_record(folder.usage)] if folder.usage.exists() else [])
     return Run(
-        name=name,
+        name=folder.path.name,
         settings=settings,
-        steps=complete_steps(folder, stored, settings, start),
+        steps=_with_withdrawn_kinds(complete_steps(folder, stored, settings, start)),
         evaluations=evaluations,
-        findings=findings,
-        files=list(_files(folder, settings, findings, text, size)),
+        findings=read_findings(folder),
         usage=max(usages, key=lambda usage: usage.get("spent_s", 0), default={}),
         has_summary=folder.summary.exists(),
         guarded=bool(settings.get("guard")),
-        has_token_text=text is not None,
     )
+
+
+def _read_run(folder: RunFolder, name: str, size: int) -> Run:
+    run, text = read_figures(folder), find_token_text(folder)
+    files = list(_files(folder, run.settings, run.findings, text, size))
+    return replace(run, name=name, files=files, has_token_text=text is not None, results=list(read_results(folder)))
+
+
+def _with_withdrawn_kinds(steps: list[Record]) -> list[Record]:
+    """A kind that is not guided at a step has no figures there, and a line would be drawn straight across the gap."""
+    idle = {kind: {"strength": 0, "demonstrations": 0} for line in steps for kind in line.get("guide", ())}
+    return [{**line, "guide": idle | line.get("guide", {})} for line in steps] if idle else steps
 
 
 def _why_not(path: Path) -> str:

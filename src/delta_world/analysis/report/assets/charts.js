@@ -17,7 +17,8 @@ function stepsBetween(low, high, step) {
 
 // The small plots of one chart share an axis, so that they can be compared.
 function verticalAxis(chart, intervals) {
-  const values = chart.plots.flatMap((plot) => plot.lines.flatMap((line) => line.points.map(([, y]) => y)));
+  const lines = chart.plots.flatMap((plot) => plot.lines);
+  const values = lines.flatMap((line) => (line.band ?? line.points).flatMap(([, ...own]) => own));
   if (chart.limit) values.push(chart.limit);
   const least = (list) => list.reduce((a, b) => Math.min(a, b), Infinity);
   const most = (list) => list.reduce((a, b) => Math.max(a, b), -Infinity);
@@ -57,17 +58,21 @@ function drawPlot(chart, plot, axis, marks, width, height) {
   const isBad = (value) => chart.limit !== null && value > chart.limit;
   const tickStep = Math.max(roundStep(last / Math.max((right - left) / 42, 2)), timed ? 0 : 1);
 
+  const through = (points) => points.map(([at, value]) => `${x(at).toFixed(1)},${y(value).toFixed(1)}`).join(" ");
+  const drawBand = (line) => {
+    const around = [...line.band.map(([at, low]) => [at, low]), ...line.band.map(([at, , high]) => [at, high]).reverse()];
+    return svg("polygon", { points: through(around), fill: strokeOf(line), class: "band" });
+  };
   const drawLine = (line) => {
     const stroke = strokeOf(line);
     if (line.start) return level(line.points[0][1], { class: "start", stroke });
-    const path = line.points.map(([at, value]) => `${x(at).toFixed(1)},${y(value).toFixed(1)}`).join(" ");
     const dots = line.points
       .filter(([, value]) => line.points.length <= 12 || isBad(value))
       .map(([at, value]) => {
         const look = isBad(value) ? { r: 3.5, class: "bad" } : { r: 2.5, fill: stroke };
         return svg("circle", { cx: x(at), cy: y(value), ...look });
       });
-    return [svg("polyline", { points: path, stroke }), dots];
+    return [svg("polyline", { points: through(line.points), stroke }), dots];
   };
 
   const cursor = upright(0, { class: "cursor", visibility: "hidden" });
@@ -115,6 +120,7 @@ function drawPlot(chart, plot, axis, marks, width, height) {
       level(chart.limit, { class: "limit" }),
       svg("text", { x: left + 3, y: y(chart.limit) + 12, class: "limit" }, `limit ${figure(chart.limit)}`),
     ],
+    plot.lines.filter((line) => line.band).map(drawBand),
     plot.lines.map(drawLine),
     cursor,
   );
