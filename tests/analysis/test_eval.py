@@ -165,6 +165,14 @@ async def test_any_checkpoint_of_a_run_can_be_named(run, play, tmp_path):
     assert read_evaluation(run.start).conditions["samples"] == 1
 
 
+async def test_a_score_is_not_passed_on_to_the_next_model_in_a_folder(run, play, tmp_path):
+    rollouts = f"eval.world_model_episodes={run.evaluation_rollouts(0)}"
+    await play(run.start, "eval.world_model=true", rollouts, out=tmp_path / "out")
+    assert [episode["task"] for episode in read_evaluation(tmp_path / "out").world_model["by_episode"]] == ["dev/E/0"]
+    await play(run.model, out=tmp_path / "out")
+    assert read_evaluation(tmp_path / "out").world_model is None
+
+
 async def test_a_result_does_not_outlive_its_model(run, play, lab):
     await play(run.path, "eval.samples=1")
     run.summary.unlink()

@@ -37,6 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     from delta_world.analysis.evals.lines import describe, family_lines
     from delta_world.analysis.evals.run_settings import portable_settings
     from delta_world.analysis.evals.stored import locate
+    from delta_world.analysis.report import write_report
 
     sizes = {"per_family": arguments.per_family, "samples": arguments.samples}
     for name, size in sizes.items():
@@ -55,5 +56,11 @@ def run(arguments: argparse.Namespace) -> int:
         progress.line(describe(result))
         for line in family_lines(result) if arguments.json else ():
             progress.record(line, "")
+        # A run that is still training renews its own report.
+        if arguments.out is None and folder.summary.exists() and folder.report.exists():
+            try:
+                write_report(folder)
+            except (Refusal, OSError) as error:
+                progress.line(f"warning: the run's report could not be renewed: {error}")
 
     return run_until_stopped(work(), "The same command resumes the evaluation.")

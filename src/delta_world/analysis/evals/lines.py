@@ -1,9 +1,9 @@
 """How an evaluation is shown: a table for a person, and a line a family for a program."""
 
+from delta_world.analysis.evals.world_model import PARTS
 from delta_world.core.formats import Record
 
 _OVERALL = ("pass_at_1", "low", "high", "instances", "pass_at_k")
-_PARTS = ("all", "predictable")
 
 
 def family_lines(result: Record) -> list[Record]:
@@ -13,7 +13,7 @@ def family_lines(result: Record) -> list[Record]:
         "split": result["conditions"]["split"],
         "step": result["step"],
         "overall": {key: result[key] for key in _OVERALL},
-        "world_model": score and {key: score[key] for key in ("digest", "episodes", *_PARTS)},
+        "world_model": score and {key: score[key] for key in ("digest", "episodes", *PARTS)},
         "path": result["path"],
     }
     return [{"family": family, **figures, **shared} for family, figures in result["families"].items()]
@@ -21,7 +21,7 @@ def family_lines(result: Record) -> list[Record]:
 
 def describe(result: Record) -> str:
     alike = result["conditions"]
-    size = f"{alike['per_family']} instances a family, {alike['samples']} samples each"
+    size = f"{alike['per_family']} instance(s) a family, {alike['samples']} sample(s) each"
     turns = f"at most {alike['agent.max_turns']} turns of {alike['agent.max_new_tokens']} tokens"
     lines = [f"{size}; temperature {alike['agent.temperature']}, {turns}; 95% intervals", "", *_pass_table(result), ""]
     ended = ", ".join(f"{ending} {count}" for ending, count in result["endings"].items() if count)
@@ -55,7 +55,7 @@ def _world_model(result: Record) -> list[str]:
     if score["windowed"]:
         title += f", {score['windowed']} of them in windows of {score['context_tokens']} tokens"
     rows = [["", "tokens", "nats a token", "bits per byte"]]
-    for part in _PARTS:
+    for part in PARTS:
         own, units = score[part], ("nats_per_token", "bits_per_byte")
         rows.append([part, str(own["tokens"]), *(_interval(own[u], own[f"{u}_low"], own[f"{u}_high"]) for u in units)])
     return [title, *_aligned(rows), ""]

@@ -75,6 +75,8 @@ def find_evaluation(path: Path, split: str = "dev", step: int | None = None) -> 
         step = default_step(folder)
     world_model = _current(folder, WORLD_MODEL, step)
     if record := _current(folder, split, step):
+        if world_model and world_model["model_digest"] != record["model_digest"]:
+            world_model = None  # Another model was evaluated into the same folder.
         instances = [Instance(**instance) for instance in record["by_instance"]]
         rollouts = folder.result(split, step).parent / record["rollouts"]
         return Evaluation(folder.path, record["model"], step, record["conditions"], instances, world_model, rollouts)
