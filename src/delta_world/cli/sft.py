@@ -8,6 +8,7 @@ from delta_world.cli.stopping import run_until_stopped
 from delta_world.core.files import expand_home
 from delta_world.core.progress import Progress
 from delta_world.core.settings import DEFAULT_PRESET, PRESETS
+from delta_world.engines import require_train_extra
 
 _FLAGS = {"episodes": "warm_start.episodes", "per_family": "warm_start.per_family", "seed": "seed"}
 
@@ -23,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    require_train_extra()
     from delta_world.training.sft import sft
 
     settings = settings_from(arguments, flags_from(arguments, _FLAGS))

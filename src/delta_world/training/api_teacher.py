@@ -86,7 +86,8 @@ async def play_api_teacher(
             while tasks := [*filter(None, chain(*zip_longest(*(quest.next_tasks() for quest in quests.values()))))]:
                 await agent.play([(task, 0) for task in tasks], take)
             if agent.spent is not None:
-                progress.line(f"{teacher}: ${agent.spent:.4f} spent in all")
+                lost = f", and at most ${agent.unbilled:.4f} on requests with no bill" if agent.unbilled else ""
+                progress.line(f"{teacher}: ${agent.spent:.4f} spent in all{lost}")
 
     if short := {family: quest for family, quest in quests.items() if quest.lacking}:
         counts = "; ".join(

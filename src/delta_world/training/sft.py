@@ -12,7 +12,6 @@ from delta_world.core.progress import Progress
 from delta_world.core.resume import describe_changes, has_content, locked
 from delta_world.core.settings import Settings
 from delta_world.core.settings.schema import KEYS
-from delta_world.engines import require_train_extra
 from delta_world.training.checks import check_settings
 from delta_world.training.syllabus import choose_episodes
 
@@ -74,7 +73,6 @@ async def _make(settings: Settings, episodes: list[Record], work: Path, out: Pat
 
     made = work / "model"
     if not made.exists():
-        require_train_extra()
         from delta_world.training.warm_start import train_start_model  # Imports torch.
 
         await train_start_model(settings, chosen, work, made, progress)

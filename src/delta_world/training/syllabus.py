@@ -47,7 +47,7 @@ def choose_episodes(files: Sequence[Path], per_family: int | None, settings: Set
                 f"Family {family} has {len(episodes)} episodes to learn from in {named}, of {per_family or 1} wanted."
                 " Collect more with `delta-world teach`, or lower warm_start.per_family."
             )
-    left_out = [episode for episode in stored if episode["kind"] in settings.warm_start.left_out_kinds]
+    left_out = [e for e in stored if e["family"] in families and e["kind"] in settings.warm_start.left_out_kinds]
     return [episode for episodes in families.values() for episode in episodes[:per_family]] + left_out
 
 

@@ -54,6 +54,11 @@ class ApiAgent:
         """Dollars billed for all that is in the journal; `None` without prices."""
         return self._journal.spent
 
+    @property
+    def unbilled(self) -> float:
+        """The most that the requests whose bill never came may have cost besides."""
+        return self._journal.unbilled
+
     async def run(
         self, episodes: Sequence[tuple[str, int]], on_done: Callable[[Rollout], None] | None = None
     ) -> list[Rollout]:
