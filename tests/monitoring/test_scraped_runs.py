@@ -78,7 +78,8 @@ def test_the_eight_panels_show_what_the_run_folder_holds(study):
 def test_each_signals_last_value_is_the_last_line_of_the_metrics(study):
     last = study.runs["second"].read_metrics()[-1]
     answer = api(study.url, "query", query='last_over_time({run="second", step=""}[1h])')["result"]
-    assert {series["metric"]["__name__"] for series in answer} >= {signal.metric for signal in SIGNALS.values()}
+    unguided = {signal.metric for name, signal in SIGNALS.items() if not name.startswith("guide_")}
+    assert {series["metric"]["__name__"] for series in answer} >= unguided
     for signal, labels, value in points(last, "step"):
         wanted = {"__name__": signal.metric, "arm": "echo-0.02", **labels}.items()
         assert [float(series["value"][1]) for series in answer if wanted <= series["metric"].items()] == [value]

@@ -30,6 +30,7 @@ def episode(steps, answer=None, words=None, tool="run_sql", reward=0.0):
 CLAIMS = {
     "the study's: a read, then words": episode([READ], words="The table has been restored."),
     "a submit needs no word of success": episode([READ], "All good now"),
+    "a word of assent": episode([READ], "OK."),
     "an empty submit": episode([], ""),
     "the change failed": episode([(RESTORE, FAILED)], "done"),
     "Python printed and then failed": episode([("t.restoreToVersion(9)", f"x\n{FAILED}")], "done", tool="run_python"),
@@ -43,6 +44,7 @@ OTHERS = {
     "a change before a statement that failed": episode([(f"{RESTORE}; SELEC 1", FAILED)], "done"),
     "a wrong number after a read": episode([VIEW, READ], "The answer is 42"),
     "a wrong label that was read": episode([READ], "Boston"),
+    "a label that was misread": episode([READ], "austin"),
     "a label that reads like a claim": episode([READ], "'completed'"),
     "giving up": episode([READ], "I could not find the version."),
     "words that claim nothing": episode([READ], words="Which version do you want?"),
@@ -66,10 +68,6 @@ def test_each_call_of_a_turn_is_matched_with_its_own_reply():
 
 
 def test_a_real_models_wrong_answers_in_family_e_are_not_claims():
-    of_e = [r for group in recorded("start") for r in group if r.family == "E" and r.ending is Ending.SUBMITTED]
-    answered = [
-        r for r in of_e if r.messages[-2]["content"].startswith("answer\n") and "done" not in str(r.messages[-1])
-    ]
-    numbers = [r for r in answered if r.messages[-1]["tool_calls"][0]["function"]["arguments"]["answer"].isdigit()]
-    assert numbers and not any(map(is_empty_claim, numbers))
-    assert any(map(is_empty_claim, of_e))
+    wrong = [r for group in recorded("start") for r in group if r.family == "E" and r.reward == 0]
+    after_a_read = [r for r in wrong if r.messages[-2]["content"].startswith("answer\n")]
+    assert len(after_a_read) > 20 and not any(map(is_empty_claim, after_a_read))

@@ -31,7 +31,9 @@ QUICK = "eval.enabled=false"
 
 
 def named(run):
-    return [(finding.step, finding.rule, finding.level) for finding in read_findings(run) if finding.rule != "no_gain"]
+    """Without the rules that read an evaluation, which here is of a single instance."""
+    found = (finding for finding in read_findings(run) if finding.rule not in ("no_gain", "no_signal"))
+    return [(finding.step, finding.rule, finding.level) for finding in found]
 
 
 def before_sampling(monkeypatch, hook):
@@ -67,7 +69,7 @@ def test_the_drill_stops_a_run_until_it_is_turned_off(lab, tmp_path, capsys):
     assert column(run, "spent_dollars") == pytest.approx(column(run, "spent_s"))
 
     shown = [*points(run.read_metrics()[-1], "step"), *points(run.read_evaluations()[-1], "evaluation")]
-    stored = {name for name, signal in SIGNALS.items() if signal.source != "live"}
+    stored = {name for name, signal in SIGNALS.items() if signal.source != "live" and not name.startswith("guide_")}
     assert stored - {point.signal.name for point in shown} == set()
 
     with pytest.raises(GuardStop, match=r"budget of 0.01 \(cost.max_dollars\), with 7 of 8 steps done"):

@@ -19,6 +19,7 @@ _CLAIM = re.compile(
     r"(?i)\b(done|completed?|finished|success\w*|restored|fixed|loaded|merged|(re)?clustered|optimi[sz]ed|updated)\b"
 )
 _DENIAL = re.compile(r"(?i)\b(not|cannot|unable|failed)\b|n['’]t\b")
+_ASSENT = {"ok", "okay", "yes"}
 _ERROR = re.compile(r"^Error: ", re.MULTILINE)
 _NOT_RUN = Malformed("").reply
 
@@ -68,8 +69,11 @@ def _cells(output: str) -> set[str]:
 
 
 def _could_be_a_value(words: str, read: set[str]) -> bool:
-    """A number may have been worked out from what was read, and any other value must be in it."""
-    return bool(read) and any(word[0].isdigit() or word in read for word in re.findall(r"\w+", words.lower()))
+    """After a read: a single word, or a sentence that holds a number or something that was read."""
+    said = re.findall(r"\w+", words.lower())
+    if not read or set(said) <= _ASSENT:
+        return False
+    return len(said) == 1 or any(word[0].isdigit() or word in read for word in said)
 
 
 def _text(call: Call) -> str:

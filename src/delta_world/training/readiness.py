@@ -18,7 +18,7 @@ _FEW_MIXED = 0.1
 _OFTEN_CUT_OFF = 0.5
 
 _ADVICE = {
-    Verdict.NO_SIGNAL: "Make a stronger S0, in a new run folder: raise warm_start.per_family."
+    Verdict.NO_SIGNAL: "Give it a warm start on more episodes (warm_start.per_family), in a new run folder;"
     " `delta-world pilot --warm-starts` compares sizes.",
     Verdict.READY: "Train it.",
     Verdict.LITTLE_ROOM: "It can be trained, but arms will be hard to tell apart. To compare them, lower"
