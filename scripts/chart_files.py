@@ -28,6 +28,7 @@ _SET_BY_CHART = {
     *("arm", "seed", "train.steps", "train.start", "sampler.eager", "kubernetes.events", "kubernetes.job_template"),
     *("nemo.placement", "nemo.gpus", "nemo.port", "nemo.trainer_nodes", "nemo.sampler_nodes", "nemo.ray_address"),
     *("sinks.run_name", "sinks.prometheus_host", "sinks.prometheus_port", "workspace.url", "workspace.cache_dir"),
+    "warm_start.teacher",
 }
 _TYPES = {bool: "boolean", int: "integer", str: "string", list: "array", dict: "object"}
 _NAME = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -61,6 +62,7 @@ def _rules() -> dict[str, Schema]:
     resources = _closed({"requests": {"type": "object"}, "limits": {"type": "object"}})
     command = {
         "args": {"type": "array", "minItems": 1},
+        "after": {"type": "array", "items": {"type": "string"}},
         "gpus": {"type": "integer", "minimum": 0},
         "attempt": {"type": "integer"},
         "resources": resources,
@@ -69,6 +71,7 @@ def _rules() -> dict[str, Schema]:
         "arm": {"pattern": r"^(grpo|grpo-kl|echo-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?)$"},
         "steps": {"type": ["integer", "null"], "minimum": 0},
         "preset": {"enum": list(PRESETS)},
+        "teacher": {"pattern": r"^(solver|(anthropic|openai):\S+)$"},
         "runSuffix": {"type": ["string", "integer"], "pattern": "^[-A-Za-z0-9_.]*$"},
         "settings": _settings(),
         "image.tag": {"type": ["string", "integer"]},
