@@ -20,25 +20,20 @@ def export(run: Path, step: int | None, out: Path, overrides: Iterable[str] = ()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise Refusal(f"{out} is in the way. Name a new or empty folder.")
     settings = load_settings(config=folder.settings, overrides=overrides)
-    kept = _kept_steps(folder)
+    kept = folder.kept_steps()
     if not kept:
         raise Refusal(f"The run in {run} has no model yet.")
     step = kept[-1] if step is None else step
     if step not in kept:
         raise Refusal(f"The run in {run} has no checkpoint of step {step}. It has: {', '.join(map(str, kept))}.")
     with atomic_folder(out.resolve()) as partial:
-        if folder.checkpoint_model(step).is_dir():
-            shutil.copytree(folder.checkpoint_model(step), partial, dirs_exist_ok=True)
+        if (weights := folder.weights(step)) and weights != folder.checkpoint_state(step):
+            shutil.copytree(weights, partial, dirs_exist_ok=True)
         else:
             with closing(open_engine(folder.start, _without_own_sampler(settings))) as engine:
                 engine.load(folder.checkpoint_state(step))
                 engine.export(partial)
     return step
-
-
-def _kept_steps(folder: RunFolder) -> list[int]:
-    steps = [0, *(step for step, _ in folder.by_step("checkpoints"))]
-    return [step for step in steps if folder.checkpoint_model(step).is_dir() or folder.checkpoint_state(step).is_dir()]
 
 
 def _without_own_sampler(settings: Settings) -> Settings:
