@@ -3,10 +3,12 @@ from pathlib import Path
 
 import pytest
 from browsers import chromium
+from compared_runs import finished_run
 from playwright.sync_api import expect
 from written_runs import WrittenRun, episode, healthy_groups
 
 from delta_world.analysis.report import write_joint_report
+from delta_world.cli.main import main
 from delta_world.core.run_folder import RunFolder
 from delta_world.signals.panels import PANELS
 from delta_world.signals.sink import Finding, append_finding
@@ -46,10 +48,13 @@ def show(browser, tmp_path):
     page.on("pageerror", lambda error: errors.append(error))
     page.on("console", lambda message: errors.append(message.text))
 
-    def open_report(*folders):
-        write_joint_report(folders, out)
+    def open_report(*folders, compared=False):
+        if compared:
+            assert main(["compare", *(str(folder.path) for folder in folders), "--out", str(out)]) == 0
+        else:
+            write_joint_report(folders, out)
         page.goto(out.as_uri())
-        page.wait_for_selector("#transcript[data-id]")
+        page.wait_for_selector(".canvas svg" if compared else "#transcript[data-id]")
         return page
 
     yield open_report
@@ -127,3 +132,18 @@ def test_runs_are_laid_over_each_other_with_one_of_an_earlier_release(show, fold
     # It has no tokenizer, so each token is a square under the turn's text.
     expect(page.locator(".block.assistant").first).to_contain_text("run_sql")
     expect(page.locator(".squares .token").first).to_be_visible()
+
+
+def test_a_comparison_draws_each_arm_as_one_line_in_a_band(show, tmp_path):
+    runs = tmp_path / "<img src=picture.png>"
+    for seed in (1, 2):
+        for arm in ("grpo", "echo-0.02"):
+            finished_run(runs / f"{arm}-{seed}", arm, seed, {"A": seed / 4, "C": 0.5})
+    page = show(RunFolder(runs), compared=True)
+    first = page.locator("#curves svg").first
+    expect(first.locator("polyline")).to_have_count(2)
+    expect(first.locator("polygon.band")).to_have_count(2)
+    first.hover()
+    expect(page.locator("#tip")).to_contain_text("echo-0.02")
+    expect(page.locator("#results")).to_contain_text("is within noise")
+    expect(page.locator("#runs")).to_contain_text("<img src=picture.png>/grpo-1")

@@ -25,7 +25,7 @@ _FAINT = 1e-30
 """Added to a variance that is divided by."""
 
 # These were set by simulation (tests/coverage_study.py), which is the judge of any change to them.
-_TOWARD, _AWAY = 0.85, 0.3
+_TOWARD, _AWAY = 0.8, 0.3
 """Made-up instances at the end that a rate's bound faces, and at the other. 1 and 0 would be Clopper-Pearson."""
 _UNSEEN = 1.35
 """Half the count of instances that a sample can miss altogether, 7 times in 100."""
@@ -145,7 +145,7 @@ def _rate_reach(sample: _Sample) -> _Reach:
 
     most = (sample.by_stratum * (1 - sample.by_stratum)) @ sample.sizes
     # A handful of instances can agree by chance, so they are taken to differ all the same.
-    spread = np.maximum(sample.spread() * _t(sample.freedom) / _Z, most * 2 / (sample.freedom**2 + 2))
+    spread = np.maximum(sample.spread(), most * 2 / (sample.freedom**2 + 2))
     spread = np.minimum(spread, sample.size * sample.mean * (1 - sample.mean))
     # The nearer the instances are to all or nothing, the likelier is an unseen one at an end.
     weight = np.minimum((spread + _LITTLE) / (most + _LITTLE), 1)
