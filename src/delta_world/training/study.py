@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from delta_world.analysis.compare.command import compare_and_report
+from delta_world.analysis.evals.evaluate import evaluate
+from delta_world.core.environment import Environment
 from delta_world.core.errors import Refusal
 from delta_world.core.formats import read_record, write_record
 from delta_world.core.progress import Progress
@@ -14,6 +17,7 @@ from delta_world.training.run import train
 
 ARMS = ("grpo", "echo-0.005", "echo-0.02", "grpo-kl")
 SEEDS = 3
+SPLITS = ("dev", "test-ood-hard")
 
 _MARK = "study.json"
 _START = "start"
@@ -30,13 +34,24 @@ async def study(
             write_record(out / _MARK, {"runs": list(runs)})
             for number, (name, run) in enumerate(runs.items(), 1):
                 progress.line(f"\nRun {number} of {len(runs)}: {name}")
-                await train(run, out / name, progress, environment=environment)
+                await _train_and_evaluate(run, out / name, progress, environment)
+        for split in SPLITS:
+            progress.line("")
+            compare_and_report([out / name for name in runs], split, progress, out=out)
+
+
+async def _train_and_evaluate(settings: Settings, out: Path, progress: Progress, environment: Environment) -> None:
+    await train(settings, out, progress, environment=environment)
+    for split in SPLITS:
+        await evaluate(out, split, settings, progress, environment=environment)
 
 
 def _plan(settings: Settings, out: Path, arms: Sequence[str], seeds: int) -> dict[str, Settings]:
     """Each run's settings by the name of its folder. A seed's arms are adjacent, since they share their prompts."""
     if not arms or seeds < 1:
         raise Refusal("A study needs at least one arm and one seed.")
+    if not settings.train.steps or not settings.train.save:
+        raise Refusal("A study compares trained models, so it needs train.steps above 0 and train.save=true.")
     runs = {_START: settings.model_copy(update={"train": settings.train.model_copy(update={"steps": 0})})}
     shared = settings.train.model_copy(update={"start": (out / _START).resolve()})
     for seed in range(settings.seed, settings.seed + seeds):
