@@ -118,7 +118,7 @@ pool:
     storageClassName: ""
   # -- Servers that a drain may take at once.
   maxUnavailable: 1
-  # -- For every pod that needs no GPU node, as are the next two.
+  # -- For the pool, `helm test` and the bundled monitoring, as are the next two.
   nodeSelector: {}
   # -- Taints to admit.
   tolerations: []

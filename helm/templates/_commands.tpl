@@ -121,7 +121,7 @@ They hold digests, so a Job that is replaced takes those that wait for it along.
 {{- $after := concat ($job.after | default list) (ternary (list "teacher") list (and (not (empty $episodes)) (not (empty $kind.s0)))) }}
 {{- $after = include "delta-world.awaited" (concat (list $ $after) (rest .)) | fromJsonArray }}
 {{- /* The first pod to use the volume decides its zone, which must have GPUs. */}}
-{{- $leads := and $isTeacher (eq $.Values.storage.accessMode "ReadWriteOnce") }}
+{{- $leads := and (eq $command "teach") (eq $.Values.storage.accessMode "ReadWriteOnce") }}
 {{- $small := dict "requests" (dict "cpu" "100m" "memory" "1Gi") "limits" (dict "memory" "8Gi") }}
 {{- $pod := dict
   "root" $ "component" "command" "account" (ternary "diagnose" "trainer" $diagnoses) "config" "unnamed" "args" $args

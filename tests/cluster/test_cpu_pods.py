@@ -193,7 +193,7 @@ def test_sft_pilot_and_study_run_as_jobs_on_the_teachers_episodes(site):
     )
     site.upgrade("taught", commands, "settings.guard.rules.no_signal=warn", "trainer.enabled=false")
     assert records(site.await_end("taught", component="sft"))[-1]["by_family"] == {"E": 2}
-    assert any(line.get("verdict") for line in records(site.await_end("taught", component="pilot")))
+    assert "verdict" in [line["event"] for line in records(site.await_end("taught", component="pilot"))]
     assert "Finished 1 step" in site.await_end("taught", component="study")
 
 
