@@ -3,12 +3,14 @@
 import json
 import shutil
 
+import psutil
 import pytest
 from lab import distance, rollouts
 
 from delta_world.cli.main import main
 from delta_world.core.formats import read_record
 from delta_world.core.run_folder import RunFolder
+from delta_world.training import study as study_module
 
 NAMES = [f"{arm}-seed-{seed}" for seed in (42, 43) for arm in ("grpo", "echo-0.02")]
 
@@ -65,3 +67,23 @@ def test_a_study_that_cannot_be_done_is_refused_before_any_run(lab, tmp_path, ca
 def test_a_folder_that_holds_something_else_is_left_alone(lab, capsys):
     assert main(command(lab, lab.s0.path)) == 2
     assert "holds no study" in capsys.readouterr().err
+
+
+def test_it_starts_one_service_with_the_optimizing_compiler(lab, tmp_path, monkeypatch):
+    servers, train = [], study_module.train
+
+    async def watched(*arguments, **options):
+        children = psutil.Process().children(recursive=True)
+        servers.extend((c.pid, *c.cmdline()) for c in children if c.name() == "java" and c not in earlier)
+        return await train(*arguments, **options)
+
+    earlier = psutil.Process().children(recursive=True)
+    monkeypatch.setattr(study_module, "train", watched)
+    recipe = tmp_path / "recipe.json"
+    recipe.write_text(lab.settings("train.steps=1", "eval.samples=1").model_dump_json(exclude={"workspace"}))
+    own = [f"--config={recipe}", f"--set=workspace.cache_dir={tmp_path / 'cache'}", f"--out={tmp_path / 'study'}"]
+    assert main(["study", *own, "--arm=grpo", "--seeds=1"]) == 0
+
+    first, second = servers
+    assert first == second
+    assert "-XX:+UseParallelGC" in first and "-XX:TieredStopAtLevel=1" not in first

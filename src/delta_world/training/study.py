@@ -29,8 +29,11 @@ async def study(
     """Start or resume the study in `out`. Its seeds count up from `settings.seed`, which also fixes S0."""
     runs = _plan(settings, out, arms, seeds)
     _check_folder(out)
+    workspace = settings.workspace
+    if "profile" not in workspace.model_fields_set:
+        workspace = workspace.model_copy(update={"profile": "long"})
     with locked(out):
-        async with connect(settings.workspace) as environment:
+        async with connect(workspace) as environment:
             write_record(out / _MARK, {"runs": list(runs)})
             for number, (name, run) in enumerate(runs.items(), 1):
                 progress.line(f"\nRun {number} of {len(runs)}: {name}")

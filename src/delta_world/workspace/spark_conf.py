@@ -1,7 +1,7 @@
 """How the Spark server is configured, by profile."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from delta_world.workspace.patches import ORDERED_FILES, SHORTCUTS, Patch
 
@@ -25,14 +25,15 @@ _JAVA_OPTIONS = (
 )
 
 _FAST_JAVA_OPTIONS = (
-    # The work is planning, spread over a great deal of code: the optimizing compiler costs more than it returns.
-    "-XX:TieredStopAtLevel=1",
-    "-XX:ReservedCodeCacheSize=256m",
     "-XX:+UseParallelGC",
     # Checking Spark's own classes is a good part of its start, and an agent can load none of its own.
     "-XX:+UnlockDiagnosticVMOptions",
     "-XX:-BytecodeVerificationRemote",
 )
+
+# The work is planning, spread over a great deal of code, so the optimizing compiler takes long to repay its cost.
+_QUICK_COMPILER = ("-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=256m")
+_OPTIMIZING_COMPILER = ("-XX:ReservedCodeCacheSize=512m",)
 
 _DELTA = "spark.databricks.delta."
 
@@ -125,9 +126,10 @@ class Profile:
 PROFILES = {
     "study": Profile(_JAVA_OPTIONS, _SHARED, ORDERED_FILES),
     "fast": Profile(
-        _JAVA_OPTIONS + _FAST_JAVA_OPTIONS,
+        _JAVA_OPTIONS + _FAST_JAVA_OPTIONS + _QUICK_COMPILER,
         _SHARED | _FAST,
         ORDERED_FILES + SHORTCUTS,
         ("mapred-default.xml", "yarn-default.xml"),
     ),
 }
+PROFILES["long"] = replace(PROFILES["fast"], java_options=_JAVA_OPTIONS + _FAST_JAVA_OPTIONS + _OPTIMIZING_COMPILER)

@@ -11,8 +11,8 @@ from delta_world.core.settings.base import Section
 class WorkspaceSettings(Section):
     url: str | None = None
     """Running `delta-world serve` services to use, separated by commas. Without any, a command starts its own."""
-    profile: Literal["fast", "study"] = "fast"
-    """`study` is the baseline of `bench`: the study's Spark settings, tables built for each episode, and no cache."""
+    profile: Literal["fast", "long", "study"] = "fast"
+    """[`long`](workspace.md#speed) is `fast` for a service that works for hours. `study` is the baseline of `bench`."""
     cache_dir: Path | None = None
     """Where tables and remembered calls are kept. The default is `workspace` in the user's cache folder."""
     cache: bool = True
