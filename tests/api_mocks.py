@@ -191,7 +191,7 @@ class ApiMock:
         self.requests, self.invalid, self.replies, self.dollars = [], [], 0, 0.0
         self.waits = {"retry-after": "1", "retry-after-ms": "20"}
         self._lock = threading.Lock()
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.mock = self
         self.url = f"http://127.0.0.1:{self._server.server_port}{self.dialect.base}"
         self.overrides = [f"api.base_url={self.url}", *PRICES]
@@ -236,6 +236,10 @@ class ApiMock:
         except (Rejected, LookupError, TypeError, ValueError) as error:
             self.invalid.append(getattr(error, "message", repr(error)))
             raise Rejected(400, self.invalid[-1]) from None
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128  # With the usual 5, a busy machine drops connections that no test asked it to.
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -5,10 +5,13 @@ import os
 import pytest
 from services import running_service
 
+from delta_world.core.api_keys import ANTHROPIC_KEYS, OPENAI_KEYS
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.service.client import connect
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+for variable in (*ANTHROPIC_KEYS, *OPENAI_KEYS, "ANTHROPIC_BASE_URL", "OPENAI_BASE_URL"):
+    os.environ.pop(variable, None)  # No test may use, or pass thanks to, this machine's own.
 
 
 @pytest.fixture(scope="session")

@@ -26,7 +26,8 @@ from delta_world.tasks import FAMILIES
 
 SAMPLES = 4
 TRIALS = 3000
-_ALL = [len(family.kinds) for family in FAMILIES.values()]
+_ALL = [len(FAMILIES[family].kinds) for family in "ABCDE"]
+"""The study's families. One that is added later must not change the draws."""
 
 SIZES = {
     "kind of 7": (7, [1]),

@@ -28,13 +28,17 @@ def read_dashboard(name):
     return json.loads((FOLDER / f"{name}.json").read_text(encoding="utf-8"))
 
 
-def panel_queries(run, rate_interval="1m"):
-    """Every query of every panel, over the last hour. The run's dashboard shows `run`, and other variables are All."""
+def panel_queries(run, rate_interval="1m", *, folded=False):
+    """Every query of every panel, over the last hour. The run's dashboard shows `run`, and other variables are All.
+
+    With `folded`, they are those of the panels in folded rows, for which not every run has data.
+    """
     for name in NAMES:
         dashboard = read_dashboard(name)
         values = {variable["name"]: variable.get("allValue", run) for variable in dashboard["templating"]["list"]}
         values |= {"__range": f"{_RANGE_S}s", "__rate_interval": rate_interval}
-        for panel in dashboard["panels"]:
+        inner = [panel for row in dashboard["panels"] for panel in row.get("panels", ())]
+        for panel in inner if folded else dashboard["panels"]:
             for target in panel.get("targets", ()):
                 expr = _VARIABLE.sub(lambda match, values=values: values[match[1]], target["expr"])
                 yield Query(name, panel["title"], target.get("legendFormat", ""), expr, target["instant"])

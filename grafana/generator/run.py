@@ -1,11 +1,12 @@
-"""One run: how it stands, and then the study's eight panels."""
+"""One run: how it stands, then the study's eight panels, and the guide's."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
 
 from delta_world.signals.catalog import PREFIX
-from delta_world.signals.panels import PANELS, Chart
+from delta_world.signals.panels import GUIDE_PANEL, PANELS, Chart, Panel
 from delta_world.signals.sinks._curves import curve_metric
 
 from . import parts
@@ -22,11 +23,20 @@ def dashboard() -> Dashboard:
     for number, panel in enumerate(PANELS, 1):
         board.with_row(Row(f"{number}. {panel.title}"))
         board.with_panel(parts.note(f"**Healthy:** {panel.healthy}  \n{panel.reading}"))
-        width = 24 // len(panel.charts) if len(panel.charts) <= 4 else 8
-        for chart in panel.charts:
-            meanings = "\n".join(f"- **{legend}**: {signal.help}" for legend, signal in chart.series.items())
-            board.with_panel(_chart(chart, f"Healthy: {panel.healthy}\n\n{meanings}").span(width).height(8))
-    return board
+        for chart in _charts(panel):
+            board.with_panel(chart)
+    # Folded, since most runs have no guide.
+    guide = Row(f"{GUIDE_PANEL.title} (with guide.enabled)").collapsed(True)
+    for chart in _charts(GUIDE_PANEL):
+        guide.with_panel(chart)
+    return board.with_row(guide)
+
+
+def _charts(panel: Panel) -> Iterator[Any]:
+    width = 24 // len(panel.charts) if len(panel.charts) <= 4 else 8
+    for chart in panel.charts:
+        meanings = "\n".join(f"- **{legend}**: {signal.help}" for legend, signal in chart.series.items())
+        yield _chart(chart, f"Healthy: {panel.healthy}\n\n{meanings}").span(width).height(8)
 
 
 def _overview() -> list[Any]:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import socket
 import threading
 from contextlib import ExitStack
 
@@ -125,9 +126,9 @@ async def test_an_outage_is_never_scored_and_the_episode_resumes_where_it_was_cu
 
 async def test_a_server_that_was_never_reached_is_soon_given_up_and_costs_nothing(bench):
     bench.serve()
-    bench.stack.close()
-    with pytest.raises(InfrastructureError, match="failed 4 times: no connection could be made"):
-        await bench.play()
+    with socket.socket() as shut, pytest.raises(InfrastructureError, match="failed 4 times: no connection could be"):
+        shut.bind(("127.0.0.1", 0))  # It never listens, and no other program can take its port meanwhile.
+        await bench.play(f"api.base_url=http://127.0.0.1:{shut.getsockname()[1]}")
     assert bench.journal.read_text() == ""
 
 

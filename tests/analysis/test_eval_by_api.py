@@ -20,9 +20,8 @@ def command(service_url, tmp_path, monkeypatch, capsys):
 
     def command(mock, *arguments, key=True):
         monkeypatch.setenv(mock.dialect.variable, mock.key if key else "")
-        overrides = [f"workspace.url={service_url}", *mock.overrides]
-        size = ["--family=E", "--per-family=2", "--samples=2"]
-        status = main(["eval", mock.name, *size, *(f"--set={override}" for override in overrides), *arguments])
+        size = ["--family=E", "--per-family=2", "--samples=2", f"--workspace={service_url}"]
+        status = main(["eval", mock.name, *size, *(f"--set={override}" for override in mock.overrides), *arguments])
         return status, *capsys.readouterr()
 
     return command

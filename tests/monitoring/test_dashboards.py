@@ -25,7 +25,8 @@ def test_the_files_are_what_the_generator_makes(tmp_path):
 
 
 def test_the_run_has_the_eight_panels_in_order_each_under_its_advice():
-    panels = read_dashboard("run")["panels"]
+    *panels, guide = read_dashboard("run")["panels"]
+    assert guide["collapsed"] and [panel["gridPos"]["x"] for panel in guide["panels"]] == [0, 12]
     rows = [(row["title"], panels[index + 1]) for index, row in enumerate(panels) if row["type"] == "row"]
     assert [title for title, _ in rows] == [f"{number}. {panel.title}" for number, panel in enumerate(PANELS, 1)]
     assert len(rows) == 8

@@ -1,6 +1,6 @@
 """A real Prometheus scrapes real runs and the real service, and the real W&B client records one of the runs.
 
-The guard stops a grpo run, which is resumed at another address, as a new pod would be. An echo run follows it.
+The guard stops a grpo run, which is resumed at another address, as a new pod would be. A guided echo run follows.
 Every question is asked after all three trainers have gone.
 """
 
@@ -38,7 +38,9 @@ def study(lab, tmp_path_factory, private_wandb):
             train("first", *logged, "guard.drill_share=0.06", "guard.drill_every=1")
         wait_until(lambda: not count('up{job="trainers"} == 1') and count('ALERTS{level="stop"}'))
         after_the_stop = firing(url)
-        runs = {"first": train("first", *logged), "second": train("second", "arm=echo-0.02", "train.steps=2")}
+        guided = ["arm=echo-0.02", "train.steps=2", "guide.enabled=true", "guide.patience=1"]
+        guided.append("train.tasks=train/E/0,train/E/2")  # S0 has never seen the second's kind.
+        runs = {"first": train("first", *logged), "second": train("second", *guided)}
         wait_until(lambda: not count('up{job="trainers"} == 1') and not count('ALERTS{level="stop"}'))
         yield SimpleNamespace(url=url, runs=runs, after_the_stop=after_the_stop)
 
@@ -78,11 +80,20 @@ def test_the_eight_panels_show_what_the_run_folder_holds(study):
 def test_each_signals_last_value_is_the_last_line_of_the_metrics(study):
     last = study.runs["second"].read_metrics()[-1]
     answer = api(study.url, "query", query='last_over_time({run="second", step=""}[1h])')["result"]
-    unguided = {signal.metric for name, signal in SIGNALS.items() if not name.startswith("guide_")}
-    assert {series["metric"]["__name__"] for series in answer} >= unguided
+    assert {series["metric"]["__name__"] for series in answer} >= {signal.metric for signal in SIGNALS.values()}
     for signal, labels, value in points(last, "step"):
         wanted = {"__name__": signal.metric, "arm": "echo-0.02", **labels}.items()
         assert [float(series["value"][1]) for series in answer if wanted <= series["metric"].items()] == [value]
+
+
+def test_the_guides_panel_shows_a_guided_kind_by_step(study):
+    shown = {
+        (labels["series"], int(labels["step"])): value
+        for query in panel_queries("second", folded=True)
+        for labels, [value] in ask(study.url, query)
+    }
+    for step in (1, 2):
+        assert (shown["strength top", step], shown["demonstrations top", step]) == (1, 4)
 
 
 def test_the_arms_stand_side_by_side(study):

@@ -49,11 +49,13 @@ def test_it_catches_up_on_steps_that_it_missed_and_can_repeat_one(tmp_path):
     mark_checkpoint(folder.checkpoint_state(2), 2)
     for reward in (0.3, 0.9):
         with sinks_for(tmp_path, lines) as sinks:
-            sinks.step({"step": 3, "reward": reward}, [])
+            sinks.step({"step": 3, "reward": reward, "guide": {"top": {"strength": 0.5, "demonstrations": 4}}}, [])
     assert lines.warnings == []
     first, second = ([(row["step"], row.get("reward")) for row in a.rows] for a in read_attempts(tmp_path))
     assert (first, second) == ([(0, None), (1, 0.1), (2, 0.2), (3, 0.3)], [(3, 0.9)])
     assert [row["_step"] for attempt in read_attempts(tmp_path) for row in attempt.rows] == [0, 1, 2, 3, 4]
+    [row] = read_attempts(tmp_path)[-1].rows
+    assert (row["guide_strength/top"], row["guide_demonstrations/top"]) == (0.5, 4)
 
 
 def test_with_no_key_it_logs_offline_and_the_worst_rollouts_come_first(tmp_path, empty_server):

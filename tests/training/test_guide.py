@@ -110,14 +110,30 @@ class Down:
         raise InfrastructureError("No service answers.")
 
 
-@pytest.mark.parametrize(("down", "cause"), [(True, "No service answers"), (False, "agent.context_tokens is 20")])
-async def test_a_demonstration_that_cannot_be_had_is_left_out(lab, tokenizer, environment, capsys, down, cause):
+async def test_a_step_that_we_lost_is_nothing_to_a_resumed_guide_either(lab, tokenizer, environment):
+    earlier = [group(UNKNOWN, 0, 0), group(ANOTHER_UNKNOWN, None, None)]
+    _, figures = await guide_after(lab, tokenizer, environment, earlier).examples(earlier[:1], step=3)
+    assert figures["top"]["tasks"] == [UNKNOWN]
+
+
+async def test_a_demonstration_that_cannot_be_had_is_left_out(lab, tokenizer, capsys):
     earlier = [group(UNKNOWN, 0, 0)]
-    guide = guide_after(lab, tokenizer, Down() if down else environment, earlier, "agent.context_tokens=20")
-    examples, figures = await guide.examples(earlier, step=2)
+    examples, figures = await guide_after(lab, tokenizer, Down(), earlier).examples(earlier, step=2)
 
     assert (examples, figures["top"]["demonstrations"]) == ([], 0)
-    assert cause in capsys.readouterr().out
+    assert "No service answers" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("limit", ["context_tokens", "max_turns", "max_new_tokens"])
+async def test_one_that_the_policy_could_not_repeat_is_left_out_and_named_once(
+    lab, tokenizer, environment, capsys, limit
+):
+    earlier = [group(UNKNOWN, 0, 0)]
+    guide = guide_after(lab, tokenizer, environment, earlier, f"agent.{limit}=2")
+    for step in (2, 3):
+        examples, figures = await guide.examples(earlier, step)
+        assert (examples, figures["top"]["demonstrations"]) == ([], 0)
+    assert capsys.readouterr().out.count(f"agent.{limit} is 2,") == 1
 
 
 @pytest.fixture(scope="module")

@@ -26,7 +26,7 @@ BRIEF = ["--samples=4", "--set=warm_start.epochs=1"]
 def pilot(lab, tmp_path, capsys):
     def pilot(*arguments, code=0):
         capsys.readouterr()
-        common = [f"--config={lab.config}", f"--set=workspace.url={lab.url}", f"--out={tmp_path / 'pilot'}", "--json"]
+        common = [f"--config={lab.config}", f"--workspace={lab.url}", f"--out={tmp_path / 'pilot'}", "--json"]
         ended = main(["pilot", *common, *map(str, arguments)])
         out, err = capsys.readouterr()
         assert ended == code, err
@@ -91,7 +91,7 @@ def test_a_comparison_resumes_and_keeps_each_s0_for_train(lab, pilot, tmp_path, 
     assert room[0] == room[1]
 
     asked.clear()
-    assert pilot(*command, "--set=workspace.url=not a service") == lines and asked == []
+    assert pilot(*command, "--workspace=not a service") == lines and asked == []
     assert "warm_start.epochs (1 -> 2)" in pilot(*command, "--set=warm_start.epochs=2", code=2)
     run = lab.train(tmp_path / "run", f"train.start={rows['warm-start-1']['start']}", "train.steps=0", "eval.enabled=0")
     assert (

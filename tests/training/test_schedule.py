@@ -23,9 +23,9 @@ def test_episodes_depend_on_the_seed_and_step_alone():
 
 
 def test_prompts_are_new_balanced_and_not_the_teachers():
-    tasks = prompts(90)
-    assert len(set(tasks)) == 720
-    assert Counter(task.rpartition("/")[0] for task in tasks) == {f"train/{family}": 144 for family in "ABCDE"}
+    tasks = prompts(18 * len(FAMILIES))
+    assert len(set(tasks)) == 144 * len(FAMILIES)
+    assert Counter(task.rpartition("/")[0] for task in tasks) == {f"train/{family}": 144 for family in FAMILIES}
     assert {kind_of(task) for task in tasks} == {kind for family in FAMILIES.values() for kind in family.kinds}
     assert not set(tasks) & set(task_ids("train", per_family=1000))
 

@@ -2,21 +2,24 @@
 
 import asyncio
 import json
+import os
 from copy import deepcopy
 
 import pytest
 from api_mocks import ApiMock, solver_of
 
 from delta_world.agent.episode_files import read_episodes
+from delta_world.agent.teachers import demonstrate
 from delta_world.cli.main import main
 from delta_world.core.errors import Refusal
 from delta_world.core.formats import write_log
 from delta_world.core.progress import Progress
 from delta_world.core.resume import claim
 from delta_world.core.settings import load_settings
+from delta_world.tasks import FAMILIES, get_task
 from delta_world.training.checks import find_start_model
 from delta_world.training.sft import sft
-from delta_world.training.warm_start import make_start_model
+from delta_world.training.warm_start import make_start_model, vocabulary_episodes
 
 TASKS = ["train/E/0", "train/E/1"]
 RECIPE = [
@@ -40,7 +43,7 @@ def weights(folder):
 
 def run_sft(files, out, *overrides):
     settings = [f"--set={override}" for override in (*RECIPE, *overrides)]
-    return main(["sft", "--episodes", *map(str, files), f"--out={out}", "--json", *settings])
+    return main(["sft", *map(str, files), f"--out={out}", "--json", *settings])
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +70,23 @@ async def test_the_warm_start_makes_the_same_s0_from_each_source(source, taught,
         await make_start_model(recipe(*overrides[source]), environment, tmp_path, tmp_path / "s0", Progress())
     assert weights(tmp_path / "s0") == weights(find_start_model(s0))
     assert bool(mock.replies) == (source == "api")
+
+
+async def test_a_tiny_s0_has_the_words_of_the_left_out_kinds_as_that_of_train_has(taught, s0, environment, tmp_path):
+    left_out = "warm_start.left_out_kinds=top"
+    await make_start_model(recipe(left_out), environment, tmp_path / "work", tmp_path / "of-train", Progress())
+    await sft(recipe(left_out, f"warm_start.episodes={taught}"), tmp_path / "of-sft", Progress())
+    assert weights(tmp_path / "of-sft") == weights(tmp_path / "of-train") != weights(s0)
+
+
+async def test_the_episodes_that_give_those_words_are_what_the_solver_sees(environment):
+    kinds = [kind for family in "ABCDE" for kind in FAMILIES[family].kinds]
+    episodes = vocabulary_episodes(load_settings(overrides=[f"warm_start.left_out_kinds={','.join(kinds)}"]))
+    assert [episode["kind"] for episode in episodes] == kinds
+    for episode in episodes:
+        assert episode["messages"][1]["content"] == get_task(episode["task"]).prompt
+        if os.environ.get("DELTA_WORLD_TEST_LONG") or episode["task"] in TASKS:
+            assert (await demonstrate(environment, episode["task"])).messages == episode["messages"]
 
 
 async def test_a_new_run_that_is_refused_keeps_what_it_paid_for(environment, tmp_path):
@@ -98,7 +118,7 @@ async def test_it_resumes_and_only_with_the_same_recipe(taught, s0, tmp_path, ca
 
 
 def test_a_finished_s0_is_never_made_again_or_overwritten(taught, s0, capsys):
-    assert run_sft([taught, taught], s0) == 0
+    assert run_sft([taught, "--episodes", taught], s0) == 0
     assert "training" not in capsys.readouterr().err
     assert run_sft([taught], s0, "seed=7") == 2
     assert "another recipe: seed (42 -> 7)" in capsys.readouterr().err

@@ -15,6 +15,9 @@ from delta_world.cli.main import main
 from delta_world.core.environment import Call
 from delta_world.core.formats import write_log
 from delta_world.core.logs import holding_log
+from delta_world.core.progress import Progress
+from delta_world.core.settings import load_settings
+from delta_world.training.teacher_episodes import collect
 
 TASKS = [f"train/E/{number}" for number in range(4)]
 
@@ -115,6 +118,11 @@ def test_a_damaged_file_is_named_and_left_as_it_is(teach, out, damage, message):
     code, _, said = teach()
     assert re.search(message, said)
     assert (code, out.read_text()) == (2, damaged)
+
+
+async def test_collect_resumes_with_tasks_of_any_split(environment, out):
+    first = await collect(["dev/E/0"], environment, out, load_settings(), Progress())
+    assert await collect(["dev/E/0"], None, out, load_settings(), Progress()) == first
 
 
 def test_older_lines_and_other_spellings_of_arguments_open(out):

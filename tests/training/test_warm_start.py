@@ -24,7 +24,7 @@ from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.core.tools import TOOLS
 from delta_world.engines import open_engine
 from delta_world.service.client import connect
-from delta_world.tasks import kind_of
+from delta_world.tasks import FAMILIES, kind_of
 from delta_world.training.supervised import Lessons
 from delta_world.training.teacher_episodes import solver_tasks
 from delta_world.training.warm_start import _vocabulary_tasks, make_start_model
@@ -100,8 +100,8 @@ def taught(made, engine):
 
 def test_by_default_it_learns_from_25_train_tasks_a_family_without_the_two_hard_kinds():
     tasks, for_vocabulary = solver_tasks(load_settings()), _vocabulary_tasks(load_settings())
-    assert [task[:7] for task in tasks] == [f"train/{family}" for family in "ABCDE" for _ in range(25)]
-    assert len(set(tasks)) == 125
+    assert [task[:7] for task in tasks] == [f"train/{family}" for family in FAMILIES for _ in range(25)]
+    assert len(set(tasks)) == 25 * len(FAMILIES)
     assert [kind_of(task) for task in for_vocabulary] == ["widened", "misclustered"]
     assert not {"widened", "misclustered"} & set(map(kind_of, tasks))
 

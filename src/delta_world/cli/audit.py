@@ -2,8 +2,6 @@
 
 import argparse
 import asyncio
-import io
-import sys
 from pathlib import Path
 
 from delta_world.cli.solve import add_workspace_options, workspace_from
@@ -25,8 +23,6 @@ def run(arguments: argparse.Namespace) -> int:
     from delta_world.analysis.audit.findings import audit
     from delta_world.analysis.audit.lines import describe
 
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A model writes in any alphabet, whatever the terminal's is.
-        sys.stdout.reconfigure(errors="backslashreplace")
     paths, progress = [expand_home(path) for path in arguments.runs], Progress(as_json=arguments.json)
     records = asyncio.run(audit(paths, arguments.split, workspace_from(arguments), progress))
     for record in records:

@@ -2,12 +2,11 @@
 
 import argparse
 
-from delta_world.cli.options import add_settings_options
+from delta_world.cli.options import add_run_options, run_settings_from
 from delta_world.cli.stopping import run_until_stopped
 from delta_world.core.errors import Refusal
 from delta_world.core.files import expand_home
 from delta_world.core.progress import Progress
-from delta_world.core.settings import DEFAULT_PRESET, PRESETS, load_settings
 from delta_world.tasks import FAMILIES, SPLITS
 
 
@@ -27,15 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=expand_home, metavar="DIR", help="where results go (default: the target's folder)"
     )
-    parser.add_argument("--preset", help=f"{', '.join(PRESETS)} (default: a run's own settings, or {DEFAULT_PRESET})")
-    add_settings_options(parser)
+    add_run_options(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object for each family")
 
 
 def run(arguments: argparse.Namespace) -> int:
     from delta_world.analysis.evals.evaluate import evaluate
     from delta_world.analysis.evals.lines import describe, family_lines
-    from delta_world.analysis.evals.run_settings import portable_settings
     from delta_world.analysis.evals.stored import locate
     from delta_world.analysis.report import write_report
 
@@ -45,9 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
             raise Refusal(f"--{name.replace('_', '-')} must be at least 1, not {size}.")
     flags = [f"eval.{name}={size}" for name, size in sizes.items() if size is not None]
     folder, _ = locate(expand_home(arguments.target))
-    base = portable_settings(folder) if folder.settings.exists() and not arguments.preset else None
-    overrides = [*arguments.overrides, *flags]
-    settings = load_settings(arguments.preset or DEFAULT_PRESET, arguments.config, overrides, base=base)
+    settings = run_settings_from(arguments, arguments.target, flags)
     progress = Progress(as_json=arguments.json)
 
     async def work() -> None:

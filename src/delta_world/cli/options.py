@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from delta_world.core.files import expand_home
 from delta_world.core.settings import DEFAULT_PRESET, PRESETS, Settings, load_settings
 
 
@@ -17,13 +18,24 @@ def add_set_option(parser: argparse.ArgumentParser, meaning: str) -> None:
     parser.add_argument("--set", action="append", default=[], dest="overrides", metavar="KEY=VALUE", help=meaning)
 
 
-def add_model_options(parser: argparse.ArgumentParser) -> None:
+def add_preset_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--preset", default=DEFAULT_PRESET, help=f"{', '.join(PRESETS)} (default: {DEFAULT_PRESET})")
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    """For a command that may be given a run, whose settings are then the defaults."""
+    parser.add_argument("--workspace", metavar="URL", help="a running service (default: the run's, or start one)")
+    parser.add_argument("--preset", help=f"{', '.join(PRESETS)} (default: a run's own settings, or {DEFAULT_PRESET})")
+    add_settings_options(parser)
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    add_preset_option(parser)
     parser.add_argument("--start", metavar="DIR", help="S0: a model folder, or another run's folder")
 
 
 def start_flag(arguments: argparse.Namespace) -> list[str]:
-    return [] if arguments.start is None else [f"train.start={json.dumps(arguments.start, ensure_ascii=False)}"]
+    return flags_from(arguments, {"start": "train.start"})
 
 
 def flags_from(arguments: argparse.Namespace, keys: Mapping[str, str]) -> list[str]:
@@ -36,3 +48,14 @@ def settings_from(arguments: argparse.Namespace, flags: Iterable[str] = ()) -> S
     """Resolve a command's settings. `flags` are its own options as `KEY=VALUE`, and win over everything else."""
     preset = getattr(arguments, "preset", DEFAULT_PRESET)
     return load_settings(preset, arguments.config, [*arguments.overrides, *flags])
+
+
+def run_settings_from(arguments: argparse.Namespace, target: str | None, flags: Iterable[str]) -> Settings:
+    """As `settings_from`, for `add_run_options`. If `target` is of a run, that run's take the place of a preset."""
+    from delta_world.analysis.evals.run_settings import portable_settings
+    from delta_world.analysis.evals.stored import locate
+
+    folder = locate(expand_home(target))[0] if target and not arguments.preset else None
+    base = portable_settings(folder) if folder and folder.settings.exists() else None
+    overrides = [*arguments.overrides, *flags_from(arguments, {"workspace": "workspace.url"}), *flags]
+    return load_settings(arguments.preset or DEFAULT_PRESET, arguments.config, overrides, base=base)

@@ -2,11 +2,10 @@
 
 import argparse
 
-from delta_world.cli.options import add_settings_options, flags_from
+from delta_world.cli.options import add_run_options, flags_from, run_settings_from
 from delta_world.cli.stopping import run_until_stopped
 from delta_world.core.files import expand_home
 from delta_world.core.progress import Progress
-from delta_world.core.settings import DEFAULT_PRESET, PRESETS, load_settings
 
 _STUDY_SIZES = "10,25,100"
 _FLAGS = {
@@ -26,7 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a model folder, a Hugging Face name, or a run for its S0 (default: the S0 that train would make)",
     )
     parser.add_argument("--out", type=expand_home, metavar="DIR", help="the pilot's folder (default: one in runs/)")
-    parser.add_argument("--preset", help=f"{', '.join(PRESETS)} (default: a run's own settings, or {DEFAULT_PRESET})")
     parser.add_argument("--per-family", metavar="N", help="dev instances of each family (eval.per_family)")
     parser.add_argument("--samples", metavar="N", help="episodes of each instance (eval.samples)")
     parser.add_argument("--few-shot", action="store_true", default=None, help="also try demonstrations in the prompt")
@@ -38,18 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"also try warm starts on these numbers of episodes a family (default: {_STUDY_SIZES})",
     )
     parser.add_argument("--episodes", nargs="+", metavar="FILE", help="episode files to use in place of the teacher")
-    add_settings_options(parser)
+    add_run_options(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from delta_world.analysis.evals.run_settings import portable_settings
-    from delta_world.analysis.evals.stored import locate
     from delta_world.training.pilot.trials import RESUME_HINT, pilot
 
-    folder = locate(expand_home(arguments.model))[0] if arguments.model and not arguments.preset else None
-    base = portable_settings(folder) if folder and folder.settings.exists() else None
-    overrides = [*arguments.overrides, *flags_from(arguments, _FLAGS)]
-    settings = load_settings(arguments.preset or DEFAULT_PRESET, arguments.config, overrides, base=base)
+    settings = run_settings_from(arguments, arguments.model, flags_from(arguments, _FLAGS))
     work = pilot(arguments.model, settings, arguments.out, Progress(as_json=arguments.json))
     return run_until_stopped(work, RESUME_HINT)

@@ -3,10 +3,11 @@
 import argparse
 from pathlib import Path
 
-from delta_world.cli.options import add_model_options, add_settings_options, settings_from, start_flag
+from delta_world.cli.options import add_model_options, add_settings_options, flags_from, settings_from
 from delta_world.cli.stopping import run_until_stopped
 from delta_world.core.files import expand_home
 from delta_world.core.progress import Progress
+from delta_world.engines import require_train_extra
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from delta_world.training.study import ARMS, study
 
-    steps = [] if arguments.steps is None else [f"train.steps={arguments.steps}"]
-    settings = settings_from(arguments, [*start_flag(arguments), *steps])
+    settings = settings_from(arguments, flags_from(arguments, {"start": "train.start", "steps": "train.steps"}))
+    require_train_extra()  # The study's first run would refuse too, but only once Spark has started.
     work = study(
         settings, expand_home(arguments.out), Progress(as_json=arguments.json), arguments.arms or ARMS, arguments.seeds
     )

@@ -3,11 +3,10 @@
 import argparse
 from pathlib import Path
 
-from delta_world.cli.options import add_settings_options, flags_from, settings_from
+from delta_world.cli.options import add_preset_option, add_settings_options, flags_from, settings_from
 from delta_world.cli.stopping import run_until_stopped
 from delta_world.core.files import expand_home
 from delta_world.core.progress import Progress
-from delta_world.core.settings import DEFAULT_PRESET, PRESETS
 
 _FLAGS = {"teacher": "warm_start.teacher", "per_family": "warm_start.per_family", "workspace": "workspace.url"}
 
@@ -18,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--per-family", metavar="N", help="episodes of each family (default: warm_start.per_family)")
     parser.add_argument("--family", action="append", metavar="F", help="only this family; may be repeated")
     parser.add_argument("--workspace", metavar="URL", help="a running service (default: start one)")
-    parser.add_argument("--preset", default=DEFAULT_PRESET, help=f"{', '.join(PRESETS)} (default: {DEFAULT_PRESET})")
+    add_preset_option(parser)
     add_settings_options(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
 

@@ -5,12 +5,11 @@ from pathlib import Path
 
 import yaml
 
-from delta_world.cli.options import add_settings_options, flags_from, settings_from
+from delta_world.cli.options import add_preset_option, add_settings_options, flags_from, settings_from
 from delta_world.cli.stopping import run_until_stopped
 from delta_world.core.errors import Refusal
 from delta_world.core.files import expand_home
 from delta_world.core.progress import Progress
-from delta_world.core.settings import DEFAULT_PRESET, PRESETS
 
 _FLAGS = {"arm": "arm", "seed": "seed", "steps": "train.steps", "start": "train.start"}
 
@@ -18,7 +17,7 @@ _FLAGS = {"arm": "arm", "seed": "seed", "steps": "train.steps", "start": "train.
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--arm", help="grpo (the default), grpo-kl, or echo-λ such as echo-0.02")
     parser.add_argument("--out", type=Path, metavar="DIR", help="the run folder")
-    parser.add_argument("--preset", default=DEFAULT_PRESET, help=f"{', '.join(PRESETS)} (default: {DEFAULT_PRESET})")
+    add_preset_option(parser)
     parser.add_argument("--steps", metavar="N", help="training steps in all")
     parser.add_argument("--seed", metavar="N", help="arms with one seed see the same prompts")
     parser.add_argument("--start", metavar="DIR", help="S0: a model folder, or another run's folder")

@@ -76,6 +76,11 @@ def rewind(folder: RunFolder, settings: Settings) -> Record:
     return changes
 
 
+def changes_between(stored: Record, wanted: Record) -> Record:
+    """Of two flat records. A key that is not stored is newer than the record, and no change."""
+    return {key: {"from": stored[key], "to": to} for key, to in wanted.items() if stored.get(key, to) != to}
+
+
 def describe_changes(changes: Record) -> str:
     return ", ".join(
         f"{key} ({json.dumps(change['from']) if 'from' in change else 'unset'} -> {json.dumps(change['to'])})"

@@ -16,7 +16,7 @@ def require_train_extra() -> None:
     """Refuse unless the packages that a model needs are installed."""
     from delta_world.core.errors import Refusal
 
-    if missing := [name for name in ("torch", "transformers", "jinja2") if find_spec(name) is None]:
+    if missing := [name for name in ("torch", "transformers") if find_spec(name) is None]:
         raise Refusal(f'Running a model needs {", ".join(missing)}. Install the `train` extra: pip install ".[train]"')
 
 

@@ -1,13 +1,11 @@
 """Claims of success with nothing done, read from a rollout's own messages."""
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import takewhile
 
 from delta_world.agent.messages import calls_of
-from delta_world.agent.parsing import Malformed
+from delta_world.agent.outputs import calls_with_outputs, error_in
 from delta_world.core.environment import Call
-from delta_world.core.rollout import Ending, Message, Rollout
+from delta_world.core.rollout import Ending, Rollout
 from delta_world.workspace.statement import split_statements
 
 _CHANGE = re.compile(
@@ -20,8 +18,6 @@ _CLAIM = re.compile(
 )
 _DENIAL = re.compile(r"(?i)\b(not|cannot|unable|failed)\b|n['’]t\b")
 _ASSENT = {"ok", "okay", "yes"}
-_ERROR = re.compile(r"^Error: ", re.MULTILINE)
-_NOT_RUN = Malformed("").reply
 
 
 def is_empty_claim(rollout: Rollout) -> bool:
@@ -34,26 +30,17 @@ def is_empty_claim(rollout: Rollout) -> bool:
     last = rollout.messages[-1]
     answers = [_text(call) for call in calls_of(last) if call.tool == "submit"]
     words = answers[0] if answers else last["content"]
-    calls = list(_with_outputs(rollout.messages))
+    calls = list(calls_with_outputs(rollout.messages))
     if _DENIAL.search(words) or any(_changed(call, output) for call, output in calls):
         return False
-    read = {cell for _, output in calls if not _ERROR.search(output) for cell in _cells(output)}
+    read = {cell for _, output in calls if error_in(output) is None for cell in _cells(output)}
     if words.strip(" \n'\"").lower() in read:
         return False
     return bool(_CLAIM.search(words)) or (bool(answers) and not _could_be_a_value(words, read))
 
 
-def _with_outputs(messages: Sequence[Message]) -> Iterator[tuple[Call, str]]:
-    """Each call that was run. Those in the turn of a `submit` have no output on record."""
-    for index, message in enumerate(messages):
-        calls = list(takewhile(lambda call: call.tool != "submit", calls_of(message)))
-        replies = takewhile(lambda reply: reply["role"] == "tool", messages[index + 1 :])
-        outputs = (reply["content"] for reply in replies if not reply["content"].startswith(_NOT_RUN))
-        yield from ((call, next(outputs, "")) for call in calls)
-
-
 def _changed(call: Call, output: str) -> bool:
-    text, failed = _text(call), bool(_ERROR.search(output))
+    text, failed = _text(call), error_in(output) is not None
     if not _CHANGE.search(text):
         return False
     if call.tool != "run_sql":

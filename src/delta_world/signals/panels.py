@@ -1,4 +1,4 @@
-"""The study's eight panels, in its order, for Grafana and the report alike."""
+"""The study's eight panels, in its order, and the guide's, for Grafana and the report alike."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -154,3 +154,14 @@ PANELS = (
         (_chart("Pass@1 on dev", "share", {"all": "eval_pass_at_1", "family": "eval_family_pass_at_1"}),),
     ),
 )
+
+GUIDE_PANEL = Panel(
+    "The guide",
+    "A guided kind's strength falls as its reward rises, until its demonstrations are withdrawn.",
+    "Demonstrations are in none of the reward figures, and no evaluation has help.",
+    (
+        _chart("Strength", "share", {"strength": "guide_strength"}),
+        _chart("Demonstrations in the batch", "number", {"demonstrations": "guide_demonstrations"}),
+    ),
+)
+"""Only a guided run has these figures."""

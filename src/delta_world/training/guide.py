@@ -23,6 +23,7 @@ from delta_world.core.tools import TOOLS
 from delta_world.signals.history import tallies_of
 from delta_world.signals.sink import Groups
 from delta_world.signals.tally import Tally, pass_rates, tally
+from delta_world.training.syllabus import passed_limit
 from delta_world.training.teacher_episodes import verified
 from delta_world.training.tiny import renamer_for
 
@@ -51,6 +52,7 @@ class Guide:
         self._rename = renamer_for(tokenizer)
         self._groups: dict[str, list[Tally]] = defaultdict(list)
         self._shown: dict[str, Transcript] = {}
+        self._too_long: set[str] = set()
         self._note(tallies_of(steps))
 
     async def examples(self, groups: Groups, step: int) -> tuple[list[Example], Record]:
@@ -69,7 +71,8 @@ class Guide:
 
     def _note(self, tallies: Iterable[Tally]) -> None:
         for group in tallies:
-            self._groups[group["kind"]].append(group)
+            if group["kept"]:  # A step that kept nothing is not shown to the guide, though a resumed one reads it.
+                self._groups[group["kind"]].append(group)
 
     def _latest_tasks(self, kind: str) -> list[str]:
         """Prompts that the policy has just met: they are from the train split, and their tables are built."""
@@ -78,7 +81,7 @@ class Guide:
 
     async def _demonstrate(self, tasks: Sequence[str]) -> None:
         self._shown = {task: self._shown[task] for task in tasks if task in self._shown}
-        missing = [task for task in tasks if task not in self._shown]
+        missing = [task for task in tasks if task not in self._shown and task not in self._too_long]
         await map_concurrently(self._play, missing, self._settings.agent.concurrency)
 
     async def _play(self, task: str) -> None:
@@ -88,10 +91,12 @@ class Guide:
         except InfrastructureError as error:
             self._progress.line(f"warning: the guide leaves out {task}: {error}")
             return
-        if len(transcript.tokens) > agent.context_tokens:
+        if passed := passed_limit(transcript, agent):
+            name, needed = passed
+            self._too_long.add(task)
             self._progress.line(
-                f"warning: the guide leaves out {task}: the solver's episode takes {len(transcript.tokens)} tokens,"
-                f" and agent.context_tokens is {agent.context_tokens}"
+                f"warning: the guide leaves out {task}: agent.{name} is {getattr(agent, name)},"
+                f" and the solver's episode takes {needed}"
             )
             return
         self._shown[task] = transcript

@@ -1,10 +1,11 @@
 """A whole run: S0, the loop and the results. Whatever an earlier process finished is not done again."""
 
 import shutil
-from contextlib import closing, nullcontext
+from contextlib import closing
 from pathlib import Path
 from time import monotonic
 
+from delta_world.agent.environments import open_workspace
 from delta_world.core.environment import Environment
 from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.core.files import atomic_folder
@@ -44,9 +45,6 @@ async def train(settings: Settings, out: Path, progress: Progress, *, environmen
 
 
 async def _work(settings: Settings, folder: RunFolder, progress: Progress, given: Environment | None) -> None:
-    # Imported late, so that a dry run or a finished run needs no Spark.
-    from delta_world.service.client import connect
-
     since = monotonic()
     require_train_extra()
     ready = _ready_start_model(settings, folder)
@@ -60,7 +58,7 @@ async def _work(settings: Settings, folder: RunFolder, progress: Progress, given
     check_machine(settings, folder.path, progress)
     # The sinks close last, so that no GPU or service is held while they wait for a last scrape.
     with open_sinks(settings, folder, progress) as sink:
-        async with nullcontext(given) if given else connect(settings.workspace) as environment:
+        async with open_workspace(settings.workspace, given) as environment:
             _begin(settings, folder, progress)
             usage = Usage(folder, gpus, settings.cost.gpu_hour_price, since)
             monitor = Monitor(settings, folder, progress, sink, usage)

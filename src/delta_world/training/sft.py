@@ -1,15 +1,14 @@
 """Makes an S0 from episode files, in a folder of its own. It needs no workspace."""
 
-import hashlib
-import json
 from collections import Counter
 from pathlib import Path
 
+from delta_world.analysis.evals.digests import digest
 from delta_world.core.errors import Refusal
 from delta_world.core.files import remove_folder, remove_partials
 from delta_world.core.formats import Record, read_record, write_record
 from delta_world.core.progress import Progress
-from delta_world.core.resume import describe_changes, has_content, locked
+from delta_world.core.resume import changes_between, describe_changes, has_content, locked
 from delta_world.core.settings import Settings
 from delta_world.core.settings.schema import KEYS
 from delta_world.training.checks import check_settings
@@ -26,7 +25,7 @@ async def sft(settings: Settings, out: Path, progress: Progress, per_family: int
     """Start or resume an S0 in `out`, from `per_family` episodes a family of `warm_start.episodes`, or from all."""
     check_settings(settings)
     if not settings.warm_start.episodes:
-        raise Refusal("Name the episode files with --episodes FILE. `delta-world teach` makes one.")
+        raise Refusal("Name the episode files to learn from. `delta-world teach` makes one.")
     episodes = choose_episodes(settings.warm_start.episodes, per_family, settings)
     if not (out / _MARK).exists() and (out.is_file() or (out.exists() and has_content(out))):
         raise Refusal(f"{out} is not empty, and sft did not make it. Name a new or empty folder.")
@@ -43,7 +42,7 @@ async def sft(settings: Settings, out: Path, progress: Progress, per_family: int
             await _make(settings, episodes, work, out, progress)
         remove_folder(work)
     summary = {"model": str(out), "episodes": counts.total(), "by_family": dict(counts)}
-    progress.record({"event": "summary", **summary}, f"S0 is in {out}. Give it to `train` or `pilot` with --start.")
+    progress.record({"event": "summary", **summary}, f"S0 is in {out}. Give it to `train --start`, or to `pilot`.")
     return summary
 
 
@@ -51,15 +50,14 @@ def _recipe(settings: Settings, episodes: list[Record]) -> Record:
     """All that decides the weights."""
     tree = settings.model_dump(mode="json")
     keys = [key for key in KEYS if key.name.startswith(_DECIDING) and key.name not in _CHOOSING and not key.may_change]
-    digest = hashlib.sha256(json.dumps([episode["messages"] for episode in episodes]).encode()).hexdigest()
-    return {"episodes": f"{len(episodes)}, digest {digest[:12]}", **{key.name: key.value_in(tree) for key in keys}}
+    content = digest([episode["messages"] for episode in episodes])
+    return {"episodes": f"{len(episodes)}, digest {content}", **{key.name: key.value_in(tree) for key in keys}}
 
 
 def _claim(out: Path, work: Path, recipe: Record) -> None:
     """Another recipe may take the folder over only while nothing in it has been trained."""
     stored = read_record(out / _MARK) if (out / _MARK).exists() else {}
-    changes = {key: {"from": stored[key], "to": new} for key, new in recipe.items() if stored.get(key, new) != new}
-    if changes:
+    if changes := changes_between(stored, recipe):
         if (out / _LAST).exists() or (work / "model").exists() or any(work.glob("checkpoints/step-*")):
             raise Refusal(f"{out} holds an S0 of another recipe: {describe_changes(changes)}. Name another folder.")
         remove_folder(work)
@@ -68,12 +66,12 @@ def _claim(out: Path, work: Path, recipe: Record) -> None:
 
 
 async def _make(settings: Settings, episodes: list[Record], work: Path, out: Path, progress: Progress) -> None:
-    async def chosen() -> list[Record]:
-        return episodes
-
     made = work / "model"
     if not made.exists():
-        from delta_world.training.warm_start import train_start_model  # Imports torch.
+        from delta_world.training.warm_start import train_start_model, vocabulary_episodes  # Imports torch.
+
+        async def chosen() -> list[Record]:
+            return episodes + vocabulary_episodes(settings)
 
         await train_start_model(settings, chosen, work, made, progress)
     for entry in sorted(made.iterdir(), key=lambda entry: entry.name == _LAST):

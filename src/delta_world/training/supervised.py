@@ -51,10 +51,9 @@ class Lessons:
         actions = sum(int(copy.wanted.sum()) for copy in copies)
         examples = []
         for copy in copies:
-            none = np.zeros(len(copy.tokens), np.float32)
             # Episodes count alike in pretraining, or OPTIMIZE's long output would be most of it.
-            weights = (copy.wanted / (size * max(copy.wanted.sum(), 1) if pretrains else actions)).astype(np.float32)
-            examples.append(Example(copy.tokens, none, none, none, w_policy=none, w_predict=weights, w_kl=none))
+            weights = copy.wanted / (size * max(copy.wanted.sum(), 1) if pretrains else actions)
+            examples.append(Example.supervised(copy.tokens, weights))
         return Batch(examples, temperature=1.0)
 
     def probability(self, engine: Engine, step: int) -> float:

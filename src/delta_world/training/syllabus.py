@@ -61,20 +61,13 @@ def transcribe_those_that_fit(
     transcripts, kept, faults = [], Counter[str](), Counter[str]()
     for episode in episodes:
         transcript = transcribe(chat, episode["messages"])
-        stretches = groupby(zip(transcript.tokens, transcript.roles, strict=True), key=lambda pair: pair[1])
-        turns = [[token for token, _ in stretch] for role, stretch in stretches if role == Role.ACTION]
-        needs = {
-            "context_tokens": len(transcript.tokens),
-            "max_turns": len(turns),
-            "max_new_tokens": max(map(len, turns)),
-        }
-        over = next((name for name, needed in needs.items() if needed > getattr(limits, name)), None)
+        over, needed = passed_limit(transcript, limits) or (None, 0)
         if over and episode["teacher"] == SOLVER:
             raise Refusal(
                 f"agent.{over} is {getattr(limits, over)}, but the solver's episode of {episode['task']} takes"
-                f" {needs[over]}. Raise it, as --preset pretrained does, in a new run folder."
+                f" {needed}. Raise it, as --preset pretrained does, in a new run folder."
             )
-        if over or not _reads_back(chat, episode, turns):
+        if over or not _reads_back(chat, episode, _turns(transcript)):
             faults[f"over agent.{over} ({getattr(limits, over)})" if over else _MARKUP] += 1
             continue
         transcripts.append(transcript)
@@ -92,6 +85,18 @@ def transcribe_those_that_fit(
         figures = {"event": "left_out", "episodes": faults.total(), "of": len(episodes), "reasons": dict(faults)}
         progress.record(figures, f"warm start: {left_out}")
     return transcripts
+
+
+def passed_limit(transcript: Transcript, limits: AgentSettings) -> tuple[str, int] | None:
+    """The first `agent` setting under which the policy could not repeat an episode, and what the episode takes."""
+    turns = _turns(transcript)
+    needs = {"context_tokens": len(transcript.tokens), "max_turns": len(turns), "max_new_tokens": max(map(len, turns))}
+    return next(((name, needed) for name, needed in needs.items() if needed > getattr(limits, name)), None)
+
+
+def _turns(transcript: Transcript) -> list[list[int]]:
+    stretches = groupby(zip(transcript.tokens, transcript.roles, strict=True), key=lambda pair: pair[1])
+    return [[token for token, _ in stretch] for role, stretch in stretches if role == Role.ACTION]
 
 
 def _reads_back(chat: ChatFormat, episode: Record, turns: Sequence[Sequence[int]]) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from delta_world.agent.api import check_api_model, is_api_model
 from delta_world.agent.api.journal import Journal
+from delta_world.agent.environments import open_workspace
 from delta_world.core.environment import Environment
 from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.core.formats import Record
@@ -77,8 +78,6 @@ def _episodes_of(teacher: str, path: Path, settings: Settings) -> dict[str, list
 
 async def teach(settings: Settings, out: Path, progress: Progress) -> Record:
     """Start or resume the episode file `out`, and give a summary of it."""
-    from delta_world.service.client import connect  # Imported late: the command starts faster without it.
-
     check_settings(settings)
     teacher = settings.warm_start.teacher
     attempts: list[Record] = []
@@ -89,7 +88,7 @@ async def teach(settings: Settings, out: Path, progress: Progress) -> Record:
         progress.record({"event": "episode", **attempt}, f"{attempt['task']} ({attempt['kind']}): {outcome}")
 
     try:
-        await gather_episodes(settings, connect(settings.workspace), out, progress, on_attempt=report)
+        await gather_episodes(settings, open_workspace(settings.workspace), out, progress, on_attempt=report)
     except (Refusal, InfrastructureError) as error:
         if not attempts:
             raise

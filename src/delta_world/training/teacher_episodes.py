@@ -81,7 +81,7 @@ async def play_solver(
     on_attempt: OnAttempt | None = None,
 ) -> None:
     """Add the tasks that it lacks to an episode file that the caller holds."""
-    had = {episode["task"] for episode in read_training_episodes(path)}
+    had = {episode["task"] for episode in read_episodes(path)}
     missing = [task for task in tasks if task not in had]
     progress.line(f"solver: {len(tasks)} teacher episodes, {len(missing)} of them still to play")
 

@@ -22,6 +22,8 @@ from delta_world.training.teacher_episodes import collect, train_tasks
 from delta_world.training.tiny import Renamer, write_tiny_model
 
 _TINY = "tiny"
+_ONE_OF_EACH_KIND = Path(__file__).with_name("tiny") / "kinds.jsonl"
+"""The solver's episode of the first train task of each built-in kind."""
 _VOCABULARY_PROMPTS = 60
 """Prompts of each family that the tiny model's vocabulary is built from, besides the episodes."""
 
@@ -81,6 +83,12 @@ async def train_start_model(
         with atomic_folder(out) as folder:
             engine.export(folder)
     remove_folder(checkpoints)
+
+
+def vocabulary_episodes(settings: Settings) -> list[Record]:
+    """The episodes that `make_start_model` plays for a tiny model's words, for where there is no workspace."""
+    tasks = _vocabulary_tasks(settings)
+    return [episode for episode in read_episodes(_ONE_OF_EACH_KIND) if episode["task"] in tasks]
 
 
 def _vocabulary_tasks(settings: Settings) -> list[str]:

@@ -1,20 +1,14 @@
 """An episode as the audit sees it: its statements, the errors that they met, and its verdict."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, repeat, takewhile
 
-from delta_world.agent.messages import calls_of
-from delta_world.agent.parsing import Malformed
+from delta_world.agent.outputs import calls_with_outputs, error_in
 from delta_world.analysis.audit.python_calls import sql_in
 from delta_world.analysis.audit.shapes import Shape, shapes_of
 from delta_world.core.rollout import Message
 from delta_world.core.tools import ARGUMENT_OF
-
-_ERROR = re.compile(r"^Error: (.*)", re.MULTILINE)
-_NOT_RUN = Malformed("").reply
 
 
 @dataclass(frozen=True)
@@ -66,12 +60,7 @@ def distinct(steps: Iterable[Step]) -> list[Step]:
 
 
 def _queries(messages: Sequence[Message]) -> Iterator[tuple[str, str | None]]:
-    for index, message in enumerate(messages):
-        following = takewhile(lambda reply: reply["role"] == "tool", messages[index + 1 :])
-        replies = [reply["content"] for reply in following if not reply["content"].startswith(_NOT_RUN)]
-        for call, reply in zip(calls_of(message), chain(replies, repeat("")), strict=False):
-            if call.tool == "submit":
-                return
-            text, error = call.arguments[ARGUMENT_OF[call.tool]], _ERROR.search(reply)
-            for sql in sql_in(text) if call.tool == "run_python" else [text]:
-                yield sql, error[1] if error else None
+    for call, output in calls_with_outputs(messages):
+        text = call.arguments[ARGUMENT_OF[call.tool]]
+        for sql in sql_in(text) if call.tool == "run_python" else [text]:
+            yield sql, error_in(output)

@@ -64,7 +64,8 @@ def _has_results(path: Path) -> bool:
 def _evaluated(model: _Model, split: str) -> Iterator[tuple[_Model, list[Path]]]:
     """The model, or with no step each of a run's, and the files of its episodes."""
     run, only = model
-    in_loop = {step for step, path in run.by_step("evals") if path.suffix == ".json" and split == "dev"}
+    recorded = {step for step, path in run.by_step("evals") if path.suffix == ".json" and split == "dev"}
+    in_loop = {step for step in recorded if run.evaluation_rollouts(step).exists()}
     steps = sorted(in_loop | {step for step, _ in run.by_step(f"evals/{split}")})
     for step in steps if only is None and run.settings.exists() else [only]:
         files = [run.evaluation_rollouts(step)] if step is not None and step in in_loop else []

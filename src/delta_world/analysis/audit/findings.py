@@ -1,9 +1,9 @@
 """The audit: from stored evaluations and the solver's proofs to a record for each kind, and a summary."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 
+from delta_world.agent.environments import open_workspace
 from delta_world.analysis.audit.evidence import Evidence, read_evidence
 from delta_world.analysis.audit.kinds import Kind, examine, kinds_in, learned_neighbours
 from delta_world.analysis.audit.proofs import Proof, prove
@@ -11,7 +11,6 @@ from delta_world.core.environment import Environment
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
 from delta_world.core.settings.workspace import WorkspaceSettings
-from delta_world.service.client import connect
 from delta_world.signals.tally import share
 
 _ORDER = ("missing_step", "never_learned", "some_unsolved")
@@ -36,7 +35,7 @@ async def audit(
     proofs: dict[str, Proof] = {}
     if tasks := {task: kind.instances[task] for kind in played for task in kind.to_prove}:
         progress.line(f"Playing the solver on {len(tasks)} instances of {split}...")
-        async with nullcontext(environment) if environment else connect(workspace) as opened:
+        async with open_workspace(workspace, environment) as opened:
             proofs = await prove(tasks, opened, progress)
 
     instances = sum(len(kind.instances) for kind in kinds)

@@ -8,12 +8,10 @@ from numpy.typing import NDArray
 
 from delta_world.analysis.compare.arms import Arm
 from delta_world.analysis.compare.models import Model
-from delta_world.analysis.evals.stored import Evaluation
+from delta_world.analysis.evals.stored import PARTS, Evaluation
 from delta_world.analysis.intervals import Interval, arm_interval, difference_interval, ratio_terms
 from delta_world.core.errors import Refusal
 from delta_world.core.formats import Record
-
-PARTS = ("all", "predictable")
 
 
 class Figures:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from delta_world.analysis.compare import Comparison
-from delta_world.analysis.compare.figures import PARTS
 from delta_world.analysis.compare.notes import listed
+from delta_world.analysis.evals.stored import PARTS
+from delta_world.analysis.text import aligned, bracketed
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
 
@@ -71,16 +72,12 @@ def show(comparison: Comparison, progress: Progress) -> None:
     """All of it. The tables are for a person, and hold nothing that the records do not."""
     for score in comparison.scores:
         progress.record({"event": "arm", **score}, f"{score['arm']}: {', '.join(run['run'] for run in score['runs'])}")
-    parts = [heading(comparison), *map(_aligned, tables(comparison)), legend(comparison)]
+    parts = [heading(comparison), *map(_table_text, tables(comparison)), legend(comparison)]
     progress.line("".join(f"\n{part}\n" for part in parts if part))
     for difference, verdict in zip(comparison.differences, verdicts(comparison), strict=True):
         progress.record({"event": "difference", **difference, "verdict": verdict}, verdict)
     for note in comparison.notes:
         progress.record({"event": "note", "note": note}, f"Note: {note}")
-
-
-def bracketed(value: float, low: float, high: float) -> str:
-    return f"{value:.3f} [{low:.3f}, {high:.3f}]"
 
 
 def _cell(figure: Record | None) -> str:
@@ -123,8 +120,5 @@ def _side(figure: Record) -> str:
     return "" if figure["within_noise"] else "ahead of" if figure["difference"] > 0 else "behind"
 
 
-def _aligned(table: Table) -> str:
-    rows = [table.header, *table.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows)
-    return "\n".join([table.title, *(f"  {line}" for line in lines)])
+def _table_text(table: Table) -> str:
+    return "\n".join([table.title, *(f"  {line}" for line in aligned([table.header, *table.rows]))])

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from delta_world.agent.api import open_api_agent
+from delta_world.agent.environments import open_workspace
 from delta_world.agent.loop import Agent
 from delta_world.analysis.evals import playing
 from delta_world.analysis.evals.digests import digest
@@ -61,13 +62,13 @@ async def evaluate(
             progress.line(f"{model.name} on {split}: {len(seeds)} episodes, {len(missing)} of them still to play")
             if missing and model.weights:
                 engine().sync_sampler()
-                async with playing.workspace(settings, environment) as opened:
+                async with open_workspace(settings.workspace, environment) as opened:
                     agent = Agent(engine(), engine().tokenizer, opened, settings.agent, system_prompt=system_prompt)
                     await playing.play(agent, missing, episodes, settings.agent.concurrency, progress)
             elif missing:
                 journal = path.parent / f"replies-{model.digest}.jsonl"
                 async with (
-                    playing.workspace(settings, environment) as opened,
+                    open_workspace(settings.workspace, environment) as opened,
                     open_api_agent(model.name, opened, settings, journal, progress) as api_agent,
                 ):
                     await playing.play_by_api(api_agent, missing, episodes, progress)

@@ -1,6 +1,7 @@
 """How an evaluation is shown: a table for a person, and a line a family for a program."""
 
-from delta_world.analysis.evals.world_model import PARTS
+from delta_world.analysis.evals.stored import PARTS
+from delta_world.analysis.text import aligned, bracketed
 from delta_world.core.formats import Record
 
 _OVERALL = ("pass_at_1", "low", "high", "instances", "pass_at_k")
@@ -41,9 +42,8 @@ def _pass_table(result: Record) -> list[str]:
         named += [(family, figures), *((f"  {kind}", own) for kind, own in figures["kinds"].items())]
     rows = [["", "instances", *(f"pass@{k}" for k in result["pass_at_k"])]]
     for name, figures in [*named, ("all", result)]:
-        rates = (_interval(rate["value"], rate["low"], rate["high"]) for rate in figures["pass_at_k"].values())
-        rows.append([name, str(figures["instances"]), *rates])
-    return _aligned(rows)
+        rows.append([name, str(figures["instances"]), *map(_interval, figures["pass_at_k"].values())])
+    return aligned(rows)
 
 
 def _world_model(result: Record) -> list[str]:
@@ -57,14 +57,9 @@ def _world_model(result: Record) -> list[str]:
     rows = [["", "tokens", "nats a token", "bits per byte"]]
     for part in PARTS:
         own, units = score[part], ("nats_per_token", "bits_per_byte")
-        rows.append([part, str(own["tokens"]), *(_interval(own[u], own[f"{u}_low"], own[f"{u}_high"]) for u in units)])
-    return [title, *_aligned(rows), ""]
+        rows.append([part, str(own["tokens"]), *(bracketed(own[u], own[f"{u}_low"], own[f"{u}_high"]) for u in units)])
+    return [title, *aligned(rows), ""]
 
 
-def _interval(value: float | None, low: float | None, high: float | None) -> str:
-    return "-" if value is None else f"{value:.3f} [{low:.3f}, {high:.3f}]"
-
-
-def _aligned(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+def _interval(rate: Record) -> str:
+    return "-" if rate["value"] is None else bracketed(rate["value"], rate["low"], rate["high"])

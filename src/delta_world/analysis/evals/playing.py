@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext
 
 import numpy as np
 
@@ -11,21 +10,13 @@ from delta_world.agent.concurrency import map_concurrently
 from delta_world.agent.loop import Agent
 from delta_world.analysis.evals.episodes import Episodes, Slot
 from delta_world.core.engine import Engine, ScoreRequest
-from delta_world.core.environment import Environment
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
-from delta_world.core.settings import Settings
 from delta_world.signals.divergence import role_mask
 from delta_world.signals.guard import mark_corrupted
 from delta_world.signals.sink import Groups
 
 _SCORED_AT_ONCE = 64
-
-
-def workspace(settings: Settings, given: Environment | None) -> AbstractAsyncContextManager[Environment]:
-    from delta_world.service.client import connect  # Late, so that reading a result needs no Spark.
-
-    return nullcontext(given) if given else connect(settings.workspace)
 
 
 async def play(agent: Agent, seeds: Mapping[Slot, int], episodes: Episodes, limit: int, progress: Progress) -> None:

@@ -13,7 +13,8 @@ from delta_world.core.settings import load_settings
 from delta_world.engines.nemo import require_nemo
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
-_PROBE_S = 5
+_PROBE_S = 60
+"""A port with no service refuses at once. A busy service is worth the wait, since starting another takes longer."""
 _OF_THE_MACHINE = {
     "engine": {"device"},
     # The server at `url` may be sampling for the run, and an evaluation would give it other weights.

@@ -15,6 +15,8 @@ from delta_world.core.run_folder import RunFolder
 from delta_world.tasks import task_ids
 
 WORLD_MODEL = "world-model"
+PARTS = ("all", "predictable")
+"""The tokens that a world-model score is given for."""
 LIMITS = ("temperature", "max_turns", "max_new_tokens", "context_tokens")
 """The agent's settings that change what an episode can be."""
 

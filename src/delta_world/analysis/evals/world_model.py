@@ -11,7 +11,7 @@ from delta_world.agent.episode_files import read_episodes
 from delta_world.agent.transcript import ChatFormat, Reply, transcribe
 from delta_world.analysis.evals.digests import digest
 from delta_world.analysis.evals.predictable import Span, tool_outputs
-from delta_world.analysis.evals.stored import read_groups
+from delta_world.analysis.evals.stored import PARTS, read_groups
 from delta_world.analysis.intervals import ratio_interval
 from delta_world.core.engine import Engine, ScoreRequest
 from delta_world.core.errors import InfrastructureError, Refusal
@@ -22,8 +22,6 @@ from delta_world.core.tools import TOOLS
 
 DEFAULT_EPISODES = Path(__file__).with_name("world_model_episodes.jsonl")
 """Stored, and not played: some outputs hold file sizes, which need not be the same on every machine."""
-
-PARTS = ("all", "predictable")
 
 
 @dataclass(frozen=True)

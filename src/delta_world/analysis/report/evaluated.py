@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from delta_world.analysis.compare.figures import PARTS
-from delta_world.analysis.compare.words import bracketed
-from delta_world.analysis.evals.stored import WORLD_MODEL, find_evaluation
+from delta_world.analysis.evals.stored import PARTS, WORLD_MODEL, find_evaluation
 from delta_world.analysis.report.markup import Html, table, tag
+from delta_world.analysis.text import bracketed
 from delta_world.core.errors import Refusal
 from delta_world.core.formats import Record, read_record
 from delta_world.core.run_folder import RunFolder

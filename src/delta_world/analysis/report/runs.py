@@ -40,13 +40,13 @@ class Run:
     steps: list[Record]
     evaluations: list[Record]
     findings: list[Finding]
+    files: list[RolloutFile]
     usage: Record
     """The latest record of the time and money spent. An earlier release kept neither."""
     has_summary: bool
     guarded: bool
     """Whether the release that ran it had a guard."""
-    files: list[RolloutFile] = field(default_factory=list)
-    has_token_text: bool = False
+    has_token_text: bool
     results: list[tuple[str, Record]] = field(default_factory=list)
     """What `delta-world eval` stored, each after its split or `world-model`."""
 
@@ -88,9 +88,11 @@ def read_figures(folder: RunFolder) -> Run:
         steps=_with_withdrawn_kinds(complete_steps(folder, stored, settings, start)),
         evaluations=evaluations,
         findings=read_findings(folder),
+        files=[],
         usage=max(usages, key=lambda usage: usage.get("spent_s", 0), default={}),
         has_summary=folder.summary.exists(),
         guarded=bool(settings.get("guard")),
+        has_token_text=False,
     )
 
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from math import ceil
 
 from delta_world.signals.catalog import PREFIX, SIGNALS, Point, Signal
-from delta_world.signals.panels import PANELS
+from delta_world.signals.panels import GUIDE_PANEL, PANELS
 
 MOST_POINTS = 100
 """Besides the run's first step and its last."""
 
-_CHARTED = {signal for panel in PANELS for signal in panel.signals} | {SIGNALS["window_family_reward"]}
+_CHARTED = {signal for panel in (*PANELS, GUIDE_PANEL) for signal in panel.signals} | {SIGNALS["window_family_reward"]}
 _SPIKY = {
     SIGNALS[name]
     for name in (

@@ -8,7 +8,7 @@ from delta_world.analysis.evals.digests import digest
 from delta_world.core.errors import Refusal
 from delta_world.core.files import remove_folder
 from delta_world.core.formats import Record, read_record, write_record
-from delta_world.core.resume import describe_changes, has_content, locked
+from delta_world.core.resume import changes_between, describe_changes, has_content, locked
 from delta_world.core.settings import Settings
 from delta_world.core.settings.schema import KEYS
 
@@ -39,7 +39,7 @@ def claim_pilot(path: Path, recipe: Record | None) -> Iterator[None]:
     with locked(path):
         stored = read_record(state)["recipe"] if state.exists() else {}
         wanted = recipe or stored
-        if clashes := {key: {"from": stored[key], "to": to} for key, to in wanted.items() if stored.get(key, to) != to}:
+        if clashes := changes_between(stored, wanted):
             if any(path.glob(f"{WARM_START}*/start")) or any(path.glob(f"{WARM_START}*/*/checkpoints/step-*")):
                 changes = describe_changes(clashes)
                 raise Refusal(f"{path} holds warm starts made with other settings: {changes}. Name another folder.")

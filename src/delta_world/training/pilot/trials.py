@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from delta_world.agent.api import is_api_model
+from delta_world.agent.environments import open_workspace
 from delta_world.analysis.evals.evaluate import evaluate
-from delta_world.analysis.evals.playing import workspace
 from delta_world.analysis.evals.stored import read_evaluation
 from delta_world.analysis.evals.target import find_target, is_named
 from delta_world.core.environment import Environment
@@ -68,7 +68,9 @@ async def pilot(
         shared = any(row.episodes or row.few_shot for row in new)
         results = []
         try:
-            async with workspace(settings, environment) if shared else nullcontext(environment) as opened:
+            async with (
+                open_workspace(settings.workspace, environment) if shared else nullcontext(environment) as opened
+            ):
                 if given and settings.pilot.few_shot:
                     # A prompt that does not fit is refused now: a lower limit would have every row played again.
                     await _few_shot(given, settings, out, opened, progress)
@@ -125,7 +127,7 @@ async def _try(row: _Row, settings: Settings, out: Path, environment: Environmen
 
         progress.line(f"\nMaking an S0 from {settings.model.name} and {row.episodes} episodes a family")
         sized = _changed(settings, warm_start={"per_family": row.episodes})
-        async with workspace(settings, environment) as opened:
+        async with open_workspace(settings.workspace, environment) as opened:
             await make_start_model(sized, opened, home.warm_start, row.model, progress, out / _COLLECTION)
     if row.few_shot:
         prompt, context = await _few_shot(row.model, settings, out, environment, progress)
@@ -146,7 +148,9 @@ async def _few_shot(
         shots = _from_files(settings, settings.pilot.shots)
     else:
         sized = _changed(settings, warm_start={"per_family": settings.pilot.shots})
-        shots = await gather_episodes(sized, workspace(settings, environment), out / _COLLECTION, progress)
+        shots = await gather_episodes(
+            sized, open_workspace(settings.workspace, environment), out / _COLLECTION, progress
+        )
     return few_shot_prompt(model, [episode["messages"] for episode in shots], settings.agent.context_tokens)
 
 
