@@ -39,7 +39,8 @@ def study(lab, tmp_path_factory, private_wandb):
         wait_until(lambda: not count('up{job="trainers"} == 1') and count('ALERTS{level="stop"}'))
         after_the_stop = firing(url)
         guided = ["arm=echo-0.02", "train.steps=2", "guide.enabled=true", "guide.patience=1"]
-        guided.append("train.tasks=train/E/0,train/E/2")  # S0 has never seen the second's kind.
+        # S0 has never seen the second task's kind, and needs room to spell its query.
+        guided += ["train.tasks=train/E/0,train/E/2", "agent.max_new_tokens=80"]
         runs = {"first": train("first", *logged), "second": train("second", *guided)}
         wait_until(lambda: not count('up{job="trainers"} == 1') and not count('ALERTS{level="stop"}'))
         yield SimpleNamespace(url=url, runs=runs, after_the_stop=after_the_stop)

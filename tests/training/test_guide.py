@@ -27,7 +27,13 @@ from delta_world.training.guide import Guide, strength
 from delta_world.training.tiny import renamer_for
 
 KNOWN, UNKNOWN, ANOTHER_UNKNOWN = "train/E/0", "train/E/2", "train/E/5"
-GUIDED = ["guide.enabled=true", "guide.patience=2", f"train.tasks={KNOWN},{UNKNOWN}", "eval.enabled=false"]
+GUIDED = [
+    "guide.enabled=true",
+    "guide.patience=2",
+    f"train.tasks={KNOWN},{UNKNOWN}",
+    "eval.enabled=false",
+    "agent.max_new_tokens=80",  # S0 has no tokens for the unknown kind's query, and spells it.
+]
 
 
 @pytest.mark.parametrize(
