@@ -130,16 +130,16 @@ async def test_a_demonstration_that_cannot_be_had_is_left_out(lab, tokenizer, ca
     assert "No service answers" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("limit", ["context_tokens", "max_turns", "max_new_tokens"])
+@pytest.mark.parametrize(("limit", "value"), [("context_tokens", 20), ("max_turns", 2), ("max_new_tokens", 2)])
 async def test_one_that_the_policy_could_not_repeat_is_left_out_and_named_once(
-    lab, tokenizer, environment, capsys, limit
+    lab, tokenizer, environment, capsys, limit, value
 ):
     earlier = [group(UNKNOWN, 0, 0)]
-    guide = guide_after(lab, tokenizer, environment, earlier, f"agent.{limit}=2")
+    guide = guide_after(lab, tokenizer, environment, earlier, f"agent.{limit}={value}")
     for step in (2, 3):
         examples, figures = await guide.examples(earlier, step)
         assert (examples, figures["top"]["demonstrations"]) == ([], 0)
-    assert capsys.readouterr().out.count(f"agent.{limit} is 2,") == 1
+    assert capsys.readouterr().out.count(f"agent.{limit} is {value},") == 1
 
 
 @pytest.fixture(scope="module")
