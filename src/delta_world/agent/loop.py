@@ -3,11 +3,13 @@
 import json
 import random
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from delta_world.agent.activity import Activity
 from delta_world.agent.concurrency import map_concurrently
 from delta_world.agent.messages import SYSTEM_PROMPT, assistant_message, opening_messages
+from delta_world.agent.outcomes import judged, lost
 from delta_world.agent.parsing import Malformed, parse_turn
 from delta_world.agent.transcript import ChatFormat, Reply, Transcript
 from delta_world.core.engine import Sampler, SampleRequest
@@ -15,7 +17,6 @@ from delta_world.core.environment import Environment, Episode
 from delta_world.core.errors import EngineLost, InfrastructureError, Refusal
 from delta_world.core.rollout import Ending, Message, Role, Rollout
 from delta_world.core.settings.agent import AgentSettings
-from delta_world.tasks import kind_of
 
 T = TypeVar("T")
 
@@ -70,8 +71,7 @@ class Agent:
                 raise
             except InfrastructureError as error:
                 reason = str(error)
-        family = task.split("/")[1]
-        return Rollout(task, family, kind_of(task), [], [], [], [], Ending.ENVIRONMENT_ERROR, None, reason, [], retries)
+        return lost(task, reason, retries)
 
     async def _attempt(self, task: str, seed: int, retries: int) -> Rollout:
         episode = await self._wait_on(self._environment.open(task))
@@ -87,21 +87,8 @@ class Agent:
             verdict = await self._wait_on(episode.finish())
         finally:
             await episode.close()
-        return Rollout(
-            task=task,
-            family=episode.family,
-            kind=episode.kind,
-            messages=transcript.messages,
-            tokens=transcript.tokens,
-            roles=transcript.roles,
-            sampler_logprobs=transcript.logprobs,
-            ending=ending,
-            reward=verdict.reward,
-            reason=verdict.reason,
-            retries=retries + episode.replays,
-            cache_hits=episode.cache_hits,
-            cache_lookups=episode.cache_lookups,
-        )
+        rollout = judged(task, episode, transcript.messages, ending, verdict, retries)
+        return replace(rollout, tokens=transcript.tokens, roles=transcript.roles, sampler_logprobs=transcript.logprobs)
 
     async def _converse(
         self, episode: Episode, chat: ChatFormat, transcript: Transcript, seeds: Iterator[int]

@@ -11,12 +11,12 @@ from delta_world.agent.api.journal import Journal, Place
 from delta_world.agent.api.provider import Answer, Provider, ToolUse
 from delta_world.agent.concurrency import map_concurrently
 from delta_world.agent.messages import assistant_message, opening_messages, tool_message
+from delta_world.agent.outcomes import judged, lost
 from delta_world.agent.parsing import Malformed, read_call, without_thought
 from delta_world.core.environment import Call, Environment, Episode, ToolResult
 from delta_world.core.errors import InfrastructureError
 from delta_world.core.rollout import Ending, Message, Rollout
 from delta_world.core.settings import Settings
-from delta_world.tasks import kind_of
 
 
 @dataclass(frozen=True)
@@ -88,8 +88,7 @@ class ApiAgent:
                 return await self._attempt(task, seed, retries)
             except InfrastructureError as error:
                 reason = str(error)
-        family, ending = task.split("/")[1], Ending.ENVIRONMENT_ERROR
-        return Played(Rollout(task, family, kind_of(task), [], [], [], [], ending, None, reason, [], retries), None)
+        return Played(lost(task, reason, retries), None)
 
     async def _attempt(self, task: str, seed: int, retries: int) -> Played:
         episode = await self._environment.open(task)
@@ -100,21 +99,8 @@ class ApiAgent:
         finally:
             await episode.close()
         opening = opening_messages(episode.prompt)
-        rollout = Rollout(
-            task=task,
-            family=episode.family,
-            kind=episode.kind,
-            messages=opening + [message for turn in turns for message in _as_played(turn)],
-            tokens=[],
-            roles=[],
-            sampler_logprobs=[],
-            ending=ending,
-            reward=verdict.reward,
-            reason=verdict.reason,
-            retries=retries + episode.replays,
-            cache_hits=episode.cache_hits,
-            cache_lookups=episode.cache_lookups,
-        )
+        messages = opening + [message for turn in turns for message in _as_played(turn)]
+        rollout = judged(task, episode, messages, ending, verdict, retries)
         whole = ending in (Ending.SUBMITTED, Ending.NO_CALL) and not turns[-1].answer.cut
         return Played(rollout, opening + [message for turn in turns for message in _as_taught(turn)] if whole else None)
 
