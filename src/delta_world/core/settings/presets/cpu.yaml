@@ -20,7 +20,7 @@ warm_start:
   target_probability: 0.15
   checkpoint_every: 5
 train:
-  steps: 40
+  steps: 60
   prompts: 10
   rollouts: 16
   learning_rate: 3.0e-4
