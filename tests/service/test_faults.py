@@ -155,6 +155,11 @@ async def test_killing_one_of_two_services_loses_no_episode_and_leaves_no_proces
 
 
 async def test_a_restart_keeps_the_cache_and_sigterm_drains(start):
+    earlier = start()
+    async with client(earlier.url) as environment:
+        await assert_whole(await half_done(environment, TASKS[:1]))
+    earlier.process.terminate()
+    earlier.process.wait(60)
     service = start()
     async with client(service.url, patience_s=2) as environment:
         [episode] = await half_done(environment, TASKS[:1])
