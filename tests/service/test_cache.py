@@ -30,6 +30,20 @@ async def test_equal_calls_in_flight_run_once(environment, service_url):
     assert await play(environment, spellings[0]) == f"n\n{len(table.rows)}"
 
 
+async def test_different_reads_of_one_state_at_once_do_not_meet(environment):
+    setup = "CREATE TABLE a AS SELECT 1 x; CREATE TABLE b AS SELECT 2 y; CREATE TABLE columns AS SELECT 3 z"
+    answers = {
+        "SELECT name, {} n FROM (DESCRIBE DETAIL a)": "name | n\nworkspace.default.a | {}",
+        "SELECT name, {} n FROM (DESCRIBE DETAIL b)": "name | n\nworkspace.default.b | {}",
+        "SELECT column_name, {} n FROM information_schema.columns WHERE table_name = 'a'": "column_name | n\nx | {}",
+        "SELECT *, {} n FROM columns": "z | n\n3 | {}",
+        "SHOW TABLES LIKE 'described*|{}'": "namespace | tableName | isTemporary\n(no rows)",
+    }
+    expected = {query.format(n): answer.format(n) for n in range(8) for query, answer in answers.items()}
+    observations = await asyncio.gather(*(play(environment, setup, query) for query in expected))
+    assert dict(zip(expected, observations, strict=True)) == expected
+
+
 async def test_reads_and_failures_keep_the_state(environment, service_url):
     await play(environment, "SELECT 41")
     before = misses(service_url)

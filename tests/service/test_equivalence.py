@@ -36,6 +36,9 @@ READS = [
     "SELECT * FROM copy",
     "SELECT x",
     "SELECT table_name FROM information_schema.tables",
+    "SELECT column_name FROM information_schema.columns WHERE ordinal_position = {k}",
+    "SELECT operation FROM (DESCRIBE HISTORY {t}) WHERE version = {k}",
+    "SELECT numFiles + {k} AS n FROM (DESCRIBE DETAIL {t})",
 ]
 ERRORS = ["SELECT nothing FROM {t}", "SELEC {k}", "SELECT {k} / 0", "INSERT INTO {t} VALUES (1)", "DROP TABLE missing"]
 WRITES = [

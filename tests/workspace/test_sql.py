@@ -62,6 +62,24 @@ async def observe(environment, query):
             " WHERE c.table_name = 't' ORDER BY ordinal_position",
             "column_name | full_data_type | comment\nid | int | the key\ng | string | NULL\nn | bigint | NULL",
         ),
+        ("SELECT count(columns.comment) + 3 n FROM information_schema.columns WHERE table_name = 't'", COUNT),
+        ("CREATE TEMP VIEW Tables AS SELECT 4 n; SELECT * FROM information_schema.tables; TABLE tables", COUNT),
+        (
+            "CREATE TEMP VIEW columns AS SELECT 1;"
+            " SELECT count(columns.comment) + 3 n FROM information_schema.columns WHERE table_name = 't'",
+            COUNT,
+        ),
+        ("CREATE TEMP VIEW described_0 AS SELECT 4 n; SELECT 1 FROM (DESC DETAIL shop.t); TABLE described_0", COUNT),
+        ("WITH described_0 AS (SELECT 1) SELECT count(*) + 1 n FROM (DESC HISTORY shop.t)", COUNT),
+        (
+            "WITH tables AS (SELECT 1) SELECT 4 n FROM information_schema.tables WHERE table_name = 't'",
+            COUNT,
+        ),
+        (
+            "CREATE TABLE columns AS SELECT 'g' AS name, 4 AS n; SELECT columns.n"
+            " FROM columns JOIN information_schema.columns c ON columns.name = c.column_name",
+            COUNT,
+        ),
         (
             "SHOW CREATE TABLE workspace.shop.t",
             "createtab_stmt\nCREATE TABLE workspace.shop.t (\n  id INT COMMENT 'the key',\n  g STRING,\n  n BIGINT)"

@@ -108,14 +108,15 @@ class LiveEpisode:
 
     async def _run_shared(self, statement: Statement) -> Outcome:
         pool, state = await self._simulator.pool(), self._state
-        if statement.surely_reads:
+        if statement.shares_session:
             async with pool.reading(state) as shared:
                 return await pool.work("calls", lambda: shared.run(statement))
         sandbox = await pool.take(state)
         async with pool.discarding_on_failure(sandbox):
             outcome = await pool.work("calls", lambda: sandbox.run(statement))
         if not outcome.changed:
-            await pool.give(state, sandbox)
+            cancelled = outcome.error and not outcome.repeatable  # Spark may not have dropped its views yet.
+            await (pool.discard(sandbox) if cancelled else pool.give(state, sandbox))
         elif outcome.repeatable:
             await pool.give(state.after(statement, outcome.error, self._key_for(statement, outcome)), sandbox)
         else:
@@ -163,8 +164,11 @@ class LiveEpisode:
 
 
 def _read(sql: str) -> list[Statement]:
-    """The statements of a call, with the slow part of their keys worked out."""
-    return [statement for statement in split_statements(sql) if statement.normal_form]
+    """The statements of a call, with the slow properties that the event loop asks for worked out."""
+    statements = split_statements(sql)
+    for statement in statements:
+        _ = statement.normal_form, statement.shares_session
+    return statements
 
 
 def _quotable(outcome: Outcome) -> str:

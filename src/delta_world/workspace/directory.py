@@ -21,6 +21,9 @@ class SessionDirectory:
     def current_schema(self) -> str:
         return str(self._session.catalog().currentDatabase()).lower()
 
+    def has_temporary_view(self, name: str) -> bool:
+        return bool(self._session.sessionState().catalog().getRawTempView(name).isDefined())
+
 
 def _listed(entry: Entry) -> ListedTable:
     log = DeltaLog(entry.location) if entry.delta and entry.location else None

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
+from delta_world.workspace.dialect.views import needs_views
 from delta_world.workspace.lexer import Token, tokenize, words_at
 
 # Searched for in strings too, and in names: a false alarm only costs a run on Spark.
@@ -44,6 +45,11 @@ class Statement:
     def surely_reads(self) -> bool:
         """Whether its first word alone shows that it changes nothing."""
         return self.tokens[0].upper in ("SELECT", "SHOW", *_DESCRIBE)
+
+    @cached_property
+    def shares_session(self) -> bool:
+        """Whether it may run beside others in one session: it changes nothing there, not even while it runs."""
+        return self.surely_reads and not needs_views(self.tokens)
 
     @property
     def sorts(self) -> bool:

@@ -1,13 +1,12 @@
 """Turn SQL as Databricks users write it into SQL that open-source Spark reads."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from delta_world.workspace.dialect import metadata, names
+from delta_world.workspace.dialect import metadata, names, views
 from delta_world.workspace.dialect.edits import SPARK_CATALOG, apply
 from delta_world.workspace.dialect.metadata import Directory
 from delta_world.workspace.dialect.qualify import first_qualify
-from delta_world.workspace.lexer import Token, closing, tokenize, words_at
+from delta_world.workspace.lexer import tokenize
 
 __all__ = ["SPARK_CATALOG", "Directory", "Translation", "translate"]
 
@@ -33,30 +32,15 @@ def translate(sql: str, directory: Directory | None = None) -> Translation:
     """Without a directory, what needs one is left for Spark to refuse."""
     tokens = tokenize(sql)
     edits = [edit for rule in _NAME_RULES for edit in rule(tokens)]
-    commands = {}
+    commands: views.Views = {}
     if directory is not None:
-        edits += metadata.show_create_table(tokens, directory)
-        for view, edit in metadata.information_schema(tokens):
-            if view not in commands:
-                commands[view] = metadata.view_query(view, directory)
-            edits.append(edit)
+        commands, uses = views.information_schema(tokens, directory)
+        edits += [*metadata.show_create_table(tokens, directory), *uses]
     for _ in range(_MAX_QUALIFIES):
         if edits:
             sql = apply(sql, edits)
             tokens = tokenize(sql)
         if not (edits := list(first_qualify(sql, tokens))):
             break
-    described = {f"described_{number}": span for number, span in enumerate(_described(tokens))}
-    commands |= {name: sql[start:end] for name, (start, end) in described.items()}
-    return Translation(apply(sql, ((*span, f"SELECT * FROM {name}") for name, span in described.items())), commands)
-
-
-def _described(tokens: list[Token]) -> Iterator[tuple[int, int]]:
-    """Where `DESCRIBE HISTORY t` or `DESCRIBE DETAIL t` stands as a subquery."""
-    end = 0
-    for index, token in enumerate(tokens):
-        if token.text != "(" or index < end:
-            continue
-        forms = ((verb, what) for verb in ("DESCRIBE", "DESC") for what in ("HISTORY", "DETAIL"))
-        if any(words_at(tokens, index + 1, *form) for form in forms) and (end := closing(tokens, index) or 0):
-            yield tokens[index + 1].start, tokens[end - 1].end
+    described, edits = views.described(sql, tokens, directory)
+    return Translation(apply(sql, edits), commands | described)

@@ -38,6 +38,8 @@ class Directory(Protocol):
 
     def current_schema(self) -> str: ...
 
+    def has_temporary_view(self, name: str) -> bool: ...
+
 
 _Cell = str | int | None
 
@@ -50,13 +52,13 @@ _VIEWS = {
 _TYPE_NAMES = {"BIGINT": "LONG", "SMALLINT": "SHORT", "TINYINT": "BYTE"}
 
 
-def information_schema(tokens: list[Token]) -> Iterator[tuple[str, Edit]]:
-    """Each use of one of its views, with the edit that puts the view's bare name there."""
+def information_schema(tokens: list[Token]) -> Iterator[tuple[str, int, int]]:
+    """Each use of one of its views, and where that starts and ends."""
     for index, token in enumerate(tokens):
         if token.name in (CATALOG, "system", "information_schema") and not words_at(tokens, index - 1, "."):
             parts = dotted_name(tokens, index)
             if len(parts) <= 3 and parts[-2:-1] == ["information_schema"] and parts[-1] in _VIEWS:
-                yield parts[-1], (token.start, tokens[index + 2 * len(parts) - 2].end, f"`{parts[-1]}`")
+                yield parts[-1], token.start, tokens[index + 2 * len(parts) - 2].end
 
 
 def view_query(view: str, directory: Directory) -> str:
