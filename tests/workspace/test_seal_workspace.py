@@ -110,6 +110,16 @@ def test_a_kernel_ends_with_its_sandbox(workspace):
     assert not kernel.is_running()
 
 
+def test_a_sandbox_leaves_nothing_on_disk(workspace):
+    sandbox = workspace.new_sandbox()
+    sandbox.build(Fixture(()))
+    assert not sandbox.run(Statement("CREATE TABLE t AS SELECT 1 a")).error
+    session_id = sandbox.session.id
+    workspace.discard(sandbox)
+    assert not sandbox.folder.exists()
+    assert not list(sandbox.folder.parent.rglob(f"*{session_id}*"))
+
+
 def test_the_death_of_the_kernels_parent_is_our_failure(workspace, sandbox):
     parent = kernel_of(workspace, sandbox).parent()
     assert parent.ppid() == os.getpid()

@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import shutil
 import subprocess
 import threading
 import uuid
@@ -48,6 +49,7 @@ class SparkServer:
         self._token = secrets.token_hex(16)
         self.credentials = (("authorization", f"Bearer {self._token}"),)
         self._log = folder / "java.log"
+        self._model_cache = folder / "spark_connect_model_cache"
         self._objects: dict[str, Any] = {}
         self._session_lock = threading.Lock()
         self._process = self._launch(folder, heap_mb, profile)
@@ -102,6 +104,8 @@ class SparkServer:
     def close_session(self, session_id: str) -> None:
         key = self.scala_object("org.apache.spark.sql.connect.service.SessionKey").apply(USER, session_id)
         self._sessions.closeSession(key, False)
+        # Spark makes a folder for every session's ML models, and only empties it.
+        shutil.rmtree(self._model_cache / session_id, ignore_errors=True)
 
     def some(self, value: Any) -> Any:
         return self.scala_object("scala.Some").apply(value)
