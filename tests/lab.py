@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from engine_models import open_local
-from safetensors.numpy import load_file
+from safetensors.torch import load_file
 
 from delta_world.agent.teachers import demonstrate
 from delta_world.agent.transcript import ChatFormat, transcribe
@@ -98,4 +98,4 @@ def rollouts(run, step):
 
 def distance(left, right):
     left, right = (load_file(model / "model.safetensors") for model in (left, right))
-    return max(abs(left[name] - right[name]).max() for name in left)
+    return max((left[name].float() - right[name].float()).abs().max().item() for name in left)

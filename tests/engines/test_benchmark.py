@@ -1,28 +1,38 @@
-"""The GPU benchmark's input, which is all of it that runs without a GPU."""
+"""The GPU benchmark's episodes, which are all of it that runs without a GPU."""
 
 import runpy
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
+from delta_world.core.engine import Sample
 from delta_world.core.rollout import Role
 from delta_world.core.settings import load_settings
-from delta_world.training.arms import get_arm
-from delta_world.training.batches import make_batch
+from delta_world.training import schedule
 
-random_groups = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "random_rollouts.py")["random_groups"]
-
-
-def test_the_rollouts_are_those_that_the_docs_describe():
-    rollouts = [rollout for group in random_groups(load_settings("h200"), 131_072) for rollout in group]
-    lengths, roles = [len(r.tokens) for r in rollouts], [role for r in rollouts for role in r.roles]
-    assert (len(lengths), min(lengths), max(lengths), sum(lengths), len(roles)) == (64, 1024, 8192, 221_794, 221_794)
-    shares = [roles.count(role) / len(roles) for role in (Role.PROMPT, Role.ACTION, Role.OBSERVATION)]
-    assert shares == pytest.approx([0.20, 0.25, 0.54], abs=0.01)
+scripted = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "scripted_episodes.py")
 
 
-@pytest.mark.parametrize("arm", ["grpo", "echo-0.02"])
-def test_every_rollout_has_weight_up_to_its_last_token_so_none_could_be_skipped_or_cut(arm):
-    settings = load_settings("h200", overrides=[f"arm={arm}"])
-    batch = make_batch(random_groups(settings, 131_072), get_arm(settings), settings)
-    assert [example.weighted[-1] for example in batch.examples] == [True] * 64
+class Counting:
+    async def sample(self, request):
+        return Sample(list(range(request.max_new_tokens)), [-1.0] * request.max_new_tokens, stopped=False)
+
+
+def test_the_scripts_are_those_that_the_docs_describe():
+    scripts = [scripted["script"](number) for number in range(64)]
+    sampled, replies = fmean(sum(s.turns) for s in scripts), fmean(sum(s.replies) for s in scripts)
+    assert (fmean(len(s.turns) for s in scripts), sampled, 800 + sampled + replies) == pytest.approx(
+        (6, 1000, 4000), rel=0.01
+    )
+
+
+async def test_an_episode_of_each_family_follows_its_script(environment):
+    player = scripted["Player"](Counting(), environment, 0.6)
+    groups = await player.play([f"train/{family}/0" for family in schedule.families(load_settings())], 1)
+    for number, [rollout] in enumerate(groups):
+        assert (
+            rollout.roles.count(Role.ACTION) == -sum(rollout.sampler_logprobs) == sum(scripted["script"](number).turns)
+        )
+        assert len(rollout.tokens) == len(rollout.roles)
+    assert len(player.tools_s) == len(groups) and min(player.tools_s) > 0

@@ -83,9 +83,10 @@ def test_a_run_trains_stops_resumes_and_exports(service_url, tmp_path, monkeypat
 
     rates = [rate for rate, _ in groupby(call["rate"] for call in after if call["method"] == "train")]
     assert rates == column(run, "learning_rate")[done:]
-    [resumed] = [call for call in after if (call["role"], call["method"]) == ("trainer", "__init__")]
-    assert (resumed["weights_path"], resumed["reference"]) == (str(run.checkpoint_state(done) / "weights"), True)
+    [resumed] = [call for call in after if call["method"] == "load_checkpoint"]
+    assert resumed["weights_path"] == str(run.checkpoint_state(done) / "weights")
     for attempt in (before, after):
+        assert sorted(call["role"] for call in attempt if call["method"] == "__init__") == ["sampler", "trainer"]
         assert {(call["role"], call["on_head"]) for call in attempt} == {("trainer", True), ("sampler", False)}
     assert {"only-on" in call["modules"] for call in after if "modules" in call} == {False}
     assert (run.model / "configuration_tiny.py").exists()

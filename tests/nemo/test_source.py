@@ -8,8 +8,9 @@ import pytest
 from nemo_lab import require_nemo_rl
 
 from delta_world.core.settings import load_settings
-from delta_world.engines.nemo import in_worker
+from delta_world.engines.nemo import in_worker, sampler_python
 from delta_world.engines.nemo.config import nemo_config
+from delta_world.engines.nemo.overrides import OPTIONAL
 
 require_nemo_rl()
 
@@ -49,16 +50,34 @@ def test_the_stand_in_sampler_has_the_real_signatures():
     assert ours == {name: real.get(name) for name in ours}
 
 
-def test_what_we_use_inside_the_trainer_is_there():
+def test_what_we_use_inside_the_workers_is_there():
     used = {n.attr for n in nodes([Path(in_worker.__file__)], ast.Attribute) if ast.unparse(n.value) == "worker"}
     assigned = {n.attr for n in nodes(TRAINER, ast.Attribute) if isinstance(n.ctx, ast.Store)}
-    assert {"optimizer", "sampling_params", "megatron_bridge"} <= used <= assigned
+    in_sampler = {n.name for n in nodes(SAMPLER, ast.FunctionDef)} | {n.attr for n in nodes(SAMPLER, ast.Attribute)}
+    assert {"optimizer", "sampling_params", "megatron_bridge"} <= used <= assigned | in_sampler
 
     def export_call(paths):
         [call] = [n for n in nodes(paths, ast.Call) if ast.unparse(n.func).endswith(".export_hf_weights")]
         return ast.unparse(call).replace("worker.", "self.")
 
     assert export_call([Path(in_worker.__file__)]) == export_call(TRAINER)
+
+
+def test_nemo_rl_reads_every_optional_name():
+    source = (
+        "".join(path.read_text() for path in (NEMO / "models").rglob("*.py"))
+        + (NEMO / "algorithms/grpo.py").read_text()
+    )
+    source += (NEMO / "distributed/virtual_cluster.py").read_text()
+    assert [name for names in OPTIONAL.values() for name in names.split() if f'"{name}"' not in source] == []
+
+
+def test_the_sampler_s_environment_is_named_after_a_class_of_nemo_rl_s(monkeypatch):
+    monkeypatch.delenv("NEMO_RL_PY_EXECUTABLES_SYSTEM", raising=False)
+    monkeypatch.setenv("NEMO_RL_VENV_DIR", "/opt/ray_venvs")
+    environment = Path(sampler_python()).parents[1]
+    assert environment.parent == Path("/opt/ray_venvs")
+    assert f'"{environment.name}"' in (NEMO / "models/generation/vllm/vllm_generation.py").read_text()
 
 
 def keys_read(paths, roots):

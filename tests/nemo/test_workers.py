@@ -97,6 +97,7 @@ def test_the_workers_are_called_as_nemo_rl_s_own_loop_calls_them(
     requests = [everything(example.tokens) for example in batch.examples]
     capfd.readouterr()
     with opened(*steps) as engine:
+        calls.fault.write_text("memory low")
         engine.load_reference(model)
         engine.save(tmp_path / "unchanged")
         calls.take()
@@ -108,7 +109,8 @@ def test_the_workers_are_called_as_nemo_rl_s_own_loop_calls_them(
             engine.update(batch, 1e-3)
             engine.save(tmp_path / str(step))
         ours = calls.take()
-        assert capfd.readouterr() == ("", "")
+        printed = capfd.readouterr()
+        assert (printed.out, [line for line in printed.err.splitlines() if "s so far" not in line]) == ("", [])
         monkeypatch.setattr("nemo_rl.utils.memory_tracker.memory_summary", lambda **_: "")  # It needs Ray's dashboard.
         their_two_steps(engine, tmp_path / "theirs")
         theirs = calls.take()
@@ -116,6 +118,12 @@ def test_the_workers_are_called_as_nemo_rl_s_own_loop_calls_them(
     # Before a save they wake a trainer that is awake already.
     theirs = [
         c for c, then in zip(theirs, [*theirs[1:], theirs[0]], strict=True) if then["method"] != "save_checkpoint"
+    ]
+    # Before a transfer we drop the gradients, to see whether the trainer can stay.
+    ours = [
+        c
+        for c, then in zip(ours, [*ours[1:], ours[0]], strict=True)
+        if (c["method"], then["method"]) != ("prepare_for_lp_inference", "offload_before_refit")
     ]
     assert order(ours) == order(theirs)
     assert hand_overs(ours) == hand_overs(theirs)
@@ -159,6 +167,26 @@ def test_two_trainers_learn_resume_and_export_as_the_local_engine_does(opened, m
         tokens = torch.from_numpy(request.tokens)
         logprobs = exported(tokens[None]).logits[0, :-1].log_softmax(-1).gather(1, tokens[1:, None])[:, 0]
         np.testing.assert_allclose(logprobs.detach(), score[1:], atol=1e-4)
+
+
+def test_a_trainer_that_fits_stays_on_the_gpu_and_can_start_over(opened, model, calls, tmp_path):
+    other, optimizer = write_chat_model(tmp_path, seed=1), nemo_settings("optimizer.beta1=0.5").optimizer
+    local = open_local(other, optimizer)
+    batch = mixed_batch(local)
+    calls.take()
+    with opened() as engine:
+        engine.update(batch, 0.1)
+        engine.sync_sampler()
+        engine.reset(other, optimizer)
+        for _ in range(2):
+            engine.update(batch, 1e-3)
+            local.update(batch, 1e-3)
+        assert gap(engine.score(TOKENS, 0.6), local.score(TOKENS, 0.6)) < 0.01
+        assert asyncio.run(multi_turn_gap(engine, random_prompts())) < 1e-3
+        turn = asyncio.run(engine.sample(SampleRequest([5, 6, 7], 30, 1.0, frozenset(), seed=0)))
+        assert (len(turn.tokens), turn.stopped) == (30, False)
+    methods = [call["method"] for call in calls.take()]
+    assert "sleep" in methods and not [method for method in methods if method.startswith("offload")]
 
 
 def gap(left, right):

@@ -1,6 +1,7 @@
 """The stand-ins' record of calls, their faults, and the wire that carries their weights.
 
 A file named as the record plus `.fault`, holding `METHOD hang`, `METHOD fail` or `METHOD die`, makes that method do so.
+One that holds `memory low` leaves no room for the sampler beside the trainer.
 """
 
 import json
@@ -34,6 +35,11 @@ def record(role, method, data=None, **details):
         if kind == "die":
             os._exit(1)
         raise RuntimeError("CUDA out of memory. Tried to allocate 4.00 GiB.")
+
+
+def has_fault(name):
+    fault = Path(f"{_RECORD}.fault")
+    return fault.exists() and fault.read_text().split()[0] == name
 
 
 @cache

@@ -37,7 +37,14 @@ class CpuLLM:
 
         assert not self.asleep, "vLLM is asleep"
         asked, tokens = sampling_params, prompt["prompt_token_ids"]
-        assert (asked.top_p, asked.top_k, asked.stop) == (1, -1, None)
+        assert set(vars(asked)) == {
+            "max_tokens",
+            "temperature",
+            "stop_token_ids",
+            "logprobs",
+            "ignore_eos",
+            "output_kind",
+        }
         stops = {*asked.stop_token_ids, *([] if asked.ignore_eos else [self.model.config.eos_token_id])}
         request = SampleRequest(
             tokens, asked.max_tokens, asked.temperature, frozenset(stops), self.random.getrandbits(63)
@@ -88,6 +95,7 @@ class CpuLLM:
 class Sampler(VllmAsyncGenerationWorkerImpl):
     def _init_config(self, config, bundle_indices, fraction_of_gpus, seed, extra_env_vars):
         sys.modules["vllm"] = SimpleNamespace(SamplingParams=SimpleNamespace)
+        sys.modules["vllm.sampling_params"] = SimpleNamespace(RequestOutputKind=SimpleNamespace(FINAL_ONLY=2))
         sys.modules["vllm.logger"] = SimpleNamespace(init_logger=logging.getLogger)
         vllm_worker._apply_vllm_patches = lambda *_, **__: None
         super()._init_config(config, bundle_indices, fraction_of_gpus, seed, extra_env_vars)

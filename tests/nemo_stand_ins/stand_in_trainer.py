@@ -15,9 +15,21 @@ import transformers
 from nemo_rl.algorithms.logits_sampling_utils import TrainingSamplingParams
 from nemo_rl.distributed.batched_data_dict import BatchedDataDict
 from safetensors.torch import load_file
-from stand_in_calls import gpu_address, record
+from stand_in_calls import gpu_address, has_fault, record
 
 _STATE = "iter_0000000/state.pt"
+
+
+class _MegatronOptimizer:
+    def __init__(self, adam):
+        self.optimizer = adam
+
+    @property
+    def param_groups(self):
+        return self.optimizer.param_groups
+
+    def reload_model_params(self):
+        """It copies the weights to their float32 masters, and these weights are their own."""
 
 
 class Trainer:
@@ -40,20 +52,19 @@ class Trainer:
         assert config["train_global_batch_size"] % self.dp_size == 0
         self._alone, _ = dist.new_subgroups(1)
         self.model = self._pretrained()
-        self._reference = self._pretrained() if init_reference_model else None
+        assert not (weights_path or init_reference_model), "both are given to the running worker"
         sampling, adam = config["generation"], config["megatron_cfg"]["optimizer"]
         self.sampling_params = TrainingSamplingParams(sampling["top_k"], sampling["top_p"], sampling["temperature"])
         betas = adam["adam_beta1"], adam["adam_beta2"]
-        self.optimizer = torch.optim.AdamW(
+        self._adam = torch.optim.AdamW(
             self.model.parameters(), adam["lr"], betas, adam["adam_eps"], adam["weight_decay"]
         )
-        # Like Megatron, it goes on from the pretrained model if it finds no checkpoint.
-        if weights_path and Path(weights_path, _STATE).exists():
-            state = torch.load(Path(weights_path, _STATE))
-            self.model.load_state_dict(state["model"])
-            if optimizer_path:
-                self.optimizer.load_state_dict(state["optimizer"])
-        self.megatron_bridge = SimpleNamespace(export_hf_weights=self._export_hf_weights)
+        self.optimizer, self.scheduler, self.checkpointing_context = _MegatronOptimizer(self._adam), None, {}
+        self.mcore_state = SimpleNamespace(cfg=SimpleNamespace(checkpoint=SimpleNamespace(finetune=True)))
+        self.megatron_bridge = SimpleNamespace(export_hf_weights=self._export_hf_weights, load_hf_weights=self._load_hf)
+        checkpointing = SimpleNamespace(load_checkpoint=self._load_checkpoint)
+        sys.modules["megatron.bridge.training"] = SimpleNamespace(checkpointing=checkpointing)
+        torch.cuda.mem_get_info = lambda: (2**30 if has_fault("memory") else 100 * 2**30, 140 * 2**30)
         self.refit_conversion_tasks = None
         self._on_gpu = {"weights", "gradients", "optimizer"}
 
@@ -65,7 +76,7 @@ class Trainer:
         batch = data.get_batch(batch_idx=0, batch_size=gbs // self.dp_size)
         valid_seqs = _summed(batch["sample_mask"].sum())
         valid_toks = _summed((batch["token_mask"][:, 1:] * batch["sample_mask"][:, None]).sum())
-        self.optimizer.zero_grad()
+        self._adam.zero_grad()
         metrics = passes.backward(
             self.model, batch, self.cfg, mbs, self.sampling_params, self._alone, loss_fn, valid_seqs, valid_toks
         )
@@ -73,7 +84,7 @@ class Trainer:
             _summed(weight.grad)
         adam = self.cfg["megatron_cfg"]["optimizer"]
         norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), adam["clip_grad"], error_if_nonfinite=True)
-        self.optimizer.step()
+        self._adam.step()
         for group in self.optimizer.param_groups:
             group["lr"] = adam["lr"]  # What Megatron's scheduler does.
         counts = {"lr": adam["lr"], "global_valid_seqs": valid_seqs.item(), "global_valid_toks": valid_toks.item()}
@@ -93,7 +104,9 @@ class Trainer:
 
     def get_reference_policy_logprobs(self, *, data, micro_batch_size=None):
         record("trainer", "get_reference_policy_logprobs", data)
-        return BatchedDataDict(reference_logprobs=self._logprobs(self._reference, data))
+        reference = self._pretrained()
+        reference.load_state_dict(self.reference_state_dict)
+        return BatchedDataDict(reference_logprobs=self._logprobs(reference, data))
 
     def prepare_for_lp_inference(self):
         record("trainer", "prepare_for_lp_inference")
@@ -134,10 +147,10 @@ class Trainer:
     def save_checkpoint(self, weights_path, optimizer_path=None, **kwargs):
         record("trainer", "save_checkpoint")
         assert "weights" in self._on_gpu
-        assert self.optimizer.state or not optimizer_path, "Megatron cannot save an optimizer that has not stepped"
+        assert self._adam.state or not optimizer_path, "Megatron cannot save an optimizer that has not stepped"
         if self.rank == 0:
             Path(weights_path, _STATE).parent.mkdir(parents=True)
-            optimizer = self.optimizer.state_dict() if optimizer_path else None
+            optimizer = self._adam.state_dict() if optimizer_path else None
             torch.save({"model": self.model.state_dict(), "optimizer": optimizer}, Path(weights_path, _STATE))
 
     def get_free_memory_bytes(self):
@@ -152,6 +165,19 @@ class Trainer:
     def _pretrained(self):
         assert os.environ["NRL_MEGATRON_CHECKPOINT_DIR"]
         return transformers.AutoModelForCausalLM.from_pretrained(self.cfg["model_name"], dtype=torch.float32).eval()
+
+    def _load_hf(self, model, hf_path=None):
+        assert "weights" in self._on_gpu and model == [self.model]
+        self.model.load_state_dict(transformers.AutoModelForCausalLM.from_pretrained(hf_path).state_dict())
+
+    def _load_checkpoint(self, state, model, optimizer, opt_param_scheduler, strict=True, checkpointing_context=None):
+        options = state.cfg.checkpoint
+        record("trainer", "load_checkpoint", weights_path=options.load)
+        assert "weights" in self._on_gpu and (model, optimizer) == ([self.model], self.optimizer)
+        stored = torch.load(Path(options.load, _STATE))
+        self.model.load_state_dict(stored["model"])
+        if options.load_optim and not options.finetune:
+            self._adam.load_state_dict(stored["optimizer"])
 
     def _logprobs(self, model, data):
         assert "weights" in self._on_gpu

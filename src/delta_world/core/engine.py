@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta_world.core.batch import Batch, Floats
+from delta_world.core.settings.engine import OptimizerSettings
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Sample:
 
     tokens: list[int]
     logprobs: list[float]
-    """At the request's temperature."""
+    """At the request's temperature. NaN where the sampler's arithmetic broke, which marks the rollout as corrupted."""
     stopped: bool
 
 
@@ -72,7 +73,10 @@ class Engine(Sampler, Protocol):
         """Give the sampler the trainer's current weights."""
 
     def load_reference(self, model: str | Path) -> None:
-        """Load the frozen reference for the KL term. Every engine takes the model that it opened, before any update."""
+        """Load the frozen reference for the KL term. Every engine takes the model that it holds, before any update."""
+
+    def reset(self, model: str | Path, optimizer: OptimizerSettings) -> None:
+        """Be as if just opened on `model`, which has the same architecture and tokenizer, without a new start."""
 
     def save(self, folder: Path) -> None:
         """Write weights and optimizer state."""

@@ -1,8 +1,9 @@
 """The guard: it keeps corrupted rollouts out of training, and turns what its rules see into findings.
 
-A rule is a file in `rules/` with a default `LEVEL` and any of four functions, each of which yields `Concern`s:
+A rule is a file in `rules/` with a default `LEVEL` and any of five functions, each of which yields `Concern`s:
 `on_start(history, readiness)`, each time that a run stands before step 1 with S0 evaluated; `on_step(history)`;
-`on_evaluation(history, figures, tallies)`; and, about once a second, `on_clock(history, moment)`.
+`on_scored_evaluation(history, agreement)`, before an evaluation is stored; `on_evaluation(history, figures, tallies)`,
+after; and, about once a second, `on_clock(history, moment)`.
 It may also set `REPEAT_AFTER`, the steps before a warning is repeated, and `TREND`, if it reads the whole window.
 """
 
@@ -64,6 +65,9 @@ class Guard:
     def after_step(self, groups: Groups) -> list[Finding]:
         """The step must be the history's last."""
         return self._judge(self._ask("on_step"), groups, _PATHS.rollouts(self._step))
+
+    def on_scored_evaluation(self, agreement: Record, groups: Groups) -> list[Finding]:
+        return self._judge(self._ask("on_scored_evaluation", agreement), groups, _PATHS.evaluation_rollouts(self._step))
 
     def after_evaluation(self, figures: Record, groups: Groups) -> list[Finding]:
         concerns = self._ask("on_evaluation", figures, [tally(group) for group in groups])

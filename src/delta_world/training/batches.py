@@ -19,14 +19,18 @@ def kept(groups: Groups) -> list[Rollout]:
     return [rollout for group in groups for rollout in group if rollout.kept]
 
 
+def check(engine: Engine, groups: Groups, temperature: float) -> None:
+    """Fill in `trainer_logprobs`, and mark the corrupted rollouts."""
+    if rollouts := kept(groups):
+        requests = [_request(rollout, Role.ACTION, Role.OBSERVATION) for rollout in rollouts]
+        for rollout, logprobs in zip(rollouts, engine.score(requests, temperature), strict=True):
+            rollout.trainer_logprobs = logprobs.tolist()
+        mark_corrupted(groups)
+
+
 def score(engine: Engine, groups: Groups, arm: Arm, temperature: float) -> list[Floats] | None:
-    """Fill in `trainer_logprobs` and mark the corrupted rollouts. Gives S0's for the rest, if the arm needs them."""
-    if not (rollouts := kept(groups)):
-        return None
-    requests = [_request(rollout, Role.ACTION, Role.OBSERVATION) for rollout in rollouts]
-    for rollout, logprobs in zip(rollouts, engine.score(requests, temperature), strict=True):
-        rollout.trainer_logprobs = logprobs.tolist()
-    mark_corrupted(groups)
+    """`check` the rollouts. Gives S0's log-probabilities for those that are kept, if the arm needs them."""
+    check(engine, groups, temperature)
     if not arm.needs_reference or not (rollouts := kept(groups)):
         return None
     return engine.score([_request(rollout, Role.ACTION) for rollout in rollouts], temperature, reference=True)

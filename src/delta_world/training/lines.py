@@ -6,6 +6,7 @@ from delta_world.core.formats import Record
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
 from delta_world.core.settings.guard import GuardSettings
+from delta_world.engines.sampler_options import graphs_in_use
 from delta_world.signals.guard import RULES, levels
 from delta_world.signals.readiness import Readiness, Verdict
 from delta_world.signals.sink import Finding
@@ -45,8 +46,9 @@ def _sampler(settings: Settings) -> str:
     sampler = settings.sampler
     if settings.engine.name == "local" and not sampler.server:
         return "PyTorch, in this process"
+    graphs = graphs_in_use(settings)
     return (
-        f"vLLM, {'eager' if sampler.eager else f'CUDA graphs {sampler.graphs}'}, prefix caching"
+        f"vLLM, {'eager' if sampler.eager else f'CUDA graphs {graphs}'}, prefix caching"
         f" {'on' if sampler.prefix_caching else 'off'}, prefill chunks of {sampler.prefill_chunk}"
     )
 
@@ -97,22 +99,27 @@ def verdict(readiness: Readiness) -> str:
     return f"The verdict on S0: {readiness.verdict}.{reason}"
 
 
+def _rate(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
 def evaluation(figures: Record) -> str:
     model = f"after step {figures['step']}" if figures["step"] else "of S0"
     columns = {**figures["families"], "all": figures}
     lost = f", {figures['environment_errors']} lost to environment errors" if figures["environment_errors"] else ""
+    lost += f", {figures['corrupted']} left out as corrupted" if figures.get("corrupted") else ""
     return "\n".join(
         [
             f"pass@1 {model} on {figures['split']} ({figures['episodes']} episodes{lost}, {figures['eval_s']:.0f}s)",
             "".join(f"{name:>7}" for name in columns),
-            "".join(f"{column['pass_at_1']:>7.3f}" for column in columns.values()),
+            "".join(f"{_rate(column['pass_at_1']):>7}" for column in columns.values()),
         ]
     )
 
 
 def summary(figures: Record, folder: RunFolder) -> str:
     start, final = figures["start_pass_at_1"], figures["final_pass_at_1"]
-    result = "" if start is None else f": pass@1 on dev went from {start:.3f} to {final:.3f}"
+    result = "" if start is None else f": pass@1 on dev went from {_rate(start)} to {_rate(final)}"
     made = {"Model": folder.model, "Report": folder.report}
     where = "  ".join(f"{name}: {path}" for name, path in made.items() if path.exists())
     return f"Finished {figures['steps']} steps of {figures['arm']}{result}.\n{where}".rstrip()

@@ -17,6 +17,7 @@ from delta_world.core.formats import Record, write_record, write_rollouts
 from delta_world.core.progress import Progress
 from delta_world.core.run_folder import RunFolder, mark_checkpoint
 from delta_world.core.settings import Settings
+from delta_world.signals.measures import agreement
 from delta_world.signals.sampling import sampling_settings
 from delta_world.signals.sink import Groups, RunState
 from delta_world.tasks import task_ids
@@ -169,8 +170,18 @@ class Loop:
         tasks = task_ids("dev", schedule.families(settings), settings.eval.per_family)
         episodes = evaluation_episodes(tasks, settings.eval.samples, settings.seed)
         groups = await play_groups(self._agent, episodes, self._progress, "evaluation")
-        figures = {"step": step, "split": "dev", **summarize(groups), **self._monitor.activity.take_figures()}
-        figures |= {"sampling": sampling_settings(settings), "eval_s": perf_counter() - started}
+        await off_the_loop(lambda: batches.check(self._engine, groups, settings.agent.temperature))
         write_rollouts(self._folder.evaluation_rollouts(step), groups)
+        checked = agreement.measure(groups)
+        # Before the evaluation is stored, so that a run that stops here plays it again when it resumes.
+        self._monitor.check_evaluation(checked, groups)
+        figures = {
+            "step": step,
+            "split": "dev",
+            **summarize(groups),
+            **checked,
+            **self._monitor.activity.take_figures(),
+        }
+        figures |= {"sampling": sampling_settings(settings), "eval_s": perf_counter() - started}
         write_record(self._folder.evaluation(step), figures)
         self._monitor.act_on(self._monitor.evaluation(figures, groups))

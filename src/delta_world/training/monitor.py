@@ -82,6 +82,11 @@ class Monitor:
         self._sink.step(record, groups)
         return record, self._guard.after_step(groups)
 
+    def check_evaluation(self, agreement: Record, groups: Groups) -> None:
+        """Raise `GuardStop` if an evaluation that the trainer has scored is not to be believed."""
+        if findings := self._guard.on_scored_evaluation(agreement, groups):
+            self.act_on(findings)
+
     def evaluation(self, figures: Record, groups: Groups) -> list[Finding]:
         """Take note of an evaluation that has been stored."""
         if not figures["step"]:

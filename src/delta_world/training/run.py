@@ -14,7 +14,8 @@ from delta_world.core.progress import Progress
 from delta_world.core.resume import claim, describe_changes, is_finished, rewind
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
-from delta_world.engines import gpus_held, open_engine, require_train_extra
+from delta_world.engines import gpus_held, require_train_extra
+from delta_world.engines.shared import SharedEngine
 from delta_world.signals.sink import RunState
 from delta_world.signals.sinks import open_sinks
 from delta_world.signals.usage import Usage
@@ -63,9 +64,10 @@ async def _work(settings: Settings, folder: RunFolder, progress: Progress, given
             usage = Usage(folder, gpus, settings.cost.gpu_hour_price, since)
             monitor = Monitor(settings, folder, progress, sink, usage)
             async with monitor.watching():
-                await rehearse(settings, environment, folder.path, progress)
-                start = ready or await _make_start_model(settings, folder, environment, progress, monitor)
-                with closing(open_engine(start, settings)) as engine:
+                with closing(SharedEngine(settings)) as engines:
+                    await rehearse(settings, environment, folder.path, progress, engines)
+                    start = ready or await _make_start_model(settings, folder, environment, progress, monitor, engines)
+                    engine = engines.open(start)
                     if settings.train.save and not folder.start.exists():
                         progress.line(f"Taking S0 from {start}")
                         with atomic_folder(folder.start) as copy:
@@ -84,13 +86,18 @@ def _ready_start_model(settings: Settings, folder: RunFolder) -> Path | None:
 
 
 async def _make_start_model(
-    settings: Settings, folder: RunFolder, environment: Environment, progress: Progress, monitor: Monitor
+    settings: Settings,
+    folder: RunFolder,
+    environment: Environment,
+    progress: Progress,
+    monitor: Monitor,
+    engines: SharedEngine,
 ) -> Path:
     from delta_world.training.warm_start import make_start_model  # Imports torch.
 
     monitor.enter(RunState.WARM_START)
     progress.line(f"Making S0 from the model {settings.model.name}")
-    await make_start_model(settings, environment, folder.warm_start, folder.start, progress)
+    await make_start_model(settings, environment, folder.warm_start, folder.start, progress, engines=engines)
     return folder.start
 
 

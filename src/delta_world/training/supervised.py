@@ -103,7 +103,8 @@ async def train_supervised(
                     line += f", chance of a whole episode {probability:.2f}"
                     if probability >= settings.target_probability:
                         last = min(last, step + settings.cooldown_steps)
-                _save(engine, checkpoints, step, last)
+                if step < last:  # The export follows at once, and is a seventh of a checkpoint's size.
+                    _save(engine, checkpoints, step, last)
                 progress.line(line)
                 losses.clear()
             await asyncio.sleep(0)  # Lets a cancellation in.

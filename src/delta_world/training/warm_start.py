@@ -13,7 +13,7 @@ from delta_world.core.formats import Record, write_log
 from delta_world.core.progress import Progress
 from delta_world.core.settings import Settings
 from delta_world.core.tools import TOOLS
-from delta_world.engines import open_engine
+from delta_world.engines.shared import SharedEngine
 from delta_world.tasks import FAMILIES, get_task, task_ids
 from delta_world.training.supervised import Lessons, train_supervised
 from delta_world.training.syllabus import choose_episodes, transcribe_those_that_fit
@@ -35,6 +35,7 @@ async def make_start_model(
     out: Path,
     progress: Progress,
     episodes_file: Path | None = None,
+    engines: SharedEngine | None = None,
 ) -> None:
     """Write S0 to `out` in Hugging Face format. What is needed to resume is kept in `work`.
 
@@ -53,11 +54,16 @@ async def make_start_model(
             await collect(extra, environment, own_file, settings, progress)
         return read_episodes(own_file)
 
-    await train_start_model(settings, episodes, work, out, progress)
+    await train_start_model(settings, episodes, work, out, progress, engines)
 
 
 async def train_start_model(
-    settings: Settings, episodes: Callable[[], Awaitable[list[Record]]], work: Path, out: Path, progress: Progress
+    settings: Settings,
+    episodes: Callable[[], Awaitable[list[Record]]],
+    work: Path,
+    out: Path,
+    progress: Progress,
+    engines: SharedEngine | None = None,
 ) -> None:
     """Train on what `episodes` gives. Those of the left-out kinds only add their words to a tiny model's vocabulary."""
     checkpoints = work / "checkpoints"
@@ -70,7 +76,8 @@ async def train_start_model(
 
     # A pretrained model is opened first, so that a wrong name is refused before any episode is played.
     optimizer = settings.optimizer.model_copy(update=settings.warm_start.model_dump(include={"beta1", "beta2"}))
-    with closing(open_engine(base, settings.model_copy(update={"optimizer": optimizer}))) as engine:
+    with nullcontext(engines) if engines else closing(SharedEngine(settings)) as shared:
+        engine = shared.open(base, optimizer)
         given = given or await episodes()
         taught = [episode for episode in given if episode["kind"] not in settings.warm_start.left_out_kinds]
         transcripts = transcribe_those_that_fit(ChatFormat(engine.tokenizer, TOOLS), taught, settings.agent, progress)

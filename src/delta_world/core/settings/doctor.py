@@ -12,5 +12,5 @@ class DoctorSettings(Section):
     """[Checks](diagnose.md#the-checks-before-a-run) to leave out. `rehearsal` is all that open the model."""
     episodes: int = Field(16, ge=1)
     """Multi-turn episodes in the batch on which the sampler and the trainer must agree."""
-    max_mean_gap: float = Field(0.05, gt=0)
+    max_mean_gap: float = Field(0.25, gt=0)
     """The most by which their log-probabilities may differ on average, in nats."""

@@ -1,8 +1,8 @@
 """Settings of the model and the engine that runs it."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from delta_world.core.settings.base import Section
 
@@ -18,7 +18,8 @@ class EngineSettings(Section):
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:N`, or `auto` for a GPU when there is one."""
     precision: Literal["float32", "bfloat16"] = "float32"
-    """The precision of matrix products on a GPU. Weights, optimizer state and all work on a CPU stay in float32."""
+    """The precision of matrix products on a GPU; `bfloat16` by default on the `nemo` engine. Master weights, optimizer
+    state and all work on a CPU stay in float32."""
     threads: int | None = Field(None, ge=1)
     """CPU threads for the model. The default is PyTorch's own, one a core."""
     micro_batch_tokens: int = Field(2048, ge=1)
@@ -29,6 +30,11 @@ class EngineSettings(Section):
     """Turns sampled at once."""
     sample_batch_tokens: int = Field(32768, ge=1)
     """Prompt tokens in one batch of the sampler, padding included. A longer prompt gets a batch of its own."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_precision(cls, given: Any) -> Any:
+        return {"precision": "bfloat16", **given} if isinstance(given, dict) and given.get("name") == "nemo" else given
 
 
 class OptimizerSettings(Section):

@@ -13,9 +13,12 @@ _Folder = Annotated[Path, AfterValidator(lambda path: expand_home(path).resolve(
 
 class SamplerSettings(Section):
     eager: bool = True
-    """Run without CUDA graphs, which corrupted the study's rollouts. Turn it off only after a clean `diagnose`."""
-    graphs: Literal["on", "decode_only", "eager_backend"] = "on"
-    """How CUDA graphs are used when `eager` is off: throughout, for decoding alone, or with no compiled kernels."""
+    """Run without CUDA graphs. `false` is faster, and [safe from the study's corruption](h200.md#cuda-graphs)."""
+    graphs: Literal["on", "decode_only", "eager_backend", "piecewise"] = "on"
+    """How CUDA graphs are used when `eager` is off: throughout, for decoding alone, with no compiled kernels, or only
+    between the attention and Mamba kernels. A vLLM that would corrupt rollouts in the first three gets the last."""
+    unsafe_graphs: bool = False
+    """Use `graphs` even on a vLLM that corrupts rollouts with it. `diagnose` sets this for its rows."""
     prefix_caching: bool = False
     """Reuse the state of earlier turns' tokens."""
     prefill_chunk: int = Field(2048, ge=1)

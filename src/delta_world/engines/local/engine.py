@@ -21,6 +21,7 @@ from delta_world.engines.local.network import Network
 from delta_world.engines.local.sampler import LocalSampler
 from delta_world.engines.local.scoring import Scored, micro_batches
 from delta_world.engines.loss import weighted_loss
+from delta_world.engines.portable import make_portable
 
 _LOSS_INPUTS = ("advantages", "old_logprobs", "reference_logprobs", "w_policy", "w_predict", "w_kl")
 
@@ -88,6 +89,13 @@ class LocalEngine:
             raise Refusal(f"The reference model {model} does not have the vocabulary of the model being trained.")
         self._reference = Network(frozen.requires_grad_(False), bfloat16=self._network.bfloat16)
 
+    def reset(self, model: str | Path, optimizer: OptimizerSettings) -> None:
+        loaded, _ = load_pretrained(model, torch.device("cpu"))
+        with self._working():
+            self.model.load_state_dict(loaded.state_dict())
+            self._reference = None
+            self._optimizer, self._max_grad_norm = _adamw(self.model, optimizer), optimizer.max_grad_norm
+
     def save(self, folder: Path) -> None:
         with self._working(), _writing(folder):
             save_checkpoint(folder, self.model, self.tokenizer, self._optimizer)
@@ -100,6 +108,7 @@ class LocalEngine:
         with self._working(), _writing(folder):
             self.model.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)
+            make_portable(folder)
 
     def close(self) -> None:
         self._sampler.close()

@@ -1,5 +1,7 @@
 """The engine on NeMo RL's Megatron and vLLM workers. Its configuration can be built without NeMo RL, Ray or torch."""
 
+import os
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -9,6 +11,17 @@ from delta_world.core.errors import Refusal
 from delta_world.core.settings import Settings
 
 IMAGE = "nvcr.io/nvidia/nemo-rl:v0.7.0"
+
+_SAMPLER_CLASS = "nemo_rl.models.generation.vllm.vllm_worker_async.VllmAsyncGenerationWorker"
+
+
+def sampler_python() -> str:
+    """The Python in which NeMo RL runs vLLM: each class of worker has an environment named after it."""
+    if os.environ.get("NEMO_RL_PY_EXECUTABLES_SYSTEM") == "1":
+        return sys.executable
+    spec = find_spec("nemo_rl")
+    checkout = Path(spec.origin).parents[1] if spec and spec.origin else Path("/opt/nemo-rl")
+    return str(Path(os.environ.get("NEMO_RL_VENV_DIR", checkout / "venvs"), _SAMPLER_CLASS, "bin", "python"))
 
 
 def require_nemo() -> None:

@@ -105,7 +105,7 @@ def _megatron(settings: Settings) -> Tree:
     splits = ("tensor_model", "pipeline_model", "context", "expert_tensor", "expert_model")
     return {
         "enabled": True,
-        "env_vars": {},
+        "env_vars": {"TRITON_CACHE_AUTOTUNING": "1"},  # Tuning Mamba's kernels takes minutes, so keep the results.
         **{f"{split}_parallel_size": 1 for split in splits},
         "num_layers_in_first_pipeline_stage": None,
         "num_layers_in_last_pipeline_stage": None,
@@ -114,7 +114,10 @@ def _megatron(settings: Settings) -> Tree:
         "activation_checkpointing": settings.engine.gradient_checkpointing,
         "empty_unused_memory_level": 1,
         "defer_fp32_logits": False,
-        "apply_rope_fusion": True,
+        "apply_rope_fusion": False,  # Nemotron has no RoPE, and Qwen3.5's cannot be fused.
+        **(
+            {} if half else {"attention_backend": "auto"}
+        ),  # A hybrid's default is flash attention, which has no float32.
         "bias_activation_fusion": False,  # Megatron has none for Nemotron's squared ReLU.
         "gradient_accumulation_fusion": False,
         "use_fused_weighted_squared_relu": False,
@@ -176,7 +179,7 @@ def _generation(settings: Settings) -> Tree:
         "max_num_seqs": min(settings.engine.sample_batch_size, sampler.prefill_chunk),
         "mamba_ssm_cache_dtype": "float32",
     }
-    if compilation := compilation_config(sampler):
+    if compilation := compilation_config(settings):
         options["compilation_config"] = compilation
     colocated = nemo.placement == "colocated"
     return {
@@ -202,10 +205,10 @@ def _generation(settings: Settings) -> Tree:
             "precision": settings.engine.precision,
             "kv_cache_dtype": "auto",
             "max_model_len": settings.agent.context_tokens,
-            "gpu_memory_utilization": 0.6,
+            "gpu_memory_utilization": 0.5,  # The rest holds a 4B trainer, which then need not be offloaded.
             **{f"{split}_parallel_size": 1 for split in ("tensor", "pipeline", "expert")},
             "skip_tokenizer_init": True,
-            "env_vars": {"VLLM_NO_USAGE_STATS": "1"},
+            "env_vars": {"VLLM_NO_USAGE_STATS": "1", "TRITON_CACHE_AUTOTUNING": "1"},
         },
         "vllm_kwargs": options,
     }

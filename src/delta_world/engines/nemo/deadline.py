@@ -1,7 +1,9 @@
 """NeMo RL waits for its workers without end, and tells of a failure in pages. We keep the time, and name the cause."""
 
+import logging
 import re
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from concurrent import futures
@@ -12,13 +14,16 @@ from delta_world.engines.nemo.log import Log
 
 T = TypeVar("T")
 
+_log = logging.getLogger(__name__)
+
+_QUIET_S = 30
 _MEMORY_ADVICE = (
     " Set engine.gradient_checkpointing=true, or lower engine.micro_batch_tokens or"
     " nemo.policy.generation.vllm_cfg.gpu_memory_utilization."
 )
 
 
-def attempt(work: Callable[[], T], seconds: float, log: Log) -> futures.Future[T]:
+def attempt(what: str, work: Callable[[], T], seconds: float, log: Log) -> futures.Future[T]:
     """Do the work in a thread whose output goes to the log. The outcome is not done if the time ran out."""
     outcome: futures.Future[T] = futures.Future()
 
@@ -34,7 +39,9 @@ def attempt(work: Callable[[], T], seconds: float, log: Log) -> futures.Future[T
                 outcome.set_exception(error)
 
     threading.Thread(target=run, name="nemo", daemon=True).start()
-    futures.wait([outcome], seconds)
+    started = time.monotonic()
+    while (left := started + seconds - time.monotonic()) > 0 and futures.wait([outcome], min(left, _QUIET_S)).not_done:
+        _log.warning(f"{what} has taken {time.monotonic() - started:.0f} s so far. The workers' log is {log.path}.")
     return outcome
 
 

@@ -13,6 +13,7 @@ from delta_world.core.batch import Batch, Floats
 from delta_world.core.engine import Sample, SampleRequest, ScoreRequest, Update
 from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.core.settings import Settings
+from delta_world.core.settings.engine import OptimizerSettings
 from delta_world.core.tools import TOOLS
 from delta_world.engines.nemo import in_worker
 from delta_world.engines.nemo.checkpoint import Checkpoint
@@ -27,8 +28,8 @@ _Phase = Literal["stopped", "started", "sampling", "scoring", "training"]
 class NemoEngine:
     """An `Engine`, whose methods are described there. `make_workers` is `Workers`, which needs Ray and NeMo RL.
 
-    The workers start at first use, because a checkpoint and a reference model can be given to them only then.
-    On a shared GPU the side that is not working has its memory taken away, so every call first enters its phase.
+    The workers start at first use, and once. On a shared GPU the side that is not working has memory taken away, so
+    every call first enters its phase.
     """
 
     def __init__(self, model: str | Path, settings: Settings, make_workers: Callable[..., Any]) -> None:
@@ -47,31 +48,19 @@ class NemoEngine:
         self._name = model
         self._phase: _Phase = "stopped"
         self._closed = False
-        self._checkpoint: Checkpoint | None = None
         self._has_reference = False
-        self._updated = False
+        self._unchanged = True
+        """The weights are those of `_model`."""
+        self._has_optimizer_state = False
         self._sampler_is_stale = True
-        self._sampling_temperature = self._temperature = self._policy["generation"]["temperature"]
+        self._temperature = self._policy["generation"]["temperature"]
 
     async def sample(self, request: SampleRequest) -> Sample:
-        """NeMo RL fixes the limit and the stop tokens of all requests, so a reply is cut or continued to fit."""
-        if request.temperature != self._sampling_temperature:
-            raise InfrastructureError(
-                f"The nemo engine samples only at agent.temperature, and not at {request.temperature}."
-            )
+        if request.max_new_tokens < 1:
+            return Sample([], [], stopped=False)
         self.sync_sampler()
-        tokens: list[int] = []
-        logprobs: list[float] = []
-        while len(tokens) < request.max_new_tokens:
-            more = list(zip(*await self._workers.generate([*request.tokens, *tokens]), strict=True))
-            if not more:
-                break
-            for token, logprob in more[: request.max_new_tokens - len(tokens)]:
-                tokens.append(token)
-                logprobs.append(logprob)
-                if token in request.stop_tokens:
-                    return Sample(tokens, logprobs, stopped=True)
-        return Sample(tokens, logprobs, stopped=False)
+        sample: Sample = await self._workers.generate(request)
+        return sample
 
     def score(self, requests: Sequence[ScoreRequest], temperature: float, *, reference: bool = False) -> list[Floats]:
         if reference and not self._has_reference:
@@ -93,7 +82,7 @@ class NemoEngine:
             return Update(loss=0.0, policy_loss=0.0, predict_loss=0.0, kl_loss=0.0, grad_norm=0.0)
         self._enter("training", batch.temperature)
         self._workers.in_trainer("Setting the learning rate", in_worker.set_learning_rate, rate=learning_rate)
-        self._updated = self._sampler_is_stale = True
+        self._unchanged, self._has_optimizer_state, self._sampler_is_stale = False, True, True
         tensors = training_tensors(examples, *self._multiples("train_micro_batch_size"))
         result = self._workers.train(tensors, WeightedLoss(batch.clip))
         sums = {name: float(sum(result["all_mb_metrics"][name])) for name in METRICS}
@@ -109,30 +98,40 @@ class NemoEngine:
         self._phase, self._sampler_is_stale = "sampling", False
 
     def load_reference(self, model: str | Path) -> None:
-        """NeMo RL's reference is always the model that it started from."""
         if str(model) != str(self._name) and not self._model.has_weights_of(model):
             raise Refusal(f"The nemo engine's reference must be the model that it opened, and {model} is another.")
         if self._has_reference:
             return
-        if self._updated:
+        if not self._unchanged:
             raise InfrastructureError("The nemo engine cannot take a reference model after an update.")
-        self._stop()
+        self._enter("scoring")
+        self._workers.in_trainer("Keeping the reference model", in_worker.keep_reference)
         self._has_reference = True
+
+    def reset(self, model: str | Path, optimizer: OptimizerSettings) -> None:
+        """Of the optimizer's settings, only the betas change: the stages of a run differ in no other."""
+        files = ModelFiles(model, Path(tempfile.mkdtemp(dir=self._scratch), "model"))
+        self._enter("training")
+        self._model, self._name, self._sampler_is_stale = files, model, True
+        self._unchanged, self._has_optimizer_state, self._has_reference = True, False, False
+        betas = optimizer.beta1, optimizer.beta2
+        self._workers.in_trainer("Loading the model", in_worker.load_weights, folder=str(files.folder), betas=betas)
 
     def save(self, folder: Path) -> None:
         self._enter("training")
-        checkpoint = Checkpoint(folder, self._updated or bool(self._checkpoint and self._checkpoint.has_optimizer))
+        checkpoint = Checkpoint(folder, self._has_optimizer_state)
         folder.mkdir(parents=True, exist_ok=True)
         self._workers.save(**checkpoint.paths)
         checkpoint.seal()
 
     def load(self, folder: Path) -> None:
-        self._checkpoint = Checkpoint.open(folder)
-        self._stop()
-        self._start()
+        checkpoint = Checkpoint.open(folder)
+        self._enter("scoring")  # Which frees the gradients' memory for the copies that loading makes.
+        self._unchanged, self._has_optimizer_state, self._sampler_is_stale = False, checkpoint.has_optimizer, True
+        self._workers.in_trainer("Loading the checkpoint", in_worker.load_checkpoint, **checkpoint.paths)
 
     def export(self, folder: Path) -> None:
-        if self._checkpoint is None and not self._updated:
+        if self._unchanged:
             self._model.copy(folder)
             return
         self._enter("training")
@@ -141,23 +140,17 @@ class NemoEngine:
         self._model.complete_export(folder)
 
     def close(self) -> None:
+        if self._phase != "stopped" and not self._closed:
+            self._workers.stop()
         self._closed = True
-        self._stop()
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _start(self) -> None:
         if self._closed:
             raise InfrastructureError("The engine is closed.")
         if self._phase == "stopped":
-            # The sampler starts asleep, with made-up weights.
-            self._phase, self._sampler_is_stale, self._updated = "started", True, False
-            self._temperature = self._sampling_temperature
-            self._workers.start(reference=self._has_reference, **(self._checkpoint.paths if self._checkpoint else {}))
-
-    def _stop(self) -> None:
-        if self._phase != "stopped":
-            self._workers.stop()
-            self._phase = "stopped"
+            self._phase = "started"
+            self._workers.start()
 
     def _enter(self, phase: Literal["scoring", "training"], temperature: float | None = None) -> None:
         self._start()

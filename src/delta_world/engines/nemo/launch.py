@@ -52,6 +52,21 @@ def prepare(config: Tree, model: ModelFiles, stop_tokens: Collection[int]) -> tu
     # The sampler gets this machine's environment wherever it runs, and copies the model's code into this cache.
     modules = {"HF_MODULES_CACHE": str(model.folder.with_name("modules"))}
     policy["generation"]["vllm_cfg"]["env_vars"] = modules | policy["generation"]["vllm_cfg"]["env_vars"]
+    if _can_align(model.config, policy["generation"]):
+        policy["generation"]["vllm_kwargs"].setdefault("mamba_cache_mode", "align")
     policy["generation"]["stop_token_ids"] = sorted(stop_tokens)
     policy["generation"] = configure_generation_config(policy["generation"], tokenizer)
     return master, tokenizer
+
+
+def _can_align(model: Any, generation: Tree) -> bool:
+    """Whether vLLM can cache a hybrid's prefixes by ending each prefill chunk at the end of a block.
+
+    Its default for NemotronH waits for the GPU in every Mamba layer, which costs all that the cache gains.
+    A block is as many tokens as make a layer's keys and values the size of a Mamba state, and must fit in a chunk.
+    """
+    if model.model_type != "nemotron_h" or not generation["vllm_cfg"]["enable_prefix_caching"]:
+        return False
+    state_bytes = 4 * model.mamba_num_heads * model.mamba_head_dim * model.ssm_state_size
+    token_bytes = 2 * 2 * model.num_key_value_heads * model.head_dim
+    return bool(generation["vllm_kwargs"]["max_num_batched_tokens"] >= 2 * max(state_bytes / token_bytes, 16))

@@ -12,6 +12,7 @@ from safetensors import safe_open
 
 from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.engines.local.loading import locate, refusing, require_words, silence_transformers
+from delta_world.engines.portable import make_portable
 
 WEIGHTS = "model.safetensors"
 
@@ -29,20 +30,22 @@ class ModelFiles:
     def __init__(self, model: str | Path, folder: Path) -> None:
         silence_transformers()
         name = locate(model)
+        self.folder = folder
+        folder.mkdir()
         with refusing(name):
             source = Path(name).resolve() if Path(name).is_dir() else _download(name)
-            transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
-            self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-            self._shapes = _shapes(source)
+            for file in _matching(source, *_SMALL):
+                shutil.copyfile(file, folder / file.name)
+            self._given = _weights(source)
+            for file in self._given:
+                (folder / file.name).symlink_to(file)
+            make_portable(folder)
+            self.config: Any = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            self._shapes = _shapes(folder)
         require_words(name, self.tokenizer)
         if not self._shapes:
             raise Refusal(f"Cannot load the model {name}: it has no .safetensors file.")
-        self.folder = folder
-        folder.mkdir()
-        for file in _matching(source, *_SMALL):
-            shutil.copyfile(file, folder / file.name)
-        for file in _weights(source):
-            (folder / file.name).symlink_to(file)
 
     @property
     def small_files(self) -> list[Path]:
@@ -50,10 +53,11 @@ class ModelFiles:
         return [file for file in _matching(self.folder, *_SMALL) if file.name != _INDEX]
 
     def has_weights_of(self, model: str | Path) -> bool:
-        ours, theirs = _weights(self.folder), _weights(Path(model))
-        return len(ours) == len(theirs) and all(
-            one.samefile(other) or filecmp.cmp(one, other, shallow=False)
-            for one, other in zip(ours, theirs, strict=True)
+        theirs = _weights(Path(model))
+        return any(
+            len(ours) == len(theirs)
+            and all(a.samefile(b) or filecmp.cmp(a, b, shallow=False) for a, b in zip(ours, theirs, strict=True))
+            for ours in (self._given, _weights(self.folder))
         )
 
     def copy(self, out: Path) -> None:

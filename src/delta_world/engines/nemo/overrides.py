@@ -56,6 +56,7 @@ _REFUSED = {
     f"{_POLICY}.draft.enabled": _OTHER_TERM,
     f"{_POLICY}.router_replay.enabled": "rollouts do not record the sampler's choice of experts",
     f"{_MEGATRON}.enabled": "the engine drives Megatron only",
+    f"{_MEGATRON}.peft.enabled": "the adapters would outlive the rehearsal and the warm start, which share the workers",
     f"{_MEGATRON}.mtp_num_layers": _OTHER_TERM,
     f"{_MEGATRON}.moe_router_load_balancing_type": _OTHER_TERM,
     f"{_MEGATRON}.use_linear_ce_fusion_loss": "the temperature would divide log-probabilities and not logits",
@@ -78,6 +79,19 @@ _KINDS: dict[type, tuple[tuple[type, ...], str]] = {
     int: ((int,), "a whole number"),
     float: ((int, float), "a number"),
 }
+OPTIONAL = {
+    _POLICY: "refit_buffer_size_gb",
+    _MEGATRON: "attention_backend clear_memory_caches_before_refit cuda_graph_impl force_reconvert_from_hf"
+    " hybridep_num_ranks_per_nvlink_domain hybridep_use_mnnvl layernorm_epsilon moe_flex_dispatcher_backend"
+    " moe_grouped_gemm moe_hybridep_num_sms moe_router_group_topk moe_router_num_groups recompute_granularity"
+    " recompute_modules transformer_impl",
+    f"{_MEGATRON}.fp8_cfg": "enabled force_clear_fp8_caches fp8 fp8_param fp8_recipe",
+    _GENERATION: "port_range_high port_range_low",
+    f"{_GENERATION}.vllm_cfg": "enable_vllm_metrics_logger load_format use_tqdm vllm_metrics_logger_interval",
+}
+"""What NeMo RL's workers read if it is there, and our configuration leaves out."""
+_CHECKED_BY_OTHERS = ("*.env_vars.*", f"{_GENERATION}.vllm_kwargs.*", f"{_MEGATRON}.optimizer.*")
+"""vLLM and Megatron's optimizer fail on a name that they do not know."""
 _SAMPLER_KEYS = ("enforce_eager", "enable_prefix_caching", "max_num_batched_tokens", "compilation_config")
 
 
@@ -122,8 +136,9 @@ def _override(config: Tree, path: tuple[str, ...], value: Any) -> None:
     kinds, wording = _KINDS.get(type(branch.get(name)), (None, ""))
     if kinds and type(value) not in kinds:
         raise Refusal(f"Bad value for nemo.{key}, {json.dumps(value)}: it should be {wording}.")
-    if name not in branch and "env_vars" not in path:
-        _warn_unknown(key, *difflib.get_close_matches(name, list(branch), n=1, cutoff=0.8))
+    known = [*branch, *OPTIONAL.get(".".join(path[:-1]), "").split()]
+    if name not in known and not any(fnmatchcase(key, pattern) for pattern in _CHECKED_BY_OTHERS):
+        _warn_unknown(key, *difflib.get_close_matches(name, known, n=1, cutoff=0.8))
     branch[name] = value
 
 

@@ -4,12 +4,14 @@ import asyncio
 import copy
 import gc
 import traceback
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
+import ray
 import torch
 from torch import Tensor
 
+from delta_world.core.engine import Sample, SampleRequest
 from delta_world.core.errors import EngineLost
 from delta_world.core.settings.nemo import NemoSettings
 from delta_world.engines.nemo import cluster, in_worker
@@ -23,6 +25,18 @@ from delta_world.engines.nemo.overrides import Tree
 T = TypeVar("T")
 
 _STOP_S = 90
+_SPARE_SHARE = 0.03
+"""Of a GPU's memory, for what vLLM takes beyond its budget."""
+
+
+class _Resident:
+    """A policy that stays on the GPU through NeMo RL's weight transfer, which would move it to the host and back."""
+
+    def __init__(self, policy: Any) -> None:
+        self._policy = policy
+
+    def __getattr__(self, name: str) -> Any:
+        return (lambda: None) if name.startswith("offload_") else getattr(self._policy, name)
 
 
 class Workers:
@@ -40,10 +54,12 @@ class Workers:
             self._config, self._tokenizer = prepare(config, model, stop_tokens)
         cluster.connect(settings, config["cluster"], self._log)
 
-    def start(self, *, reference: bool, **checkpoint: str | None) -> None:
+    def start(self) -> None:
+        """The sampler starts asleep, with made-up weights."""
+
         def make_policy(**arguments: Any) -> Any:
             # Kept at once, so that `stop` frees its workers' names if the rest of the start fails.
-            self._policy = self._grpo.Policy(**{**arguments, **checkpoint, "init_reference_model": reference})
+            self._policy = self._grpo.Policy(**{**arguments, "init_reference_model": False})
             return self._policy
 
         def set_up() -> Any:
@@ -55,6 +71,8 @@ class Workers:
 
         # Its virtual clusters give up their GPUs when they are collected, and the worker groups keep them.
         _, self._generation, *_ = self._call("The workers' start", set_up, "start_timeout_s")
+        self.in_trainer("Preparing the trainer", in_worker.freeze_heap)
+        self._prepare_sampler()
 
     def stop(self, *, gently: bool = True) -> None:
         groups = [group for group in (self._generation, self._policy) if group is not None]
@@ -68,7 +86,7 @@ class Workers:
             cluster.release_gpus()
             gc.collect()
 
-        attempt(end, _STOP_S, self._log)
+        attempt("Stopping the workers", end, _STOP_S, self._log)
 
     @property
     def replicas(self) -> int:
@@ -94,21 +112,24 @@ class Workers:
         self._call("The save", lambda: policy.save_checkpoint(**paths))
         self.in_trainer("Freeing the save's memory", in_worker.free_pinned_memory)
 
-    def in_trainer(self, what: str, function: Callable[..., None], **arguments: Any) -> None:
+    def in_trainer(self, what: str, function: Callable[..., T], **arguments: Any) -> list[T]:
         """Every Ray actor has `__ray_call__`. A worker class of our own would make NeMo RL build a new environment."""
         policy = self._trainer()
-        self._call(what, lambda: policy.run_all_workers_single_data("__ray_call__", fn=function, **arguments))
+        return self._call(what, lambda: policy.run_all_workers_single_data("__ray_call__", fn=function, **arguments))
 
     def transfer_weights(self) -> None:
         """It leaves the sampler awake. On a shared GPU it needs the sampler asleep, and the trainer awake."""
         policy, generation, config = self._trainer(), self._generation, self._config.policy
         colocated, buffer_gb = config["generation"]["colocated"]["enabled"], config.get("refit_buffer_size_gb")
+        if colocated and self._sampler_fits():
+            policy = _Resident(policy)
         refit = self._grpo.refit_policy_generation
         self._call("The weight transfer", lambda: refit(policy, generation, colocated, buffer_gb), "transfer_timeout_s")
 
     def wake_sampler(self) -> None:
         """Give a shared GPU back to the sampler, which has kept its weights."""
-        self._call("Putting the trainer to sleep", self._trainer().offload_after_refit)
+        if not self._sampler_fits():
+            self._call("Putting the trainer to sleep", self._trainer().offload_after_refit)
         self._switch_sampler("Waking the sampler", self._generation.prepare_for_generation)
         self.require_sampler()
 
@@ -121,11 +142,18 @@ class Workers:
         if self._generation is None:
             raise EngineLost(self._lost)
 
-    async def generate(self, tokens: Sequence[int]) -> tuple[list[int], list[float]]:
-        """One sequence's next tokens, up to a stop token or a limit of the configuration."""
+    async def generate(self, request: SampleRequest) -> Sample:
         self.require_sampler()
-        lengths = torch.tensor([len(tokens)], dtype=torch.int32)
-        data = self._grpo.BatchedDataDict(input_ids=torch.tensor([tokens]), input_lengths=lengths, stop_strings=[None])
+        options = {
+            "max_tokens": request.max_new_tokens,
+            "temperature": request.temperature,
+            "stop_token_ids": sorted(request.stop_tokens),
+        }
+        data = self._grpo.BatchedDataDict(
+            input_ids=torch.tensor([request.tokens]),
+            input_lengths=torch.tensor([len(request.tokens)], dtype=torch.int32),
+            stop_strings=[options],  # See `in_worker.take_sampling_options`.
+        )
         try:
             async with asyncio.timeout(self._settings.call_timeout_s) as limit:
                 [(_, reply)] = [result async for result in self._generation.generate_async(data, greedy=False)]
@@ -134,8 +162,24 @@ class Workers:
                 traceback.print_exception(error, file=self._log.file)
                 self._lose_sampler(self._explain("Sampling", None if limit.expired() else error))
             raise EngineLost(self._lost) from error
-        new = slice(len(tokens), int(reply["unpadded_sequence_lengths"][0]))
-        return reply["output_ids"][0, new].tolist(), reply["logprobs"][0, new].tolist()
+        new = slice(len(request.tokens), int(reply["unpadded_sequence_lengths"][0]))
+        tokens, logprobs = reply["output_ids"][0, new].tolist(), reply["logprobs"][0, new].tolist()
+        return Sample(tokens, logprobs, stopped=bool(tokens) and tokens[-1] in request.stop_tokens)
+
+    def _prepare_sampler(self) -> None:
+        run = self._generation.worker_group.run_all_workers_single_data
+        owners = {"run_rank_0_only_axes": ["tensor_parallel", "pipeline_parallel"]}
+        change = in_worker.take_sampling_options
+        self._call("Preparing the sampler", lambda: ray.get(run("__ray_call__", fn=change, **owners)))
+
+    def _sampler_fits(self) -> bool:
+        """Whether the sleeping sampler can wake beside the trainer's weights and optimizer, less its gradients."""
+        self.prepare_trainer(training=False)
+        generation = self._config.policy["generation"]
+        share = generation["vllm_cfg"]["gpu_memory_utilization"]
+        cache_bytes = generation["vllm_kwargs"].get("kv_cache_memory_bytes") or 0
+        memories = self.in_trainer("Measuring the GPU's memory", in_worker.gpu_memory)
+        return all(free > (share + _SPARE_SHARE) * total + cache_bytes for free, total in memories)
 
     def _trainer(self) -> Any:
         if self._policy is None:
@@ -143,7 +187,7 @@ class Workers:
         return self._policy
 
     def _call(self, what: str, work: Callable[[], T], limit: str = "call_timeout_s") -> T:
-        outcome = attempt(work, getattr(self._settings, limit), self._log)
+        outcome = attempt(what, work, getattr(self._settings, limit), self._log)
         done = outcome.done()
         if done and outcome.exception() is None:
             return outcome.result()
@@ -153,7 +197,7 @@ class Workers:
 
     def _switch_sampler(self, what: str, switch: Callable[[], bool]) -> None:
         """NeMo RL only prints an error here, and answers False."""
-        outcome = attempt(switch, self._settings.call_timeout_s, self._log)
+        outcome = attempt(what, switch, self._settings.call_timeout_s, self._log)
         if not outcome.done():
             self._lose_sampler(self._explain(what, None))
         elif not outcome.result():
@@ -162,7 +206,7 @@ class Workers:
     def _lose_sampler(self, message: str) -> None:
         """End it, so that it holds no memory that the trainer needs."""
         generation, self._generation, self._lost = self._generation, None, message
-        attempt(lambda: generation.worker_group.shutdown(force=True), _STOP_S, self._log)
+        attempt("Stopping the sampler", lambda: generation.worker_group.shutdown(force=True), _STOP_S, self._log)
 
     def _explain(self, what: str, error: BaseException | None, limit: str = "call_timeout_s") -> str:
         late = f"did not end within {getattr(self._settings, limit):g} s (nemo.{limit})."

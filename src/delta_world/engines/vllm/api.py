@@ -1,6 +1,7 @@
 """vLLM's HTTP routes, in token ids."""
 
 import json
+import math
 import os
 import uuid
 from collections.abc import Iterator, Sequence
@@ -30,6 +31,10 @@ class ServerHung(ServerFailed):
     """No answer came in time."""
 
 
+class NotFinite(ServerFailed):
+    """A log-probability was NaN or infinite. vLLM cannot write that as JSON, and blames the request with a 400."""
+
+
 class Api:
     def __init__(self, url: str, settings: SamplerSettings) -> None:
         self.url = url.rstrip("/").removesuffix("/v1")
@@ -41,6 +46,11 @@ class Api:
         except ServerFailed:
             return False
         return True
+
+    async def version(self) -> str:
+        answer = await self._request("GET", "/version")
+        with self._reading():
+            return str(json.loads(answer)["version"])
 
     async def configuration(self) -> dict[str, Any]:
         """The settings that the server really runs with, by vLLM's names."""
@@ -66,7 +76,10 @@ class Api:
             "cache_salt": salt,
             **({"seed": request.seed} if self._settings.seeded else {}),
         }
-        choice = await self._complete(body)
+        try:
+            choice = await self._complete(body)
+        except NotFinite:  # The turn's tokens are lost with the answer. Asking again would hide the corruption.
+            return Sample([min(request.stop_tokens, default=0)], [math.nan], stopped=bool(request.stop_tokens))
         with self._reading():
             tokens, logprobs = choice["token_ids"], [float(value) for value in choice["logprobs"]["token_logprobs"]]
             stopped = bool(tokens) and tokens[-1] in request.stop_tokens
@@ -109,6 +122,8 @@ class Api:
         if status == 404:
             advice = "It must be a vLLM server, started with VLLM_SERVER_DEV_MODE=1 so that it can take new weights"
             raise Refusal(f"What answers at {self.url} has no {path.partition('?')[0]}. {advice}.")
+        if status >= 400 and "Out of range float values" in text:
+            raise NotFinite(said)
         if status >= 500 or status == 429:
             raise ServerFailed(said)
         if status >= 400:

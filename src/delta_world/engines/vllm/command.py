@@ -3,8 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
-from functools import cache
 from pathlib import Path
 
 from yarl import URL
@@ -12,7 +10,8 @@ from yarl import URL
 from delta_world.core.errors import Refusal
 from delta_world.core.files import expand_home
 from delta_world.core.settings import Settings
-from delta_world.engines.sampler_options import compilation_config
+from delta_world.engines.sampler_options import compilation_config, find_vllm
+from delta_world.engines.vllm_repair import release
 
 HOST = "127.0.0.1"
 """The route that loads weights takes no key, so no other machine may reach it."""
@@ -31,12 +30,7 @@ _OURS = {
     **dict.fromkeys(("--model", "--host", "--port", "--uds"), "to choose it, start the server and set sampler.url"),
 }
 
-# Importing vLLM takes many seconds, and its version is a file of its own.
-_ASK_VERSION = """
-import importlib.util, pathlib, runpy
-file = pathlib.Path(importlib.util.find_spec("vllm").origin).with_name("_version.py")
-print(runpy.run_path(str(file))["__version__"] if file.exists() else "from source")
-"""
+_OLDEST = (0, 24)
 
 
 def check_sampler_settings(settings: Settings) -> None:
@@ -55,18 +49,26 @@ def check_sampler_settings(settings: Settings) -> None:
             raise Refusal(f"sampler.arguments may not hold {argument}: {advice}.")
 
 
-@cache
 def vllm_version(python: str) -> str:
-    asked = subprocess.run([_find(python), "-c", _ASK_VERSION], capture_output=True, text=True, check=False)
-    if asked.returncode or not asked.stdout.strip():
+    vllm = find_vllm(_find(python))
+    if vllm is None:
         raise Refusal(f"sampler.python is {python}, which has no vLLM. Install it there, in an environment of its own.")
-    return asked.stdout.strip().splitlines()[-1]
+    require_reloading(vllm.version, f"sampler.python, {python},")
+    return vllm.version
+
+
+def require_reloading(version: str, owner: str) -> None:
+    if release(version) < _OLDEST:
+        raise Refusal(
+            f"{owner} has vLLM {version}, which drops a Mamba weight whenever it loads new weights."
+            " Install vLLM 0.24 or later."
+        )
 
 
 def sampler_options(settings: Settings) -> list[str]:
     """The options that any server needs to sample as the settings say."""
     sampler = settings.sampler
-    compilation = compilation_config(sampler)
+    compilation = compilation_config(settings)
     return [
         "--logprobs-mode=processed_logprobs",
         "--enforce-eager" if sampler.eager else "--no-enforce-eager",
@@ -82,7 +84,7 @@ def sampler_options(settings: Settings) -> list[str]:
 def server_command(settings: Settings, model: Path, port: int, gpu: int | None) -> list[str]:
     precision = "float32" if gpu is None else settings.engine.precision
     return [
-        *(_find(str(settings.sampler.python)), "-m", "vllm.entrypoints.openai.api_server", f"--model={model}"),
+        *(_find(str(settings.sampler.python)), "-m", "vllm.entrypoints.cli.main", "serve", str(model)),
         *(f"--host={HOST}", f"--port={port}", f"--dtype={precision}"),
         *("--skip-tokenizer-init", "--generation-config=vllm", "--disable-uvicorn-access-log"),
         *([] if gpu is None else [f"--gpu-memory-utilization={settings.sampler.gpu_memory}"]),

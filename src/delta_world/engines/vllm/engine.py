@@ -15,6 +15,7 @@ import torch
 from delta_world.core.engine import Sample, SampleRequest, ScoreRequest
 from delta_world.core.errors import EngineLost, Refusal
 from delta_world.core.settings import Settings
+from delta_world.core.settings.engine import OptimizerSettings
 from delta_world.core.tether import scratch_folder
 from delta_world.engines.local.engine import LocalEngine
 from delta_world.engines.vllm.command import check_sampler_settings, vllm_version
@@ -62,6 +63,10 @@ class ServedEngine(LocalEngine):
             self._served.load(Weights(folder, self._probe.tolist(), logprobs[1:]))
             shutil.rmtree(self._scratch / f"weights-{self._versions - 1}", ignore_errors=True)
             self._versions += 1
+
+    def reset(self, model: str | Path, optimizer: OptimizerSettings) -> None:
+        super().reset(model, optimizer)
+        self._served.witness.start_over()
 
     def close(self) -> None:
         self._served.close()

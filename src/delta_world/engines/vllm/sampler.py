@@ -29,7 +29,7 @@ class ServerSampler:
     def __init__(self, server: Server, restarts: int) -> None:
         self._server = server
         self._restarts = restarts
-        self._witness = Witness()
+        self.witness = Witness()
         self._life = 0
         """Counts the times that the server was brought up, so that many requests report one death once."""
         self._deaths = 0
@@ -107,7 +107,7 @@ class ServerSampler:
 
     async def _examine(self) -> ServerFailed | None:
         try:
-            if not self._witness.recognises(await self._read_probe()):
+            if not self.witness.recognises(await self._read_probe()):
                 await self._reload()
         except ServerFailed as failure:
             return failure
@@ -128,12 +128,12 @@ class ServerSampler:
 
     async def _bring_up(self) -> None:
         self._api = await self._server.bring_up(self._weights.folder)
-        self._witness.accept(self._weights, await self._read_probe())
+        self.witness.accept(self._weights, await self._read_probe())
         self._life += 1
 
     async def _reload(self) -> None:
         await self._api.load_weights(self._weights.folder)
-        self._witness.accept(self._weights, await self._read_probe())
+        self.witness.accept(self._weights, await self._read_probe())
 
     async def _read_probe(self) -> Floats:
         logprobs = await self._api.score(self._weights.probe)

@@ -14,7 +14,13 @@ from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.core.settings import Settings
 from delta_world.core.tether import Tethered
 from delta_world.engines.vllm.api import Api, ServerFailed
-from delta_world.engines.vllm.command import HOST, sampler_options, server_command, server_environment
+from delta_world.engines.vllm.command import (
+    HOST,
+    require_reloading,
+    sampler_options,
+    server_command,
+    server_environment,
+)
 
 _POLL_S = 0.1
 _BAD_OPTIONS = 2
@@ -88,6 +94,7 @@ class RunningServer:
                 if time.monotonic() > deadline:
                     raise InfrastructureError(f"No vLLM server answers at {api.url}.")
                 await asyncio.sleep(_POLL_S)
+        require_reloading(await api.version(), f"The server at {api.url}")
         await self._check_configuration()
         try:
             await api.load_weights(weights)

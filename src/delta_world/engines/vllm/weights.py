@@ -64,6 +64,10 @@ class Witness:
             f"The vLLM server was given {weights.folder}, but {fault}: it is {now.gap:.2g} nats from the trainer."
         )
 
+    def start_over(self) -> None:
+        """Another model is coming, whose usual gap may be another."""
+        self._first = None
+
     def recognises(self, server: Floats) -> bool:
         """Whether the server still has the weights that were last accepted."""
         return self._last is not None and _distance(server, self._last.server) <= max(2 * self._last.gap, 1e-4)

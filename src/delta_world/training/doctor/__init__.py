@@ -1,6 +1,7 @@
 """The checks before any money is spent: first of the machine, then a rehearsal of all that could fail hours later."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from delta_world.core.progress import Progress
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
 from delta_world.engines import require_train_extra
+from delta_world.engines.shared import SharedEngine
 from delta_world.training.checks import check_settings
 from delta_world.training.doctor import machine
 from delta_world.training.doctor.check import Check, refuse_failed
@@ -24,18 +26,17 @@ def check_machine(settings: Settings, out: Path, progress: Progress) -> None:
     _check_machine(settings, out, lambda check: progress.line(check.line))
 
 
-async def rehearse(settings: Settings, environment: Environment, out: Path, progress: Progress) -> None:
-    """Try each operation once on an engine of its own, unless this run has passed with the same set-up.
-
-    No other engine may be open, since two would not fit on a GPU.
-    """
+async def rehearse(
+    settings: Settings, environment: Environment, out: Path, progress: Progress, engines: SharedEngine
+) -> None:
+    """Try each operation once, unless this run has passed with the same set-up. It spoils the engine's weights."""
     if "rehearsal" in settings.doctor.skip:
         return
     passed, setup = RunFolder(out).checks, machine.setup(settings)
     if passed.exists() and read_record(passed)["setup"] == setup:
         progress.line(Check("rehearsal", "ok", "passed before, with the same versions, GPUs and engine").line)
         return
-    checks = await _rehearse(settings, environment, out, lambda check: progress.line(check.line))
+    checks = await _rehearse(settings, environment, out, engines, lambda check: progress.line(check.line))
     write_record(passed, {"setup": setup, "checks": [asdict(check) for check in checks]})
 
 
@@ -51,7 +52,8 @@ async def doctor(settings: Settings, out: Path, progress: Progress) -> None:
     _check_machine(settings, out, show)
     if "rehearsal" not in settings.doctor.skip:
         async with connect(settings.workspace) as environment:
-            await _rehearse(settings, environment, out, show)
+            with closing(SharedEngine(settings)) as engines:
+                await _rehearse(settings, environment, out, engines, show)
     progress.line("No check failed.")
 
 
@@ -63,7 +65,9 @@ def _check_machine(settings: Settings, out: Path, show: _Show) -> None:
     refuse_failed(checks)
 
 
-async def _rehearse(settings: Settings, environment: Environment, out: Path, show: _Show) -> list[Check]:
+async def _rehearse(
+    settings: Settings, environment: Environment, out: Path, engines: SharedEngine, show: _Show
+) -> list[Check]:
     from delta_world.training.doctor.rehearsal import run_rehearsal  # Imports torch.
 
     checks = []
@@ -73,5 +77,5 @@ async def _rehearse(settings: Settings, environment: Environment, out: Path, sho
         checks.append(check)
         refuse_failed([check])
 
-    await run_rehearsal(settings, environment, out, report)
+    await run_rehearsal(settings, environment, out, engines, report)
     return checks

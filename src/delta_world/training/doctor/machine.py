@@ -1,6 +1,7 @@
 """The checks that open no model: versions, the sampler's settings, GPUs, memory and disk."""
 
 import platform
+import re
 import shutil
 from collections.abc import Iterator
 from importlib import metadata
@@ -10,9 +11,10 @@ import psutil
 
 from delta_world.core.formats import Record
 from delta_world.core.settings import Settings
-from delta_world.engines.nemo import require_nemo
+from delta_world.engines.nemo import require_nemo, sampler_python
 from delta_world.engines.nemo.config import gpus_needed
 from delta_world.engines.nemo.overrides import sampler_overrides
+from delta_world.engines.sampler_options import find_vllm, graphs_in_use, has_safe_full_graphs
 from delta_world.engines.vllm.command import check_sampler_settings, vllm_version
 from delta_world.training.doctor.check import GIB, Check, size
 from delta_world.training.doctor.disk import check_disk
@@ -21,6 +23,8 @@ from delta_world.training.doctor.model import count_parameters, find_model
 _NEMO_RELEASE = "0.7"
 _SHARED_MEMORY = Path("/dev/shm")
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_DRIVER_FILE = Path("/proc/driver/nvidia/version")
+_OLDEST_DRIVER = {"12": 525, "13": 580}
 _NEMO_RAM_BYTES = 28
 """For each parameter, by estimate: a save stages the whole state in RAM, beside the offloaded optimizer."""
 _TRAINING_BYTES = 16
@@ -54,6 +58,8 @@ def setup(settings: Settings) -> Record:
 def _versions(settings: Settings) -> dict[str, str]:
     packages = ["torch", "transformers", *(["nemo-rl", "ray"] if settings.engine.name == "nemo" else [])]
     versions = {"Python": platform.python_version(), **{package: _version(package) for package in packages}}
+    if settings.engine.name == "nemo" and (vllm := find_vllm(sampler_python())):
+        return versions | {"vLLM": f"{vllm.version}{'' if vllm.full_graphs_safe else ' (unrepaired)'}"}
     return versions | ({"vLLM": vllm_version(settings.sampler.python)} if settings.sampler.python else {})
 
 
@@ -78,15 +84,14 @@ def _check_sampler(settings: Settings) -> Check:
             "CUDA graphs and prefix caching can corrupt rollouts, and `delta-world diagnose` tests only our settings"
         )
         return Check("sampler", "warning", f"{', '.join(overrides)} wins over the sampler settings. {advice}")
-    used = {"CUDA graphs": not sampler.eager, "prefix caching": sampler.prefix_caching}
-    if not any(used.values()):
-        return Check("sampler", "ok", "vLLM is eager, with prefix caching off")
-    return Check(
-        "sampler",
-        "warning",
-        f"vLLM runs with {' and '.join(name for name, on in used.items() if on)}, which can corrupt a hybrid model's"
-        " rollouts. Go on only if `delta-world diagnose` calls this setting clean on this machine",
-    )
+    graphs = graphs_in_use(settings)
+    caching = f"with prefix caching {'on' if sampler.prefix_caching else 'off'}"
+    found = f"vLLM is eager, {caching}" if sampler.eager else f"vLLM has CUDA graphs {graphs}, {caching}"
+    if graphs not in ("off", "piecewise") and not has_safe_full_graphs(settings):
+        return Check("sampler", "warning", f"{found}. This vLLM corrupts a hybrid model's rollouts in that mode")
+    if graphs not in ("off", sampler.graphs):
+        return Check("sampler", "ok", f"{found}, since full graphs could corrupt rollouts here")
+    return Check("sampler", "ok", found)
 
 
 def _gpus() -> list[tuple[str, int]]:
@@ -97,11 +102,32 @@ def _gpus() -> list[tuple[str, int]]:
     return [(gpu.name, gpu.total_memory) for gpu in found]
 
 
+def _driver_fault() -> str | None:
+    """PyTorch sees no GPU through a driver that is older than its CUDA."""
+    import torch
+
+    cuda = (torch.version.cuda or "").partition(".")[0]
+    driver = re.search(r"\s(\d{3})\.[\d.]+\s", _DRIVER_FILE.read_text()) if _DRIVER_FILE.exists() else None
+    if driver is None or int(driver[1]) >= _OLDEST_DRIVER.get(cuda, 0):
+        return None
+    return (
+        f"PyTorch is built for CUDA {cuda}, which needs NVIDIA's driver {_OLDEST_DRIVER[cuda]} or later, and this"
+        f" machine has {driver[0].strip()}, so it sees no GPU. Upgrade the driver"
+    )
+
+
 def _check_gpus(settings: Settings, parameters: int | None) -> Check:
     from delta_world.engines.local.loading import pick_device
 
     gpus = _gpus()
     listed = ", ".join(f"{name} ({size(memory)})" for name, memory in gpus)
+    wants_gpu = not settings.nemo.ray_address if settings.engine.name == "nemo" else settings.engine.device != "cpu"
+    if not gpus and wants_gpu and (fault := _driver_fault()):
+        return Check(
+            "gpus",
+            "warning" if (settings.engine.name, settings.engine.device) == ("local", "auto") else "failed",
+            fault,
+        )
     if settings.engine.name == "nemo":
         if settings.nemo.ray_address:
             return Check("gpus", "ok", f"{listed or 'none'} here; the workers take theirs from the Ray cluster")

@@ -9,6 +9,7 @@ from transformers import NemotronHConfig, NemotronHForCausalLM
 
 from delta_world.core.rollout import Message
 from delta_world.engines.local.loading import silence_transformers
+from delta_world.engines.portable import make_portable
 from delta_world.training.tiny.renaming import digit_tokens, name_tokens
 from delta_world.training.tiny.vocabulary import build_tokenizer
 
@@ -44,6 +45,7 @@ def write_tiny_model(folder: Path, conversations: Iterable[Sequence[Message]], s
     silence_transformers()
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    make_portable(folder)
 
 
 @torch.no_grad()

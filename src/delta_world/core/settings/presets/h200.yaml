@@ -3,7 +3,6 @@ model:
   name: nvidia/NVIDIA-Nemotron-3-Nano-4B-BF16
 engine:
   name: nemo
-  precision: bfloat16
   micro_batch_tokens: 8192
 warm_start:
   learning_rate: 1.5e-5

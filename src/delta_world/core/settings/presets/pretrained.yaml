@@ -1,3 +1,5 @@
-# The defaults, which are the study's recipe, for a pretrained model. Set model.name to yours.
+# The study's recipe for a small pretrained model. Set model.name to yours, and lower the rate for a larger one.
 model:
   name: HuggingFaceTB/SmolLM2-135M-Instruct
+warm_start:
+  learning_rate: 3.0e-4
