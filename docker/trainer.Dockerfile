@@ -1,4 +1,5 @@
 # The trainer and the sampler, on NeMo RL's own image. No package of that image changes its version.
+# It has CUDA 13, which needs NVIDIA's driver 580 or later.
 ARG BASE_IMAGE=nvcr.io/nvidia/nemo-rl:v0.7.0
 
 FROM ${BASE_IMAGE} AS system
@@ -20,6 +21,9 @@ RUN apt-get update \
         done; \
     done
 ENV PIP_CERT=/etc/ssl/certs/ca-certificates.crt
+ENV SAMPLER_PYTHON=/opt/ray_venvs/nemo_rl.models.generation.vllm.vllm_worker_async.VllmAsyncGenerationWorker/bin/python
+COPY src/delta_world/engines/vllm_repair.py /tmp/
+RUN "$SAMPLER_PYTHON" /tmp/vllm_repair.py && rm /tmp/vllm_repair.py
 
 FROM system AS packages
 COPY pyproject.toml docker/requirements.py docker/install_beside.py /tmp/build/
@@ -34,6 +38,14 @@ ENV PYTHONPYCACHEPREFIX=/opt/pycache
 RUN python -c "import aiohttp.web, compileall, ray.dashboard.agent, ray.scripts.scripts; \
 compileall.compile_dir(ray.__path__[0], quiet=2)" \
     && chown -R 10001 /opt/pycache
+# What the run's user cannot import fails the build here, and not a run that holds a GPU. It is compiled on the way.
+ARG TRAINER_PYTHON=/opt/ray_venvs/nemo_rl.models.policy.workers.megatron_policy_worker.MegatronPolicyWorker/bin/python
+USER 10001:10001
+RUN export HOME=/home/delta-world \
+    && python -c "import nemo_rl.algorithms.grpo" \
+    && "$SAMPLER_PYTHON" -c "import vllm.v1.engine.async_llm, nemo_rl.models.generation.vllm.vllm_worker_async" \
+    && "$TRAINER_PYTHON" -c "import megatron.bridge, nemo_rl.models.policy.workers.megatron_policy_worker"
+USER root
 
 FROM compiled
 COPY pyproject.toml README.md /tmp/build/
@@ -42,6 +54,7 @@ COPY src /tmp/build/src
 RUN PYTHONDONTWRITEBYTECODE=1 python -m pip install --no-cache-dir --no-compile --no-deps --no-build-isolation \
         --target /opt/delta-world /tmp/build \
     && rm -r /tmp/build
+COPY docker/tini /opt/delta-world/bin/tini
 ENV PATH=/opt/delta-world/bin:$PATH PYTHONPATH=/opt/delta-world HOME=/home/delta-world
 USER 10001:10001
 WORKDIR /home/delta-world

@@ -6,20 +6,22 @@ It spoils replies if an option holds the text CORRUPT_UNDER, and dies at its fir
 """
 
 import itertools
+import json
 import os
 import sys
 
 upstream, corrupt_under, crash_under, mode, *options = sys.argv[1:]
-if mode == "-c":
-    print("0.0.0+proxy")
+if "--check" in options:
+    print(json.dumps({"version": os.environ.get("PROXY_VLLM_VERSION", "0.26.0+proxy"), "full_graphs_safe": True}))
     sys.exit()
 if "--no-such-option" in options:
-    print("api_server.py: error: unrecognized arguments: --no-such-option")
+    print("main.py: error: unrecognized arguments: --no-such-option")
     sys.exit(2)
 
 import aiohttp  # noqa: E402
 from aiohttp import web  # noqa: E402
 
+assert [mode, *options[:2]] == ["-m", "vllm.entrypoints.cli.main", "serve"]
 given = dict(option.partition("=")[::2] for option in options)
 turns = itertools.count()
 
@@ -29,7 +31,7 @@ def under(text):
 
 
 async def load_model(_app):
-    body = {"method": "reload_weights", "kwargs": {"weights_path": given["--model"]}}
+    body = {"method": "reload_weights", "kwargs": {"weights_path": options[2]}}
     async with aiohttp.request("POST", f"{upstream}/collective_rpc", json=body, raise_for_status=True):
         pass
 

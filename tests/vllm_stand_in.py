@@ -28,6 +28,7 @@ class StandIn:
             },
             "cache_config": {"enable_prefix_caching": False},
         }
+        self.version = "0.26.0"
         self.keeps = lambda name: False
         """Which weights a reload leaves as they were."""
         self.spoil = lambda body, answer: web.json_response(answer)
@@ -47,6 +48,7 @@ class StandIn:
     def up(self):
         app = web.Application()
         app.router.add_get("/health", self._health)
+        app.router.add_get("/version", self._version)
         app.router.add_get("/server_info", self._server_info)
         app.router.add_post("/collective_rpc", self._collective_rpc)
         app.router.add_post("/v1/completions", self._completions)
@@ -73,6 +75,9 @@ class StandIn:
 
     async def _health(self, _request):
         return web.Response()
+
+    async def _version(self, _request):
+        return web.json_response({"version": self.version})
 
     async def _server_info(self, _request):
         return web.json_response({"vllm_config": self.config})

@@ -8,8 +8,6 @@ import pytest
 
 from delta_world.core.engine import Sample
 from delta_world.core.rollout import Role
-from delta_world.core.settings import load_settings
-from delta_world.training import schedule
 
 scripted = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "scripted_episodes.py")
 
@@ -27,9 +25,9 @@ def test_the_scripts_are_those_that_the_docs_describe():
     )
 
 
-async def test_an_episode_of_each_family_follows_its_script(environment):
+async def test_an_episode_follows_its_script(environment):
     player = scripted["Player"](Counting(), environment, 0.6)
-    groups = await player.play([f"train/{family}/0" for family in schedule.families(load_settings())], 1)
+    groups = await player.play(["train/E/0", "train/E/1"], 1)
     for number, [rollout] in enumerate(groups):
         assert (
             rollout.roles.count(Role.ACTION) == -sum(rollout.sampler_logprobs) == sum(scripted["script"](number).turns)

@@ -60,17 +60,19 @@ def test_a_sampler_beside_a_trainer_on_several_machines_is_refused():
         config("nemo.placement=own_gpu", "nemo.trainer_nodes=2")
 
 
-@pytest.mark.parametrize(
-    ("graphs", "compilation"),
-    [("on", None), ("decode_only", {"cudagraph_mode": "FULL_DECODE_ONLY"}), ("eager_backend", {"backend": "eager"})],
-)
-def test_the_sampler_s_settings_reach_vllm(graphs, compilation):
-    sampler = ["eager=false", f"graphs={graphs}", "prefix_caching=true", "prefill_chunk=32"]
-    generation = config(*(f"sampler.{setting}" for setting in sampler))["policy"]["generation"]
+def test_the_sampler_s_settings_reach_vllm():
+    generation = config("sampler.eager=false", "sampler.prefix_caching=true", "sampler.prefill_chunk=32")["policy"][
+        "generation"
+    ]
     vllm, options = generation["vllm_cfg"], generation["vllm_kwargs"]
     assert (vllm["enforce_eager"], vllm["enable_prefix_caching"]) == (False, True)
     assert (options["max_num_batched_tokens"], options["max_num_seqs"]) == (32, 32)
-    assert options.get("compilation_config") == compilation
+
+
+def test_the_engine_alone_gives_a_configuration_that_megatron_takes():
+    policy = nemo_config(load_settings(overrides=["engine.name=nemo"]))["policy"]
+    assert (policy["precision"], policy["megatron_cfg"]["apply_rope_fusion"]) == ("bfloat16", False)
+    assert config("engine.precision=float32")["policy"]["megatron_cfg"]["attention_backend"] == "auto"
 
 
 def test_overrides_get_their_types():
@@ -121,6 +123,12 @@ def test_overrides_get_their_types():
 def test_an_override_that_would_do_harm_in_silence_is_refused(override, reason):
     with pytest.raises(Refusal, match=f"nemo.{override.partition('=')[0]}.*{reason}"):
         config(f"nemo.{override}")
+
+
+def test_a_valid_override_gets_no_warning(caplog):
+    given = ["megatron_cfg.attention_backend=fused", "refit_buffer_size_gb=2", "generation.vllm_kwargs.block_size=32"]
+    config(*(f"nemo.policy.{override}" for override in given), "nemo.policy.megatron_cfg.fp8_cfg.enabled=false")
+    assert caplog.text == ""
 
 
 def test_a_misspelt_override_is_pointed_out(caplog):

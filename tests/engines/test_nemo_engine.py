@@ -1,5 +1,7 @@
 """The nemo engine's own logic, with no NeMo RL. tests/nemo has the same engine on the real one."""
 
+import json
+import shutil
 import sys
 import threading
 from contextlib import closing
@@ -9,17 +11,20 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from engine_models import everything, example, mixed_batch, open_local
+from engine_models import everything, example, mixed_batch, open_local, weights_of
+from lab import distance
 from nemo_lab import STOP, nemo_settings, write_chat_model
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from delta_world.core.batch import Batch
 from delta_world.core.engine import SampleRequest, ScoreRequest
 from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.engines import open_engine
+from delta_world.engines.nemo import deadline
 from delta_world.engines.nemo.deadline import attempt, cause
 from delta_world.engines.nemo.engine import NemoEngine
 from delta_world.engines.nemo.log import Log
+from delta_world.engines.nemo.model_files import ModelFiles
 
 
 class Workers:
@@ -28,7 +33,7 @@ class Workers:
     replicas = 4
 
     def __init__(self, config, settings, model, stop_tokens):
-        self.calls, self.replies, self.stop_tokens = [], [], stop_tokens
+        self.calls = []
         self.model = open_local(model.folder).model
         self.weights = load_file(model.folder / "model.safetensors")
 
@@ -46,10 +51,8 @@ class Workers:
                 SimpleNamespace(megatron_bridge=bridge, model=None, rank=0, refit_conversion_tasks=[]), **arguments
             )
 
-    async def generate(self, tokens):
-        self.calls.append(f"generate {len(tokens)}")
-        reply = self.replies.pop(0)
-        return reply, [-token / 10 for token in reply]
+    async def generate(self, request):
+        self.calls.append(f"generate {len(request.tokens)}")
 
     @torch.no_grad()
     def score(self, tensors, reference):
@@ -90,15 +93,13 @@ def lesson(temperature=0.6):
     return Batch([example([3, 4, 5], w_predict=[0, 1, 1])], temperature)
 
 
-def turn(limit=8, stops=(STOP,), temperature=0.6):
-    return SampleRequest([7, 8], limit, temperature, frozenset(stops), seed=0)
+TURN = SampleRequest([7, 8], 8, 0.6, frozenset({STOP}), seed=0)
 
 
 async def test_a_shared_gpu_is_handed_over_only_when_needed(opened, tmp_path):
     engine, workers = opened()
-    workers.replies = [[STOP]] * 2
-    await engine.sample(turn())
-    assert workers.take() == ["start reference=False", "transfer_weights", "generate 2"]
+    await engine.sample(TURN)
+    assert workers.take() == ["start", "transfer_weights", "generate 2"]
     for _ in range(2):
         engine.score([everything([3, 4])], 0.6)
     assert workers.take() == ["rest_sampler", "prepare_trainer training=False", "score (4, 64)", "score (4, 64)"]
@@ -113,7 +114,7 @@ async def test_a_shared_gpu_is_handed_over_only_when_needed(opened, tmp_path):
     ]
     engine.save(tmp_path / "state")
     engine.export(tmp_path / "model")
-    await engine.sample(turn())
+    await engine.sample(TURN)
     wanted = ["rest_sampler", "prepare_trainer training=True", "save True", "write_weights", "wake_sampler"]
     assert workers.take() == [*wanted, "generate 2"]
 
@@ -155,45 +156,42 @@ def test_a_batch_with_no_weight_leaves_the_optimizer_alone(opened, tmp_path):
     assert workers.take()[1:] == ["prepare_trainer training=True", "save False"]
 
 
-@pytest.mark.parametrize(
-    ("request_", "replies", "tokens", "stopped"),
-    [
-        (turn(), [[5, STOP]], [5, STOP], True),
-        (turn(limit=2), [[5, STOP]], [5, STOP], True),
-        (turn(limit=2), [[5, 6, STOP]], [5, 6], False),
-        (turn(stops=[6]), [[5, 6, 9, STOP]], [5, 6], True),
-        (turn(limit=3, stops=[]), [[5, STOP], [6, 9]], [5, STOP, 6], False),
-        (turn(), [[5], []], [5], False),  # The context is full.
-    ],
-)
-async def test_a_turn_ends_where_its_request_says(opened, request_, replies, tokens, stopped):
+def test_the_workers_start_once_for_the_rehearsal_the_warm_start_and_a_resumed_run(opened, tmp_path):
     engine, workers = opened()
-    workers.replies = replies
-    sample = await engine.sample(request_)
-    assert (sample.tokens, sample.logprobs, sample.stopped) == (tokens, [-t / 10 for t in tokens], stopped)
-    assert (workers.replies, workers.stop_tokens) == ([], {STOP})
-
-
-async def test_another_sampling_temperature_is_an_error(opened):
-    with pytest.raises(InfrastructureError, match=r"only at agent\.temperature"):
-        await opened()[0].sample(turn(temperature=1.0))
-
-
-def test_a_new_run_and_a_resumed_one_start_the_workers_once(opened, tmp_path):
-    engine, workers = opened()
-    engine.export(tmp_path / "start")
-    engine.load_reference(tmp_path / "start")
     engine.update(lesson(), 1e-3)
     engine.save(tmp_path / "state")
-    assert [call for call in workers.take() if call.startswith("st")] == ["start reference=True"]
-    engine, workers = opened()
+    other = write_chat_model(tmp_path / "other", seed=1)
+    engine.reset(other, nemo_settings().optimizer)
+    engine.export(tmp_path / "start")
+    assert distance(tmp_path / "start", other) == 0
+    engine.save(tmp_path / "fresh")
     engine.load_reference(tmp_path / "start")
     engine.load(tmp_path / "state")
     engine.sync_sampler()
-    paths = f"weights_path={tmp_path}/state/weights optimizer_path={tmp_path}/state/optimizer"
-    assert workers.take() == [f"start reference=True {paths}", "transfer_weights"]
     engine.save(tmp_path / "again")
-    assert workers.take()[-1] == "save True"
+    calls = [call for call in workers.take() if not call.startswith(("prepare", "set_", "train", "rest_"))]
+    assert [call.split()[0] if call.startswith("load_weights") else call for call in calls] == [
+        *("start", "save True", "load_weights", "save False", "keep_reference"),
+        *(f"load_checkpoint {tmp_path}/state/weights {tmp_path}/state/optimizer", "transfer_weights", "save True"),
+    ]
+
+
+def test_a_nemotron_h_is_read_and_written_under_nvidia_s_names(model, tmp_path):
+    """transformers 5.8.1 names the embeddings otherwise, and later versions the types of layer."""
+    old = shutil.copytree(model, tmp_path / "old")
+    weights = {n.replace(".embeddings.", ".embedding."): w for n, w in load_file(model / "model.safetensors").items()}
+    save_file(weights, old / "model.safetensors", metadata={"format": "pt"})
+    config = json.loads((old / "config.json").read_text()) | {"auto_map": {"AutoConfig": "absent.Config"}}
+    (old / "config.json").write_text(json.dumps(config))
+    open_local(model).export(tmp_path / "local")
+    for folder in (ModelFiles(old, tmp_path / "nemo").folder, tmp_path / "local"):
+        found = json.loads((folder / "config.json").read_text())
+        assert not {"auto_map", "layers_block_type", "mtp_layers_block_type"} & set(found)
+        assert len(found["hybrid_override_pattern"]) == found["num_hidden_layers"] == len(config["layers_block_type"])
+        assert "backbone.embeddings.weight" in load_file(folder / "model.safetensors")
+        assert torch.equal(weights_of(open_local(folder)), weights_of(open_local(model)))
+    assert json.loads((old / "config.json").read_text()) == config
+    assert set(load_file(old / "model.safetensors")) == set(weights)
 
 
 def test_the_reference_is_the_model_that_was_opened(opened, model, tmp_path):
@@ -258,11 +256,19 @@ def test_work_that_hangs_is_given_up_and_only_its_output_is_taken(tmp_path, caps
         printed.set()
         release.wait()
 
-    outcome = attempt(hang, 0, log)
+    outcome = attempt("The work", hang, 0, log)
     printed.wait()
     print("ours")
     assert (outcome.done(), log.path.read_text(), capsys.readouterr().out) == (False, "theirs\n", "ours\n")
     release.set()
+
+
+def test_long_work_says_that_it_goes_on(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(deadline, "_QUIET_S", 0.01)
+    told = threading.Event()
+    monkeypatch.setattr(deadline._log, "filters", [lambda record: told.set() or True])
+    assert attempt("The workers' start", told.wait, 60, Log(tmp_path / "nemo.log")).result()
+    assert "The workers' start has taken 0 s so far" in caplog.text
 
 
 def test_the_cause_is_picked_out_of_a_worker_s_traceback():

@@ -98,6 +98,25 @@ def test_the_update_with_corrupted_rollouts_is_the_update_without_them(lab, tmp_
     assert distance(run.model, without) < 1e-6 < 1e-4 < distance(run.model, updated(believed, "unguarded"))
 
 
+def test_a_corrupted_evaluation_stops_the_run_and_is_played_again(lab, tmp_path, monkeypatch):
+    sample, run = LocalEngine.sample, RunFolder(tmp_path)
+
+    async def spoiled_after_step_1(engine, request):
+        turn = await sample(engine, request)
+        return replace(turn, logprobs=[-40.0] * len(turn.tokens)) if run.read_metrics() else turn
+
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalEngine, "sample", spoiled_after_step_1)
+        with pytest.raises(GuardStop, match=r"The evaluation after step 1 had corrupted rollouts: 16 \(100%\)"):
+            lab.train(tmp_path, "train.steps=1")
+    assert not run.evaluation(1).exists() and not run.summary.exists()
+    assert all(rollout.corrupted for _, rollout in read_rollouts(run.evaluation_rollouts(1)))
+    lab.train(tmp_path, "train.steps=1")
+    assert [(figures["corrupted"], figures["max_logprob_gap"] < 1e-3) for figures in run.read_evaluations()] == [
+        (0, True)
+    ] * 2
+
+
 def test_a_trial_goes_on_through_steps_that_are_wholly_corrupted(lab, tmp_path):
     drill = ["guard.drill_share=1", "guard.drill_every=2", "guard.stops=false"]
     run = lab.train(tmp_path, "arm=grpo-kl", "train.steps=3", "train.save=false", QUICK, *drill)

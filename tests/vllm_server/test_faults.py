@@ -181,3 +181,12 @@ def test_our_server_gets_the_right_gpu_and_reports_to_no_one(monkeypatch):
     monkeypatch.setenv("VLLM_NO_USAGE_STATS", "0")
     environment = server_environment(load_settings(overrides=[f"sampler.python={sys.executable}"]), gpu=1)
     assert (environment["CUDA_VISIBLE_DEVICES"], environment["VLLM_NO_USAGE_STATS"]) == ("6", "1")
+
+
+def test_a_vllm_whose_reload_drops_a_mamba_weight_is_refused(lab, served, stand_in, tmp_path, monkeypatch):
+    stand_in.version = "0.23.1"
+    with pytest.raises(Refusal, match=r"server at .* has vLLM 0\.23\.1.*0\.24 or later"):
+        served().sync_sampler()
+    monkeypatch.setenv("PROXY_VLLM_VERSION", "0.20.0")
+    with pytest.raises(Refusal, match=r"sampler\.python.* has vLLM 0\.20\.0.*0\.24 or later"):
+        open_engine(lab.s0.start, lab.settings(f"sampler.python={proxy_python(tmp_path, stand_in.url)}"))

@@ -10,6 +10,7 @@ from delta_world.core.engine import SampleRequest
 from delta_world.core.errors import InfrastructureError
 from delta_world.core.settings.sampler import SamplerSettings
 from delta_world.engines.vllm.api import Api, ServerFailed
+from delta_world.engines.vllm.command import require_reloading
 
 PROMPT = list(range(30, 70))
 
@@ -30,6 +31,7 @@ def trainer(lab):
 async def test_it_tells_its_settings(api):
     found = await api.configuration()
     assert await api.is_healthy()
+    require_reloading(await api.version(), "It")
     assert [found[name] for name in ("logprobs_mode", "enforce_eager", "enable_prefix_caching", "max_model_len")] == [
         "processed_logprobs",
         True,

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from aiohttp import web
 from engine_models import mixed_batch, multi_turn_gap, random_prompts, write_model
 from lab import column, distance
 from vllm_stand_in import StandIn, proxy_python
@@ -32,7 +33,7 @@ def servers():
     """The vLLM processes that this one started, without their keepers."""
     children = [child for child in psutil.Process().children(recursive=True) if child.status() != psutil.STATUS_ZOMBIE]
     lines = {child: " ".join(child.cmdline()) for child in children}
-    return {child for child, line in lines.items() if "api_server" in line and "tether.py" not in line}
+    return {child for child, line in lines.items() if "vllm.entrypoints" in line and "tether.py" not in line}
 
 
 def test_a_running_server_agrees_with_the_trainer_before_and_after_updates(lab, server_url, tmp_path, capsys):
@@ -95,6 +96,23 @@ async def in_this_process(_name, arguments, log):
         log.write_text(f"delta-world: {error}\n")
         return 1
     return 0
+
+
+def test_a_nan_from_the_server_is_a_corrupted_rollout_in_a_step_and_in_an_evaluation(lab, stand_in, tmp_path):
+    def spoil(_body, answer):
+        if len(stand_in.turns) not in (3, 70):
+            return web.json_response(answer)
+        error = {"message": "Out of range float values are not JSON compliant: nan", "type": "BadRequestError"}
+        return web.json_response({"error": error}, status=400)
+
+    stand_in.spoil = spoil
+    run = lab.train(tmp_path, f"sampler.url={stand_in.url}", "train.steps=1")
+    [step], [start, final] = run.read_metrics(), run.read_evaluations()
+    assert [
+        (record["corrupted"], record["environment_errors"], record["retries"]) for record in (start, step, final)
+    ] == [(1, 0, 0), (1, 0, 0), (0, 0, 0)]
+    json.dumps([step, start], allow_nan=False)
+    assert "NaN" not in run.report.read_text().replace("isNaN", "")
 
 
 def test_diagnose_survives_a_crash_finds_the_setting_and_resumes(lab, stand_in, tmp_path, capsys):
@@ -176,7 +194,7 @@ for read in map(parser.parse_args, json.loads(sys.argv[1])):
 def test_real_vllm_reads_each_row_as_the_study_meant_it(real_python, tmp_path):
     rows = [[f"sampler.{key}={value}" for key, value in row.sampler.items()] for row in STUDY_ROWS]
     settings = [load_settings(overrides=[f"sampler.python={real_python}", *row]) for row in rows]
-    options = [server_command(each, tmp_path, 8000, gpu=0)[3:] for each in settings]
+    options = [server_command(each, tmp_path, 8000, gpu=0)[4:] for each in settings]
     command = [real_python, "-c", READ_OPTIONS, json.dumps(options)]
     printed = subprocess.check_output(command, text=True, env=server_environment(settings[0], None))
     assert [line[4:] for line in printed.splitlines() if line.startswith("row ")] == [
