@@ -69,10 +69,14 @@ def s0(command, tmp_path):
     return tmp_path / "s0"
 
 
+def records_of(lines):
+    return (json.loads(line) for line in lines if line.startswith("{"))
+
+
 def run(command):
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
     print(done.stdout, flush=True)
-    return done.returncode, [json.loads(line) for line in done.stdout.splitlines()]
+    return done.returncode, list(records_of(done.stdout.splitlines()))
 
 
 def test_a_load_and_a_reset_repeat_the_same_updates(s0, tmp_path):
@@ -105,7 +109,7 @@ def test_a_load_and_a_reset_repeat_the_same_updates(s0, tmp_path):
 
 @unrepaired
 def test_diagnose_names_cuda_graphs(command, s0, tmp_path):
-    rows = ["--row=eager=false,prefill_chunk=256", "--row=prefill_chunk=256", "--steps=6"]
+    rows = ["--row=eager=false,prefill_chunk=256", "--row=prefill_chunk=256", "--steps=20"]
     status, records = run(command("diagnose", "--start", s0, "--out", tmp_path / "diagnosis", *rows))
     assert (status, records[-1]["causes"]) == (0, ["sampler.eager=false"])
     assert records[-1]["settings"]["sampler.eager"] is True
@@ -141,7 +145,7 @@ def test_a_run_with_graphs_is_clean_through_a_kill_and_a_resume(command, s0, tmp
     settings = [*sampler, "train.checkpoint_every=2", "train.updates_per_step=1", "eval.per_family=4"]
     train = command("train", "--arm=grpo-kl", "--start", s0, "--steps=14", "--out", folder.path, settings=settings)
     with subprocess.Popen(train, stdout=subprocess.PIPE, text=True) as first:
-        assert any(json.loads(line).get("step") == 7 for line in first.stdout)
+        assert any(record.get("step") == 7 for record in records_of(first.stdout))
         children = psutil.Process(first.pid).children(recursive=True)
         first.kill()
     _, alive = psutil.wait_procs(children, timeout=20)
