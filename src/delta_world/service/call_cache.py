@@ -6,6 +6,7 @@ import logging
 import sqlite3
 import sys
 import time
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,10 @@ PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value TEXT NOT NULL, used REAL NOT NULL);
 CREATE INDEX IF NOT EXISTS by_use ON entries (used);
 """
+
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT)
+"""Our statements are fixed, so a missing column or a broken constraint is damage too."""
+_CHECKSUM_LENGTH = 32
 
 _log = logging.getLogger(__name__)
 
@@ -38,29 +43,28 @@ def simulator_version() -> str:
 
 
 class CallCache:
-    """A failure of the file is a miss, and never an episode's failure."""
+    """A failure of the file is a miss, and never an episode's failure. So is an entry whose checksum is wrong."""
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
         self._max_bytes = max_bytes
-        path = folder / _FILE_NAME
-        try:
-            self._db = _open(path)
-        except sqlite3.OperationalError as error:
-            _log.warning("The call cache %s cannot be used (%s), so calls are remembered in memory only.", path, error)
-            self._db = _open(":memory:")
-        except sqlite3.DatabaseError as error:
-            _log.warning("The call cache %s is damaged (%s), so it starts again empty.", path, error)
-            for file in folder.glob(f"{_FILE_NAME}*"):
-                file.unlink()
-            self._db = _open(path)
+        self._path = folder / _FILE_NAME
+        self._db = self._open()
 
     def get(self, key: str) -> Any:
-        rows = self._execute("UPDATE entries SET used = ? WHERE key = ? RETURNING value", time.time(), key)
-        return json.loads(rows[0][0]) if rows else None
+        update = "UPDATE entries SET used = ? WHERE key = ? RETURNING CAST(value AS BLOB)"
+        if not (rows := self._execute(update, time.time(), key)):
+            return None
+        entry = rows[0][0] or b""
+        checksum, value = entry[:_CHECKSUM_LENGTH], entry[_CHECKSUM_LENGTH:]
+        if checksum != _checksum(key, value):
+            _log.warning("An entry of the call cache %s is damaged, so its call runs again.", self._path)
+            return None
+        return json.loads(value)
 
     def put(self, key: str, value: Any) -> None:
-        self._execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", key, json.dumps(value), time.time())
+        encoded = json.dumps(value).encode()
+        entry = _checksum(key, encoded) + encoded
+        self._execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", key, entry, time.time())
         used = "SELECT (page_count - freelist_count) * page_size"
         size = self._execute(f"{used} FROM pragma_page_count, pragma_freelist_count, pragma_page_size")
         if size and size[0][0] > self._max_bytes:
@@ -72,12 +76,51 @@ class CallCache:
     def _execute(self, sql: str, *values: Any) -> list[Any]:
         try:
             return self._db.execute(sql, values).fetchall()
-        except sqlite3.Error as error:
-            _log.warning("The call cache failed: %s", error)
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            if _is_damage(error):
+                self._db.close()
+                self._remove(error)
+                self._db = self._open()
+            else:
+                _log.warning("The call cache failed: %s", error)
             return []
 
+    def _open(self) -> sqlite3.Connection:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                return _connect(self._path)
+            except (sqlite3.Error, UnicodeDecodeError) as error:
+                if not _is_damage(error):
+                    raise
+                self._remove(error)
+                return _connect(self._path)
+        except (sqlite3.Error, UnicodeDecodeError, OSError) as error:
+            _log.warning("The call cache %s cannot be used (%s), so it is kept in memory only.", self._path, error)
+            return _connect(":memory:")
 
-def _open(path: Path | str) -> sqlite3.Connection:
+    def _remove(self, damage: Exception) -> None:
+        _log.warning("The call cache %s is damaged (%r), so it starts again empty.", self._path, damage)
+        for file in self._path.parent.glob(f"{_FILE_NAME}*"):
+            with suppress(OSError):
+                file.unlink()
+
+
+def _checksum(key: str, value: bytes) -> bytes:
+    """Of the key too, since a damaged index can lead to another key's entry."""
+    return hashlib.sha256(key.encode() + b"\0" + value).digest()
+
+
+def _is_damage(error: Exception) -> bool:
+    """SQLite quotes a damaged schema in its message, which may then not decode."""
+    return isinstance(error, UnicodeDecodeError) or getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE
+
+
+def _connect(path: Path | str) -> sqlite3.Connection:
     db = sqlite3.connect(path, isolation_level=None)
-    db.executescript(_SCHEMA)
+    try:
+        db.executescript(_SCHEMA)
+    except BaseException:
+        db.close()
+        raise
     return db
