@@ -101,7 +101,7 @@ sampler:
 pool:
   # -- Spark servers.
   replicas: 4
-  # -- The `workspace` settings of each.
+  # -- The `workspace` settings of each. On a node that cannot confine Python, episodes have no `run_python`; with `require_confinement: true` the server does not start there.
   settings:
     heap_mb: 4096
     workers: 6
@@ -124,7 +124,7 @@ pool:
   tolerations: []
   # -- A PriorityClass.
   priorityClassName: ""
-  # -- For the servers alone, which run the agent's code. Such as `gvisor`.
+  # -- For the servers alone, which run the agent's code. Such as `gvisor`. Under a runtime without Landlock, episodes have no `run_python`.
   runtimeClassName: ""
 
 watchdog:

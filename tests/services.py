@@ -1,5 +1,6 @@
 """Start real services and talk to them."""
 
+import errno
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -14,6 +15,16 @@ from delta_world.service.protocol import READY
 COMMAND = [sys.executable, "-m", "delta_world"]
 
 
+def failing_system_call(number):
+    """Python code after which a system call of Landlock's is missing, for the process and its children."""
+    rule = f"calls.add_rule(pyseccomp.ERRNO({errno.ENOSYS}), {number})"
+    return f"import pyseccomp; calls = pyseccomp.SyscallFilter(pyseccomp.ALLOW); {rule}; calls.load()\n"
+
+
+WITHOUT_LANDLOCK = failing_system_call(444)  # landlock_create_ruleset
+RUN_DELTA_WORLD = "import runpy; runpy.run_module('delta_world', run_name='__main__')"
+
+
 @dataclass
 class Service:
     url: str
@@ -21,9 +32,9 @@ class Service:
 
 
 @contextmanager
-def running_service(cache_dir, env=None, **settings):
+def running_service(cache_dir, env=None, command=COMMAND, **settings):
     overrides = [f"--set=workspace.{key}={value}" for key, value in {"cache_dir": cache_dir, **settings}.items()]
-    command = [*COMMAND, "serve", "--port=0", "--until-stdin-closes", *overrides]
+    command = [*command, "serve", "--port=0", "--until-stdin-closes", *overrides]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env) as process:
         line = process.stdout.readline().strip()
         assert line.startswith(READY), "the service did not start"

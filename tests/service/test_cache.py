@@ -1,4 +1,7 @@
 import asyncio
+import random
+import sqlite3
+from contextlib import closing
 
 import pytest
 from services import metric, sql
@@ -70,6 +73,31 @@ async def test_a_result_that_quotes_its_statement_is_not_shared(environment, one
     assert await play(environment, one) != await play(environment, other)
 
 
+async def test_a_name_that_is_spelled_like_a_keyword_keeps_its_case(environment):
+    for name in ("Desc", "DESC"):
+        assert await play(environment, f"SELECT to_json(struct(1 {name})) j") == f'j\n{{"{name}":1}}'
+
+
+async def test_a_view_that_a_failed_statement_dropped_is_gone_for_that_episode_alone(environment):
+    task = get_task("dev/B/12")
+    view, staging = task.fixture.views[0].name, task.fixture.tables[0]
+    column = staging.columns[0].name
+    episode = await environment.open(task.id)
+    broken = f"CREATE OR REPLACE VIEW {view} AS SELECT {column}, {column} FROM {staging.name}"
+    assert "COLUMN_ALREADY_EXISTS" in (await episode.call(sql(broken))).observation
+    fresh = await environment.open(task.id)
+    assert not (await fresh.call(sql(f"DESCRIBE {view}"))).error
+    assert "TABLE_OR_VIEW_NOT_FOUND" in (await episode.call(sql(f"DESCRIBE {view}"))).observation
+    await asyncio.gather(episode.close(), fresh.close())
+
+
+async def test_a_write_that_looks_like_a_comment_is_not_run_as_a_shared_read(environment):
+    """To Spark, a hint opens no nested comment."""
+    view = "CREATE VIEW hidden AS SELECT 8 n"
+    assert await play(environment, view, "/* /*+ */ DROP VIEW hidden -- */ SELECT 1") == "OK"
+    assert await play(environment, view, "SELECT n FROM hidden") == "n\n8"
+
+
 async def test_a_state_with_a_temporary_view_is_made_again_for_a_second_episode(environment):
     view = "CREATE TEMP VIEW v AS SELECT 7 n"
     assert await play(environment, view, "DROP VIEW v") == "OK"
@@ -93,6 +121,35 @@ def test_the_file_is_bounded_keeps_what_is_used_and_outlasts_its_service(tmp_pat
     cache = CallCache(tmp_path, 2**20)
     assert (cache.get("2999"), cache.get("1")) == (["x" * 2000], None)
     cache.close()
+
+
+def test_a_flipped_bit_is_never_a_result(tmp_path):
+    entries = {f"key {number}": [f"id | amount\n{number} | " + "7" * 200, False] for number in range(20)}
+    with closing(CallCache(tmp_path / "whole", 2**20)) as cache:
+        for key, value in entries.items():
+            cache.put(key, value)
+    [path] = (tmp_path / "whole").iterdir()
+    whole, rng, misses = path.read_bytes(), random.Random(6), 0
+    for position in rng.sample([index for index, byte in enumerate(whole) if byte], 100):
+        damaged = bytearray(whole)
+        damaged[position] ^= 1 << rng.randrange(8)
+        (folder := tmp_path / str(position)).mkdir()
+        (folder / path.name).write_bytes(damaged)
+        with closing(CallCache(folder, 2**20)) as cache:
+            for key, value in entries.items():
+                found = cache.get(key)
+                assert found in (None, value)
+                misses += found is None
+    assert misses
+
+
+def test_an_entry_without_a_checksum_or_under_another_key_is_a_miss(tmp_path):
+    with closing(CallCache(tmp_path, 2**20)) as cache:
+        cache.put("right", [1.0, "Solved."])
+        with closing(sqlite3.connect(*tmp_path.glob("*.sqlite"))) as db, db:
+            db.execute("INSERT INTO entries VALUES ('earlier release', '[0.0, \"No view.\"]', 0)")
+            db.execute("INSERT INTO entries SELECT 'other', value, 0 FROM entries WHERE key = 'right'")
+        assert [cache.get(key) for key in ("right", "earlier release", "other")] == [[1.0, "Solved."], None, None]
 
 
 def test_a_damaged_file_starts_again(tmp_path, caplog):

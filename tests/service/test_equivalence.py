@@ -1,23 +1,25 @@
 """The agent cannot tell: random calls give the same observations and rewards with every shortcut as with none.
 
-`EQUIVALENCE_CALLS=2000` plays more than the quick sample.
+`EQUIVALENCE_CALLS=2000` plays more than the quick sample, and `EQUIVALENCE_SEED` another sample.
 """
 
 import asyncio
 import os
 import random
+from itertools import cycle
 
 import pytest
 from services import metric, python, running_service, sql
 
 from delta_world.core.environment import Call
 from delta_world.core.settings.workspace import WorkspaceSettings
-from delta_world.service.bench import play_all
+from delta_world.service.bench import AT_ONCE, play_all
 from delta_world.service.client import connect
 from delta_world.service.workloads import recorded
 from delta_world.tasks import get_task
 
 CALLS = int(os.environ.get("EQUIVALENCE_CALLS", 72))
+SEED = int(os.environ.get("EQUIVALENCE_SEED", 1))
 CALLS_AN_EPISODE = 6
 EPISODES_A_TASK = 6
 
@@ -65,6 +67,28 @@ SESSION = [
 ]
 PYTHON = ["n = spark.table('{t}').count(); n", "n + {k}", "spark.range({k} + 1).createOrReplaceTempView('v')"]
 
+# A statement that fails halfway is a write, around a query that fails late, in some wrapping.
+LATE_FAILURES = {
+    "CREATE OR REPLACE VIEW v AS {}": ["SELECT {c}, {c} FROM {t}", "SELECT * FROM v"],
+    "ALTER VIEW v AS {}": ["SELECT {c}, {c} FROM {t}", "SELECT * FROM v"],
+    "CREATE OR REPLACE TEMP VIEW w AS {}": ["SELECT {c}, {c} FROM {t}"],
+    "CREATE OR REPLACE TABLE {{t}} AS {}": ["SELECT {c}, {c} FROM {t}", "SELECT 1 / ({c} - {c}) AS a FROM {t}"],
+    "CREATE TABLE copy USING parquet AS {}": ["SELECT 1 / ({c} - {c}) AS a FROM {t}"],
+    "CREATE TABLE copy PARTITIONED BY (p) AS {}": ["SELECT 1 a, repeat('x', 300) p"],
+    "INSERT OVERWRITE {{t}} ({{c}}) {}": ["SELECT 1 / ({c} - {c}) FROM {t}"],
+    "CACHE TABLE w AS {}": ["SELECT 1 / ({c} - {c}) FROM {t}"],
+    "ALTER TABLE {{t}} {}": ["ADD CONSTRAINT never CHECK ({c} IS NULL)", "RENAME TO {schema}.`a b`"],
+}
+WRAPPINGS = {
+    "{}": 6,
+    "DROP VIEW v; {}": 1,
+    "BEGIN DROP VIEW v; {}; END": 1,
+    'EXECUTE IMMEDIATE "{}"': 1,
+    "/* /*+ */ {} -- */ SELECT 1": 1,
+    "EXPLAIN {}": 1,
+}
+SETUPS = ["CREATE VIEW v AS SELECT 1 a", "CREATE VIEW v AS SELECT 1 a; USE default"]
+
 
 def random_call(rng, table):
     [choices] = rng.choices([READS, ERRORS, WRITES, SESSION, PYTHON], [10, 2, 5, 3, 1])
@@ -89,16 +113,46 @@ def random_episodes(rng):
     return episodes
 
 
+def failing_episodes(rng):
+    """Pairs: an episode whose statement fails halfway, and one that finds the same state afterwards."""
+    task = get_task("train/E/699")
+    table = task.fixture.tables[0]
+    names = {"t": table.name, "c": table.columns[0].name, "schema": table.name.rpartition(".")[0]}
+    for number, write in zip(range(CALLS // 8), cycle(LATE_FAILURES)):
+        [wrapping] = rng.choices(list(WRAPPINGS), list(WRAPPINGS.values()))
+        statement = wrapping.format(write.format(rng.choice(LATE_FAILURES[write]))).format(**names)
+        setup = sql(rng.choice(SETUPS))
+        # No look is made twice in a pair's state, so a sandbox answers and not the cache.
+        looks = [sql(f"SHOW TABLES LIKE '*|{number}'"), sql(f"SELECT count(*), {number} FROM {table.name}")]
+        yield task.id, [setup, sql(statement), *looks]
+        yield task.id, [setup, sql(f"SHOW TABLES LIKE '*|after {number}'")]
+
+
+@pytest.fixture(scope="module")
+def baseline_url(tmp_path_factory):
+    with running_service(tmp_path_factory.mktemp("baseline"), profile="study") as baseline:
+        yield baseline.url
+
+
 @pytest.mark.timeout(900 + 3 * CALLS)
-async def test_every_shortcut_gives_what_the_baseline_does(environment, service_url, tmp_path):
-    episodes = random_episodes(random.Random(1))
-    plays = [recorded(task, [*calls, Call("submit", {"answer": "0"})]) for task, calls in episodes]
+async def test_every_shortcut_gives_what_the_baseline_does(environment, service_url, baseline_url):
     hits = metric(service_url, "cache_lookups_total", result="hit")
-    with running_service(tmp_path, profile="study") as baseline:
-        async with connect(WorkspaceSettings(url=baseline.url)) as plain:
-            expected, played = await asyncio.gather(play_all(plain, plays), play_all(environment, plays))
-        assert metric(baseline.url, "cache_lookups_total", result="hit") == 0
+    await assert_equivalent(random_episodes(random.Random(SEED)), environment, baseline_url)
     assert metric(service_url, "cache_lookups_total", result="hit") > hits
+
+
+@pytest.mark.timeout(900 + 3 * CALLS)
+async def test_a_statement_that_fails_halfway_changes_its_own_episode_and_no_other(environment, baseline_url):
+    episodes = list(failing_episodes(random.Random(SEED)))
+    played = await assert_equivalent(episodes, environment, baseline_url, at_once=1)
+    assert sum(episode.observations[1].startswith("Error") for episode in played[::2]) > len(played) / 4
+
+
+async def assert_equivalent(episodes, environment, baseline_url, at_once=AT_ONCE):
+    plays = [recorded(task, [*calls, Call("submit", {"answer": "0"})]) for task, calls in episodes]
+    async with connect(WorkspaceSettings(url=baseline_url)) as plain:
+        expected, played = await asyncio.gather(play_all(plain, plays), play_all(environment, plays, at_once=at_once))
+    assert metric(baseline_url, "cache_lookups_total", result="hit") == 0
     differences = [
         f"{task} after {[call.arguments for call in calls[: index + 1]]}:\n{ours}\n  but on the baseline\n{theirs}"
         for (task, calls), one, other in zip(episodes, played, expected, strict=True)
@@ -107,3 +161,4 @@ async def test_every_shortcut_gives_what_the_baseline_does(environment, service_
     ]
     assert not differences, f"{len(differences)} differ:\n" + "\n\n".join(differences[:20])
     assert [episode.reward for episode in played] == [episode.reward for episode in expected]
+    return played

@@ -10,17 +10,11 @@ from textwrap import dedent
 
 import psutil
 import pytest
+from services import RUN_DELTA_WORLD, WITHOUT_LANDLOCK, failing_system_call
 
 from delta_world.workspace.kernel.confinement import gaps
 
 pytestmark = pytest.mark.skipif(bool(gaps()), reason="this system cannot confine a kernel")
-
-WITHOUT_LANDLOCK = """
-import errno, pyseccomp
-calls = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
-calls.add_rule(pyseccomp.ERRNO(errno.ENOSYS), 444)  # landlock_create_ruleset
-calls.load()
-"""
 
 
 def run(code, *arguments):
@@ -75,14 +69,27 @@ def test_confinement_needs_no_privileges():
         assert run(code, folder).stdout.split() == ["secret", "library", "denied", "denied"]
 
 
-def test_a_system_without_landlock_is_warned_of_once():
-    check = "from delta_world.workspace.kernel.kernels import check_confinement as check; check(False); check(False)"
-    result = run(WITHOUT_LANDLOCK + check)
-    assert result.returncode == 0 and result.stderr.count("lacks Landlock") == 1
+@pytest.mark.parametrize(
+    ("system", "lacks"),
+    [
+        (WITHOUT_LANDLOCK, "lacks Landlock"),
+        ("import sys; sys.modules['pyseccomp'] = None\n", "lacks seccomp"),
+        (failing_system_call(446), "lacks the permission"),  # landlock_restrict_self
+    ],
+    ids=["no Landlock", "no libseccomp", "Landlock is there but fails"],
+)
+def test_python_never_runs_half_confined(system, lacks):
+    code = """
+from delta_world.workspace.kernel.confinement import confine, gaps
+print("lacks", *gaps(), flush=True)
+confine(256, [])
+print("ran")
+"""
+    printed = run(system + code).stdout
+    assert lacks in printed and "ran" not in printed.split()
 
 
 def test_a_setting_makes_that_fatal(tmp_path):
-    serve = "import runpy; runpy.run_module('delta_world', run_name='__main__')"
     settings = ("--set=workspace.require_confinement=true", f"--set=workspace.cache_dir={tmp_path}")
-    result = run(WITHOUT_LANDLOCK + serve, "serve", "--port=0", *settings)
+    result = run(WITHOUT_LANDLOCK + RUN_DELTA_WORLD, "serve", "--port=0", *settings)
     assert result.returncode != 0 and "lacks Landlock" in result.stderr and "Traceback" not in result.stderr

@@ -1,6 +1,6 @@
 import pytest
 
-from delta_world.workspace.statement import Statement, split_statements
+from delta_world.workspace.statement import KEYWORDS, Statement, split_statements
 
 
 @pytest.mark.parametrize(
@@ -29,10 +29,35 @@ def test_a_call_is_split_at_its_own_semicolons(sql, expected):
         ("SELECT 1", "SELECT\x851", False),
         ("SELECT 1 - -1", "SELECT 1 --1", False),
         ("CREATE VIEW v AS select 1", "CREATE VIEW v AS SELECT 1", False),
+        ("describe history t", "DESCRIBE  HISTORY t", True),
+        ("insert into t VALUES (1,2)", "INSERT INTO t\nVALUES (1, 2)", True),
+        ("DECLARE x DEFAULT 1 + 1", "DECLARE x DEFAULT 1  + 1", False),
+        ("/* /*+ */ DROP TABLE t -- */ SELECT 1", "SELECT 1", False),
     ],
 )
 def test_normal_form(one, other, same):
     assert (Statement(one).normal_form == Statement(other).normal_form) is same
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT to_json(struct(1 {}))",
+        "SELECT to_json((1 {}, 2))",
+        "SELECT (1 {}, 2) AS s",
+        "SELECT to_json(struct(*)) FROM (SELECT 1 {} UNION SELECT 2)",
+        "SELECT typeof(CAST(NULL AS STRUCT<{}: INT>))",
+        "SELECT v:{} + 1 FROM t",
+        "SELECT m.{} + 1 FROM t",
+        "SELECT k FROM (SELECT 1 {0} LIMIT 1) UNPIVOT (v FOR k IN ({0}))",
+        "DESCRIBE QUERY SELECT 1 {} LIMIT 1",
+        "INSERT INTO t BY NAME SELECT 1 {} LIMIT 1",
+        "DELETE FROM t WHERE {} = 1",
+    ],
+)
+def test_a_keyword_that_can_become_data_keeps_its_case(sql):
+    for word in KEYWORDS:
+        assert Statement(sql.format(word)).normal_form != Statement(sql.format(word.title())).normal_form, word
 
 
 @pytest.mark.parametrize(

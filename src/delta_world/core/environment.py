@@ -37,6 +37,7 @@ class Episode(Protocol):
     kind: str
     prompt: str
     tools: list[dict[str, Any]]
+    """Without `run_python` where the service cannot confine it."""
     replays: int
     """How often a failure of ours made it start again and repeat its calls, unseen by the agent."""
     cache_hits: int

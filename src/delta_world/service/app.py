@@ -13,7 +13,6 @@ from pydantic import BaseModel, Field, ValidationError
 
 from delta_world.core.environment import Call
 from delta_world.core.errors import InfrastructureError, Refusal
-from delta_world.core.tools import TOOLS
 from delta_world.service.episodes import Episodes, NoSuchEpisode
 from delta_world.service.protocol import MAX_BODY_BYTES
 from delta_world.tasks import get_task
@@ -82,8 +81,8 @@ class _Routes:
             return _problem(503, "The service is shutting down.")
         if self._episodes.full:
             return _problem(429, "The service has as many open episodes as it takes.")
-        about = {"task": task.id, "family": task.family, "kind": task.kind, "prompt": task.prompt, "tools": TOOLS}
-        return web.json_response({"id": self._episodes.open(task), **about})
+        about = {"task": task.id, "family": task.family, "kind": task.kind, "prompt": task.prompt}
+        return web.json_response({"id": self._episodes.open(task), **about, "tools": self._episodes.simulator.tools})
 
     async def call(self, request: web.Request) -> web.Response:
         body = await _read(request, _CallBody)
@@ -114,6 +113,7 @@ class _Routes:
             return _problem(503, "The service is shutting down.")
         if not self._episodes.simulator.healthy:
             return _problem(503, "The Spark server is starting.")
+        self._episodes.simulator.check_disk()
         return web.json_response({"status": "ok"})
 
     async def metrics(self, _: web.Request) -> web.Response:

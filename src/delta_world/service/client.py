@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -13,6 +14,7 @@ from delta_world.cluster.endpoints import SCHEME, Endpoints
 from delta_world.core.environment import Call, Environment, Episode, ToolResult, Verdict
 from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.core.settings.workspace import WorkspaceSettings
+from delta_world.core.tools import tool_names
 from delta_world.service.launcher import own_service
 from delta_world.service.pool import MemberFailed, Members, Pool, members_at
 from delta_world.service.protocol import MAX_BODY_BYTES, token_from_environment
@@ -21,6 +23,8 @@ _MAX_REPLAYS = 3
 _CLOSE_TIMEOUT_S = 5
 
 T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
@@ -51,10 +55,14 @@ class _PoolEnvironment:
     def __init__(self, pool: Pool, patience_s: float) -> None:
         self._pool = pool
         self._patience_s = patience_s
+        self._warned = False
 
     async def open(self, task: str) -> Episode:
         episode = _RemoteEpisode(self._pool, task, self._patience_s)
         await episode.start()
+        if "run_python" not in tool_names(episode.tools) and not self._warned:
+            self._warned = True
+            _log.warning("The service that has %s cannot confine Python, so its episodes have no run_python.", task)
         return episode
 
 
@@ -119,6 +127,8 @@ class _RemoteEpisode:
         member = await self._pool.member_for(self.task)
         opened = await self._pool.request(member, "POST", "/episodes", {"task": self.task})
         self._place = member, f"/episodes/{opened['id']}"
+        if self.replays and opened["tools"] != self.tools:
+            raise InfrastructureError(f"A service failed, and the one that took over {self.task} has other tools.")
         self.family, self.kind, self.prompt, self.tools = (opened[k] for k in ("family", "kind", "prompt", "tools"))
         for call, seen in self._history:
             if await self._send(call) != seen:

@@ -2,7 +2,9 @@
 
 import asyncio
 import re
+from collections.abc import Awaitable, Callable
 from dataclasses import astuple, dataclass
+from typing import TypeVar
 
 from delta_world.core.environment import Call, ToolResult, Verdict
 from delta_world.core.errors import InfrastructureError
@@ -20,6 +22,10 @@ from delta_world.workspace.statement import KEYWORDS, Statement, split_statement
 MAX_STATEMENTS = 32
 _LONG_SQL = 4096
 """Longer SQL is read on another thread, so that the service goes on answering."""
+_OUT_OF_MEMORY = ToolResult(render_error("[OUT_OF_MEMORY] The call needs more memory than Spark has."), error=True)
+_UNREADABLE = Verdict(0.0, "Reading what the episode left needs more memory than Spark has.")
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -41,25 +47,23 @@ class LiveEpisode:
         self._state = simulator.first_state(task.id)
         self._private: _Private | None = None
         self._answer: str | None = None
+        self._history = task.id
+        """A digest of the task and the calls so far, which is the same when the episode is replayed."""
 
     async def call(self, call: Call) -> ToolResult:
-        if fault := call_fault(call):
+        if fault := call_fault(call, self._simulator.tools):
             return ToolResult(render_error(fault), error=True)
         # JSON can carry half of a surrogate pair, which no encoding takes.
         text = str(call.arguments[ARGUMENT_OF[call.tool]]).encode(errors="replace").decode()
         if call.tool == "submit":
             self._answer, self.submitted = text.strip(), True
             return ToolResult("Submitted.", done=True)
-        return await (self._run_sql(text) if call.tool == "run_sql" else self._run_python(text))
+        self._history = digest(self._history, call.tool, text)
+        run = self._run_sql if call.tool == "run_sql" else self._run_python
+        return await self._attempt(self._history, lambda: run(text), _OUT_OF_MEMORY)
 
     async def verdict(self) -> Verdict:
-        cache = self._shared_cache
-        if cache is None:
-            private = await self._go_private()
-            inspection = Inspection(private.sandbox, read_files=self._simulator.shortcuts)
-            return await private.pool.work("verification", lambda: self._task.verify(inspection, self._answer))
-        async with self._simulator.in_flight(self._state.name):
-            return await self._shared_verdict(cache)
+        return await self._attempt(digest(self._history, "verdict"), self._verdict, _UNREADABLE)
 
     async def close(self) -> None:
         if private := self._private:
@@ -69,6 +73,13 @@ class LiveEpisode:
     @property
     def _shared_cache(self) -> CallCache | None:
         return None if self._private else self._simulator.cache
+
+    async def _attempt(self, key: str, request: Callable[[], Awaitable[T]], if_out_of_memory: T) -> T:
+        try:
+            return await self._simulator.suspects.run(key, request, if_out_of_memory)
+        except InfrastructureError:
+            await self._simulator.forget(self._state)
+            raise
 
     async def _run_sql(self, sql: str) -> ToolResult:
         statements = await asyncio.to_thread(_read, sql) if len(sql) > _LONG_SQL else _read(sql)
@@ -115,13 +126,28 @@ class LiveEpisode:
         async with pool.discarding_on_failure(sandbox):
             outcome = await pool.work("calls", lambda: sandbox.run(statement))
         if not outcome.changed:
-            cancelled = outcome.error and not outcome.repeatable  # Spark may not have dropped its views yet.
-            await (pool.discard(sandbox) if cancelled else pool.give(state, sandbox))
+            await (pool.discard(sandbox) if outcome.spoiled else pool.give(state, sandbox))
         elif outcome.repeatable:
             await pool.give(state.after(statement, outcome.error, self._key_for(statement, outcome)), sandbox)
         else:
             self._private = _Private(pool, sandbox)
         return outcome
+
+    async def _verdict(self) -> Verdict:
+        cache = self._shared_cache
+        if cache is None:
+            private = await self._go_private()
+            inspection = Inspection(private.sandbox, read_files=self._simulator.shortcuts)
+            return await private.pool.work("verification", lambda: self._verify(private.sandbox, inspection))
+        async with self._simulator.in_flight(self._state.name):
+            return await self._shared_verdict(cache)
+
+    def _verify(self, sandbox: Sandbox, inspection: Inspection) -> Verdict:
+        sandbox.check_files()
+        verdict = self._task.verify(inspection, self._answer)
+        if not verdict.reward:
+            sandbox.check_disk()
+        return verdict
 
     async def _shared_verdict(self, cache: CallCache) -> Verdict:
         key = digest("verdict", self._state.name, repr(self._answer))
@@ -133,7 +159,7 @@ class LiveEpisode:
         sandbox = await pool.take(self._state)
         inspection = Inspection(sandbox)
         async with pool.discarding_on_failure(sandbox):
-            verdict = await pool.work("verification", lambda: self._task.verify(inspection, self._answer))
+            verdict = await pool.work("verification", lambda: self._verify(sandbox, inspection))
         await (pool.discard(sandbox) if inspection.changed else pool.give(self._state, sandbox))
         if inspection.repeatable:
             cache.put(key, astuple(verdict))
@@ -154,8 +180,9 @@ class LiveEpisode:
     def _key_for(self, statement: Statement, outcome: Outcome) -> str:
         """Other spellings share a result unless it may quote this one, as errors and a keyword in a header do."""
         normal, exact = self._keys(statement)
-        quoted = not outcome.changed and KEYWORDS.intersection(re.findall(r"\w+", _quotable(outcome).upper()))
-        return exact if outcome.error or quoted or statement.tokens[0].upper == "EXPLAIN" else normal
+        header = outcome.observation.partition("\n")[0]
+        quoted = not outcome.changed and KEYWORDS.intersection(re.findall(r"\w+", header.upper()))
+        return exact if outcome.error or quoted else normal
 
     def _count(self, kind: str, *, hit: bool) -> None:
         self.cache_hits += hit
@@ -169,9 +196,3 @@ def _read(sql: str) -> list[Statement]:
     for statement in statements:
         _ = statement.normal_form, statement.shares_session
     return statements
-
-
-def _quotable(outcome: Outcome) -> str:
-    """The parts of a result that can hold names from the statement: the header, and the fields of a struct."""
-    header, _, body = outcome.observation.partition("\n")
-    return " ".join([header, *re.findall(r"(\w+): ", body)])

@@ -10,10 +10,13 @@ from py4j.protocol import Py4JError
 
 from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.core.settings.workspace import WorkspaceSettings
+from delta_world.core.tools import SQL_TOOLS, TOOLS
 from delta_world.service.call_cache import CallCache, digest, simulator_version
 from delta_world.service.locks import KeyedLocks
 from delta_world.service.metrics import ServiceMetrics
 from delta_world.service.states import MAX_SNAPSHOTS, MAX_SNAPSHOTS_WITHOUT_CACHE, State, StatePool
+from delta_world.service.suspects import Suspects
+from delta_world.workspace.kernel.kernels import can_run_python
 from delta_world.workspace.workspace import Workspace, cache_folder
 
 _WATCH_EVERY_S = 1
@@ -26,11 +29,13 @@ _log = logging.getLogger(__name__)
 class Simulator:
     def __init__(self, settings: WorkspaceSettings) -> None:
         self.settings = settings
+        self.tools = TOOLS if can_run_python(settings.require_confinement) else SQL_TOOLS
         self.metrics = ServiceMetrics()
         self.shortcuts = settings.profile != "study"
         remembers = settings.cache and self.shortcuts
         self.cache = CallCache(cache_folder(settings), settings.cache_mb * 2**20) if remembers else None
         self.in_flight = KeyedLocks()
+        self.suspects = Suspects()
         limits = (settings.call_timeout_s, settings.episode_disk_mb)
         self._version = digest(simulator_version(), repr(limits))
         workers = settings.workers or (os.cpu_count() or 1) + 2
@@ -43,12 +48,19 @@ class Simulator:
     def healthy(self) -> bool:
         return self._pool is not None and self._pool.workspace.server.alive
 
+    def check_disk(self) -> None:
+        if self._pool is not None:
+            self._pool.workspace.check_disk()
+
     def first_state(self, task: str) -> State:
         return State(task, digest(self._version, task))
 
     async def start(self) -> StatePool:
         """Start a Spark server and warm it up. Raises `Refusal` if the machine lacks something."""
-        workspace = await asyncio.to_thread(Workspace, self.settings)
+        try:
+            workspace = await asyncio.to_thread(Workspace, self.settings)
+        except OSError as error:
+            raise Refusal(f"The workspace cannot start in {cache_folder(self.settings)}: {error}") from error
         snapshots = MAX_SNAPSHOTS if self.settings.cache else MAX_SNAPSHOTS_WITHOUT_CACHE
         pool = StatePool(workspace, self._workers, self.metrics, snapshots=snapshots if self.shortcuts else 0)
         try:
@@ -68,17 +80,21 @@ class Simulator:
                 self._stop_workspace()
             try:
                 return self._pool or await self.start()
-            except (Refusal, OSError) as error:
+            except Refusal as error:
                 raise InfrastructureError(f"The Spark server could not be started again: {error}") from error
 
+    async def forget(self, state: State) -> None:
+        if self._pool is not None:
+            await self._pool.forget(state)
+
     async def watch(self) -> None:
-        """Replace a server that has died, does not answer, or keeps a core busy with work that was cancelled."""
+        """Replace a server that has died, lost its folder, does not answer, or goes on with cancelled work."""
         unstopped_since: dict[str, float] = {}
         while True:
             await asyncio.sleep(_WATCH_EVERY_S)
             try:
                 workspace = (await self.pool()).workspace
-                if await asyncio.to_thread(workspace.server.answers, _HUNG_AFTER_S):
+                if workspace.has_its_folder and await asyncio.to_thread(workspace.server.answers, _HUNG_AFTER_S):
                     threads = await asyncio.wait_for(asyncio.to_thread(workspace.unstopped_threads), _HUNG_AFTER_S)
                     unstopped_since = {name: unstopped_since.get(name, time.monotonic()) for name in threads}
                     if all(time.monotonic() - since < _UNSTOPPED_FOR_S for since in unstopped_since.values()):

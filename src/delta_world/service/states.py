@@ -6,7 +6,7 @@ import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import date
 from typing import TypeVar
@@ -17,6 +17,7 @@ from delta_world.core.errors import InfrastructureError
 from delta_world.service.call_cache import digest
 from delta_world.service.locks import KeyedLocks
 from delta_world.service.metrics import Phase, ServiceMetrics
+from delta_world.service.suspects import HeapExhausted
 from delta_world.tasks import get_task
 from delta_world.workspace.final_state import StatementError
 from delta_world.workspace.sandbox import Sandbox, Snapshot
@@ -86,7 +87,11 @@ class StatePool:
             start = time.perf_counter()
             try:
                 return function()
-            except (Py4JError, OSError, StatementError) as error:
+            except (InfrastructureError, Py4JError, OSError, StatementError) as error:
+                if self.workspace.server.exhausted_its_heap():
+                    raise HeapExhausted("The Spark server ran out of memory.") from error
+                if isinstance(error, InfrastructureError):
+                    raise
                 raise InfrastructureError(f"The workspace failed: {str(error)[:500]}") from error
             finally:
                 self._metrics.work_seconds.labels(phase).inc(time.perf_counter() - start)
@@ -106,6 +111,8 @@ class StatePool:
             yield live.sandbox
         finally:
             live.readers -= 1
+            if not live.readers and self._live.get(state.live_name) is not live:
+                await self.discard(live.sandbox)
             await self._trim()
 
     async def take(self, state: State) -> Sandbox:
@@ -118,12 +125,25 @@ class StatePool:
 
     async def give(self, state: State, sandbox: Sandbox) -> None:
         """Hand over a sandbox that is in `state`."""
-        async with self._locks(state.name):
+        async with self._locks(state.name), self.discarding_on_failure(sandbox):
             await self._keep_snapshot(state, sandbox)
             spare = self._live.setdefault(state.live_name, _Live(sandbox)).sandbox is not sandbox
         if spare:
             await self.discard(sandbox)
         await self._trim()
+
+    async def forget(self, state: State) -> None:
+        """Drop the copies of a state and of those before it, which a failure has put in doubt."""
+        names = [state.live_name]
+        while state.last is not None:
+            state = state.last.before
+            names.append(state.live_name)
+        for name in names:
+            if snapshot := self._snapshots.pop(name, None):
+                shutil.rmtree(snapshot.folder, ignore_errors=True)
+            if (live := self._live.pop(name, None)) and not live.readers:
+                with suppress(InfrastructureError):
+                    await self.discard(live.sandbox)
 
     async def discard(self, sandbox: Sandbox) -> None:
         if self.workspace.server.alive:
@@ -160,7 +180,12 @@ class StatePool:
     async def _keep_snapshot(self, state: State, sandbox: Sandbox) -> None:
         if state.live_name in self._snapshots or not self._max_snapshots:
             return
-        snapshot = await self.work("setup", lambda: sandbox.snapshot(self.workspace.new_folder()))
+        folder = self.workspace.new_folder()
+        try:
+            snapshot = await self.work("setup", lambda: sandbox.snapshot(folder))
+        except InfrastructureError:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
         if snapshot is not None and self._snapshots.setdefault(state.live_name, snapshot) is not snapshot:
             shutil.rmtree(snapshot.folder, ignore_errors=True)
         while len(self._snapshots) > self._max_snapshots:

@@ -1,5 +1,6 @@
 """Run a statement in one Spark Connect session and fetch its result."""
 
+import json
 import re
 import threading
 import time
@@ -15,9 +16,12 @@ from grpc_status import rpc_status
 from pyspark.sql.connect import proto
 
 from delta_world.core.errors import InfrastructureError
+from delta_world.workspace.causes import Cause, our_failure
+from delta_world.workspace.files import check_writable
 from delta_world.workspace.final_state import StatementError
 from delta_world.workspace.gateway import Admitted, Effect
 from delta_world.workspace.seal.disk import DiskQuota
+from delta_world.workspace.seal.parsing import Seal
 from delta_world.workspace.server import USER, SparkServer
 
 MAX_RESULT_ROWS = 200_000
@@ -25,6 +29,13 @@ MAX_RESULT_BYTES = 64 * 2**20
 
 _STUCK_AFTER_S = 300
 _TOO_LARGE = f"[RESULT_TOO_LARGE] The result is over {MAX_RESULT_ROWS} rows or {MAX_RESULT_BYTES // 2**20} MiB."
+_TOO_DEEP = "[NESTED_TOO_DEEPLY] A query, a type or a regular expression's match is nested too deeply."
+_SIGNS_OF_DEPTH = (
+    # Spark gives only the message of an error that Scala calls fatal, and a stack overflow has none.
+    (grpc.StatusCode.UNKNOWN, ""),
+    # Protobuf reads a result's schema to a depth of 100.
+    (grpc.StatusCode.INTERNAL, "Exception deserializing response!"),
+)
 _SERVER_STOPPED = re.compile(r"Cannot call methods on a stopped|Job \d+ cancelled because SparkContext")
 _OUT_OF_RESOURCES = "53"
 # These say only that a task failed, and not why.
@@ -55,7 +66,9 @@ class Result:
 class Connection:
     """Speaks the protocol itself: pyspark's client takes several round trips a statement and logs every error."""
 
-    def __init__(self, server: SparkServer, session_id: str, quota: DiskQuota) -> None:
+    def __init__(self, server: SparkServer, seal: Seal, holder: Any, session_id: str, quota: DiskQuota) -> None:
+        self._seal = seal
+        self._holder = holder
         self._charged = threading.local()
         self._quota = quota
         self._server = server
@@ -151,28 +164,32 @@ class Connection:
 
     def _failure(self, error: grpc.RpcError) -> Exception:
         message = (error.details() or "").strip()
+        if (error.code(), message) in _SIGNS_OF_DEPTH:
+            return LimitExceeded(_TOO_DEEP)
+        if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
+            return LimitExceeded(_TOO_LARGE)
         status = rpc_status.from_call(error)
         info = error_details_pb2.ErrorInfo()
         from_spark = status is not None and any(detail.Unpack(info) for detail in status.details)
         error_class, state = info.metadata.get("errorClass", ""), info.metadata.get("sqlState", "")
-        classes = info.metadata.get("classes", "")
-        if error_class.startswith(_WRAPPERS) and (cause := self._cause(info.metadata.get("errorId", ""))):
-            message, classes = cause.message, " ".join(cause.error_type_hierarchy)
-            error_class, state = cause.spark_throwable.error_class, cause.spark_throwable.sql_state
         # A message can quote the agent, so only its start, its class and its type prove anything.
-        ours = "java.io.IOException" in classes or _SERVER_STOPPED.match(message)
-        if not from_spark or error_class.startswith("INVALID_HANDLE") or (ours and not error_class):
+        stopped = _SERVER_STOPPED.match(message) and not error_class
+        if not from_spark or stopped or error_class.startswith("INVALID_HANDLE"):
             return InfrastructureError(f"The Spark server failed: {error.code().name}: {message[:300]}")
+        causes = [Cause(*c) for c in json.loads(self._seal.java.causes(self._holder, info.metadata.get("errorId", "")))]
+        if failure := our_failure(causes, self._quota.folder):
+            return InfrastructureError(f"The Spark server could not read or write: {failure[:300]}")
+        check_writable(self._quota.folder.parent)
+        if any("java.lang.StackOverflowError" in cause.types for cause in causes):
+            return LimitExceeded(_TOO_DEEP)
+        reason = info.reason
+        if error_class.startswith(_WRAPPERS) and causes:
+            cause = next((c for c in causes if not c.error_class.startswith(_WRAPPERS)), causes[-1])
+            message, state, reason = cause.message, cause.sql_state, cause.types[0]
         if state.startswith(_OUT_OF_RESOURCES):
             return LimitExceeded(message)
-        named = message if message.startswith("[") else f"[{info.reason.rpartition('.')[2]}] {message}"
+        named = message if message.startswith("[") else f"[{reason.rpartition('.')[2]}] {message}"
         return SparkError(named, dict(info.metadata))
-
-    def _cause(self, error_id: str) -> Any:
-        """The error inside a wrapper, if there is one."""
-        details = self.ask("FetchErrorDetails", proto.FetchErrorDetailsRequest(error_id=error_id), _STUCK_AFTER_S)
-        wrapper = details.errors[details.root_error_idx] if details.errors else None
-        return details.errors[wrapper.cause_idx] if wrapper and wrapper.HasField("cause_idx") else None
 
 
 def timed_out(timeout_s: float) -> str:
@@ -181,15 +198,11 @@ def timed_out(timeout_s: float) -> str:
 
 def _decode(streams: list[bytes]) -> Result:
     result = Result([], [])
-    for stream in filter(None, streams):
-        table = pa.ipc.open_stream(stream).read_all()
-        result.columns[:] = table.column_names
-        result.rows.extend(zip(*map(_values, table.columns), strict=True))
-    return result
-
-
-def _values(column: pa.ChunkedArray) -> list[Any]:
     try:
-        return list(column.to_pylist(maps_as_pydicts="lossy"))
-    except (OverflowError, ValueError, TypeError, KeyError) as error:
+        for stream in filter(None, streams):
+            table = pa.ipc.open_stream(stream).read_all()
+            result.columns[:] = table.column_names
+            result.rows.extend(zip(*(c.to_pylist(maps_as_pydicts="lossy") for c in table.columns), strict=True))
+    except (pa.ArrowException, OSError, OverflowError, ValueError, TypeError, KeyError) as error:
         raise StatementError(f"[UNSUPPORTED_RESULT] A value cannot be shown: {error}. Cast it to STRING.") from None
+    return result

@@ -1,7 +1,5 @@
 """A live copy of a workspace: a folder of tables, a catalog and a Spark Connect session, all its own."""
 
-import os
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,7 @@ from delta_world.workspace.catalog import Catalog, Entry
 from delta_world.workspace.connection import Connection, Result
 from delta_world.workspace.delta_writer import write_table
 from delta_world.workspace.directory import SessionDirectory
+from delta_world.workspace.files import Listing, check_unchanged, check_writable, link_files, list_files
 from delta_world.workspace.final_state import StatementError
 from delta_world.workspace.fixture import Fixture, Table
 from delta_world.workspace.gateway import Effect, Gateway
@@ -29,6 +28,8 @@ class Outcome:
     repeatable: bool
     """Whether the same statement in the same state would give all this again."""
     charged_s: float = 0
+    spoiled: bool = False
+    """Whether it failed while Spark could write, or was cancelled. The sandbox then stands for no earlier state."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Snapshot:
     folder: Path
     source: Path
     """The folder that the entries' locations lie in."""
+    files: Listing
     schemas: list[Any]
     entries: list[Entry]
 
@@ -47,12 +49,13 @@ class Session:
 
     def __init__(self, server: SparkServer, seal: Seal, catalog: Catalog, quota: DiskQuota) -> None:
         self.server = server
-        self.id, java_session = server.open_session(catalog.base_session)
+        self.id, holder = server.open_session(catalog.base_session)
+        java_session = holder.session()
         java_session.sessionState().conf().setConfString("spark.sql.warehouse.dir", str(quota.folder))
         # Delta's catalog keeps whichever session is active when it is first asked for, so that must be this one.
         java_session.sql("SHOW SCHEMAS")
         self.gateway = Gateway(seal, java_session, SessionDirectory(catalog, java_session))
-        self.connection = Connection(server, self.id, quota)
+        self.connection = Connection(server, seal, holder, self.id, quota)
 
     def query(self, sql: str, timeout_s: float) -> Result:
         return self.connection.run(self.gateway.admit(sql), timeout_s)
@@ -72,6 +75,8 @@ class Sandbox:
         self._quota = quota
         self.timeout_s = timeout_s
         self.session_changed = False
+        self._files: Listing | None = {}
+        """As the last write left them. `None` for good once work may still be running between statements."""
         self.session = self.new_session()
 
     def new_session(self) -> Session:
@@ -80,7 +85,9 @@ class Sandbox:
     def build(self, fixture: Fixture) -> None:
         names = [table.name for table in fixture.tables] + [view.name for view in fixture.views]
         for schema in {"default", *(name.split(".")[1] for name in names)}:
+            self._schema_folder(schema).mkdir(parents=True)
             self.catalog.add_schema(schema, self._schema_folder(schema))
+        self._note_files()
         for table in fixture.tables:
             self.add_table(table, table.name.split(".")[2])
         for view in fixture.views:
@@ -91,9 +98,11 @@ class Sandbox:
         location = self._schema_folder(schema) / folder_name
         write_table(table, location)
         self.catalog.add_delta_table(schema, name, location)
+        self._note_files()
 
     def fork(self, snapshot: Snapshot) -> None:
-        _link_tree(snapshot.folder, self.folder)
+        link_files(snapshot.folder, snapshot.files, self.folder)
+        self._files = snapshot.files
         for schema in snapshot.schemas:
             self.catalog.add_schema(schema.name(), self._schema_folder(schema.name()), schema)
         for entry in snapshot.entries:
@@ -101,32 +110,50 @@ class Sandbox:
 
     def snapshot(self, folder: Path) -> Snapshot | None:
         """`None` if the sandbox holds anything that a fork would lose."""
-        if self.session_changed:
+        if self.session_changed or self._files is None:
             return None
         entries = self.catalog.entries()
         if any(e.location and not (e.delta and e.location.is_relative_to(self.folder)) for e in entries):
             return None
-        _link_tree(self.folder, folder)
-        return Snapshot(folder, self.folder, self.catalog.schemas(), entries)
+        link_files(self.folder, self._files, folder)
+        return Snapshot(folder, self.folder, self._files, self.catalog.schemas(), entries)
 
     def run(self, statement: Statement, timeout_s: float | None = None) -> Outcome:
+        """Raises `InfrastructureError` if the disk has failed, whatever Spark made of that."""
+        self.check_files()
         try:
             admitted = self.session.gateway.admit(statement.text)
         except StatementError as error:
             return Outcome(render_error(str(error)), error=True, changed=False, repeatable=True)
         effect, connection = admitted.effect, self.session.connection
-        files_before = self._files() if effect is Effect.TABLES else None
         self.session_changed |= effect is Effect.SESSION
-        changed, repeatable, start = not effect.reads_only, not statement.volatile, connection.charged_s
+        writes, repeatable, start = not effect.reads_only, not statement.volatile, connection.charged_s
+        catalog = self._catalog_hash() if writes else None
         try:
             result = connection.run(admitted, timeout_s or self.timeout_s)
         except StatementError as error:
-            if error.repeatable and effect is Effect.TABLES:
-                changed = self._files() != files_before
-            return Outcome(render_error(str(error)), True, changed, repeatable and error.repeatable)
+            changed = writes and not (error.repeatable and self._is_as_before(catalog))
+            if changed:
+                self._files = None
+            spoiled = writes or not error.repeatable
+            return Outcome(render_error(str(error)), True, changed, repeatable and error.repeatable, spoiled=spoiled)
+        if writes:
+            self.check_disk()
+            self._note_files()
         ordered = statement.sorts or effect is not Effect.QUERY
         observation = render_table(result.columns, result.rows, ordered=ordered, describes=admitted.describes)
-        return Outcome(observation, False, changed, repeatable, connection.charged_s - start)
+        return Outcome(observation, False, writes, repeatable, connection.charged_s - start)
+
+    def hand_to_python(self) -> None:
+        """What Python changes is not followed."""
+        self.check_files()
+        self.session_changed, self._files = True, None
+
+    def check_files(self) -> None:
+        check_unchanged(self.folder, self._files or {})
+
+    def check_disk(self) -> None:
+        check_writable(self.folder.parent)
 
     def close(self) -> None:
         self.session.close()
@@ -135,14 +162,15 @@ class Sandbox:
     def _schema_folder(self, schema: str) -> Path:
         return self.folder / f"{schema}.db"
 
-    def _files(self) -> set[Path]:
-        return set(self.folder.rglob("*"))
+    def _note_files(self) -> None:
+        if self._files is not None:
+            self._files = list_files(self.folder)
 
+    def _catalog_hash(self) -> int:
+        return int(self._seal.java.catalogHash(self.catalog.base_session))
 
-def _link_tree(source: Path, target: Path) -> None:
-    """Delta never changes a data or commit file, so links will do. Its `_last_*` files are rewritten in place."""
-
-    def link(old: str, new: str) -> None:
-        (shutil.copy2 if Path(old).name.startswith("_last_") else os.link)(old, new)
-
-    shutil.copytree(source, target, copy_function=link, dirs_exist_ok=True)
+    def _is_as_before(self, catalog_hash: int | None) -> bool:
+        """Whether a failed write surely left no trace. A session's temporary views and settings are not compared."""
+        if self.session_changed:
+            return False
+        return self._catalog_hash() == catalog_hash and list_files(self.folder) == self._files

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import threading
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,9 @@ rootLogger.appenderRef.none.ref = none
 appender.none.type = Null
 appender.none.name = none
 """
+
+_OUT_OF_MEMORY_STATUS = 3
+_EXIT_S = 5
 
 _OVERRIDES = "overrides"
 """A folder that is first on the class path."""
@@ -81,6 +85,13 @@ class SparkServer:
             return error.code() not in (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.UNAVAILABLE)
         return True
 
+    def exhausted_its_heap(self) -> bool:
+        """Its connections close a moment before it has ended."""
+        if not self.answers(_EXIT_S):
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_EXIT_S)
+        return self._process.poll() == _OUT_OF_MEMORY_STATUS
+
     def stop(self) -> None:
         """Nothing in the server is worth saving, so it is simply killed."""
         with self._process:
@@ -94,12 +105,12 @@ class SparkServer:
         return base
 
     def open_session(self, catalog: Any) -> tuple[str, Any]:
-        """Open a Connect session on a catalog. Gives its id and its Java side."""
+        """Open a Connect session on a catalog. Gives its id and Connect's `SessionHolder`."""
         session_id = str(uuid.uuid4())
         with self._session_lock:
             self._base_session.set(self._sessions, self.some(catalog))
             holder = self._connect.getOrCreateIsolatedSession(USER, session_id, self.scala_object("scala.None"))
-        return session_id, holder.session()
+        return session_id, holder
 
     def close_session(self, session_id: str) -> None:
         key = self.scala_object("org.apache.spark.sql.connect.service.SessionKey").apply(USER, session_id)

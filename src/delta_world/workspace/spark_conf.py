@@ -43,6 +43,8 @@ _SERVER = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",
+    # Or a stack overflow in one task, as a regular expression can cause, would end the server.
+    "spark.executor.killOnFatalError.depth": "0",
     "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
     "spark.connect.grpc.binding.address": "127.0.0.1",
     "spark.connect.grpc.binding.port": "0",

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 from delta_world.workspace.dialect.views import needs_views
 from delta_world.workspace.lexer import Token, tokenize, words_at
@@ -19,12 +20,18 @@ _TIME_OR_CHANCE = re.compile(
 )
 
 _DESCRIBE = ("DESCRIBE", "DESC")
-_FINAL_KEYWORDS = ("ASC", "DESC", "FULL", "NULL", "TABLES", "DELETE")
-_KEYWORDS = """AND AS ASC BETWEEN BY DELETE DESC DESCRIBE DETAIL DISTINCT FROM FULL GROUP HAVING HISTORY IN INSERT INTO
-IS JOIN LIMIT MATCHED MERGE NOT NULL OF ON OPTIMIZE OR ORDER OVER PARTITION RESTORE SELECT SET SHOW TABLE TABLES THEN TO
-UPDATE USING VALUES VERSION WHEN WHERE WITH"""
+_KEYWORDS = """AND AS ASC BETWEEN BY DESC DISTINCT FROM FULL GROUP HAVING IN IS JOIN LIMIT NOT NULL OF ON OR ORDER
+SELECT TABLE TO USING VERSION WHERE"""
 KEYWORDS = frozenset(_KEYWORDS.split())
-"""Words whose case `normal_form` drops. Any of them can also be a name, whose case a result would show."""
+"""Words whose case `normal_form` may drop. Any of them can also be a name, whose case a result's header would show."""
+
+_FREE_SPACING = ("SELECT", "WITH", "SHOW", *_DESCRIBE, "INSERT", "UPDATE", "DELETE", "MERGE", "RESTORE")
+"""Other statements can keep their own text, as views, constraints, variables and settings do."""
+_TWO_WORD_VERBS = (("DESCRIBE", "HISTORY"), ("DESCRIBE", "DETAIL"), ("INSERT", "INTO"), ("DELETE", "FROM"))
+# Our lexer, Spark's and Delta's disagree on nested comments, on escapes, and on which rarer characters are spaces.
+_LEXED_VARIOUSLY = re.compile(r"[^ -~\t\r\n]|/\*|\\")
+_PLAIN_SYMBOLS = frozenset("(),.*+-/%=<>!@")
+_BEFORE_PLAIN_PARENTHESES = KEYWORDS | _PLAIN_SYMBOLS | {"AVG", "COUNT", "MAX", "MIN", "SUM"}
 
 
 @dataclass(frozen=True)
@@ -43,8 +50,8 @@ class Statement:
 
     @property
     def surely_reads(self) -> bool:
-        """Whether its first word alone shows that it changes nothing."""
-        return self.tokens[0].upper in ("SELECT", "SHOW", *_DESCRIBE)
+        """Whether its first word alone shows that it changes nothing. After a comment, Spark may find another first."""
+        return self.tokens[0].start == 0 and self.tokens[0].upper in ("SELECT", "SHOW", *_DESCRIBE)
 
     @cached_property
     def shares_session(self) -> bool:
@@ -62,23 +69,39 @@ class Statement:
 
     @cached_property
     def normal_form(self) -> str:
-        """The text without what cannot change a successful result: spacing, comments and the case of keywords."""
-        if self.tokens[0].upper in ("CREATE", "ALTER", "REPLACE", "SET", "BEGIN"):
-            return self.text  # Views, constraints and settings keep the text itself.
-        if re.search(r"[^ -~\t\r\n]", self.text):
-            return self.text  # Python and Spark disagree on which rarer characters are spaces or letters.
+        """The text without what cannot change a successful result's rows: spacing, comments, the case of keywords."""
+        tokens = self.tokens
+        if tokens[0].upper not in _FREE_SPACING or _LEXED_VARIOUSLY.search(self.text):
+            return self.text
+        verb_length = 2 if any(words_at(tokens, 0, *verb) for verb in _TWO_WORD_VERBS) else 1
+        plain = tokens[0].upper in ("SELECT", "RESTORE") and _keeps_names_out_of_values(tokens)
         parts, end = [], 0
-        for index, token in enumerate(self.tokens):
-            before = self.tokens[index - 1] if index else token
+        for index, token in enumerate(tokens):
+            before = tokens[index - 1] if index else token
             touches_comma = any(t.text in ("(", ")", ",") for t in (before, token))
             parts.append(" " if token.start > end and not touches_comma else "")
-            is_last = index + 1 == len(self.tokens) or self.tokens[index + 1].upper in (",", ")", "FROM")
-            is_name = (before.upper in ("AS", ".") and token.upper != "OF") or (
-                is_last and token.upper not in _FINAL_KEYWORDS
-            )
-            parts.append(token.upper if token.upper in KEYWORDS and not is_name else token.text)
+            is_name = before.text == "." or (before.upper == "AS" and token.upper != "OF")
+            folds = index < verb_length or (plain and token.upper in KEYWORDS and not is_name)
+            parts.append(token.upper if folds else token.text)
             end = token.end
         return "".join(parts).strip()
+
+
+def _keeps_names_out_of_values(tokens: list[Token]) -> bool:
+    """Whether a query has only constructs that cannot make data of a name, as `to_json(struct(1 Desc))` does."""
+    openers: list[str] = []
+    for before, token in pairwise(tokens):
+        if token.kind == "symbol" and token.text not in _PLAIN_SYMBOLS:
+            return False
+        if token.text == "(":
+            if before.upper not in _BEFORE_PLAIN_PARENTHESES:
+                return False
+            openers.append(before.upper)
+        elif token.text == ")" and openers:
+            openers.pop()
+        elif token.text == "," and openers and openers[-1] != "IN":
+            return False  # `(a, b)` is a struct.
+    return True
 
 
 def split_statements(sql: str) -> list[Statement]:

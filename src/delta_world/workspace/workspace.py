@@ -13,8 +13,9 @@ from delta_world.core.environment import ToolResult
 from delta_world.core.files import expand_home
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.workspace.catalog import Catalog
+from delta_world.workspace.files import check_writable
 from delta_world.workspace.jars import user_cache
-from delta_world.workspace.kernel.kernels import Kernels, check_confinement
+from delta_world.workspace.kernel.kernels import Kernels
 from delta_world.workspace.render import SCRATCH_PREFIX
 from delta_world.workspace.sandbox import Sandbox
 from delta_world.workspace.seal.disk import DiskQuota
@@ -32,7 +33,6 @@ class Workspace:
     """Lasts as long as its Spark server. After `warm_up` it is safe to use from several threads."""
 
     def __init__(self, settings: WorkspaceSettings) -> None:
-        check_confinement(settings.require_confinement)
         self._settings = settings
         self._numbers = itertools.count()
         # A catalog leaves a little behind in the server for good, so each is used again.
@@ -43,7 +43,7 @@ class Workspace:
         except BaseException:
             self._remove_scratch()
             raise
-        self._kernels = Kernels(settings, self._scratch)
+        self._kernels = Kernels(settings)
 
     @cached_property
     def _seal(self) -> Seal:
@@ -53,13 +53,22 @@ class Workspace:
         """Work that was cancelled and goes on. One slow regular expression cannot be interrupted."""
         return set(self._seal.java.unstoppedThreads().splitlines())
 
+    def check_disk(self) -> None:
+        check_writable(self._scratch)
+
+    @property
+    def has_its_folder(self) -> bool:
+        """Spark does not survive the deletion of the cache folder."""
+        return (self._scratch / "server").exists()
+
     def warm_up(self) -> None:
         sandbox = self.new_sandbox()
         warm_up(sandbox)
         self.discard(sandbox)
 
     def new_folder(self) -> Path:
-        return self._scratch / str(next(self._numbers))
+        """All are equally long, so a path that fits in one fits in its forks."""
+        return self._scratch / f"{next(self._numbers):09}"
 
     def new_sandbox(self) -> Sandbox:
         try:

@@ -30,7 +30,7 @@ class WorkspaceSettings(Section):
     python_memory_mb: int = Field(1024, ge=128)
     """The memory that one episode's Python may take, beyond the libraries that it starts with."""
     require_confinement: bool = False
-    """Refuse to start, and not only warn, on a system that cannot confine an episode's Python."""
+    """Refuse to start on a system that cannot confine Python. Otherwise episodes there have no `run_python`."""
     max_episodes: int = Field(512, ge=1)
     """Open episodes in one service. A full service answers 429."""
     episode_idle_s: float = Field(3600, gt=0)

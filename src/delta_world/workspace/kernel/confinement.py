@@ -8,6 +8,7 @@ import importlib.util
 import os
 import resource
 import signal
+import subprocess
 import sys
 import sysconfig
 import termios
@@ -37,31 +38,40 @@ _FILE_CONTROLS = (fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL)
 _CLONE_THREAD = 0x10000
 _PR_SET_PDEATHSIG = 1
 _CAPABILITY_VERSION = 0x20080522
+_TRIAL = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import confine; confine(256, [])"
 
 
+@functools.cache
 def gaps() -> list[str]:
-    """What this system lacks to confine a kernel."""
+    """What this system lacks to confine a kernel. A container can have both features and forbid their use."""
+    if missing := missing_features():
+        return missing
+    trial = subprocess.run([sys.executable, "-I", "-c", _TRIAL, *sys.path], capture_output=True, text=True, check=False)
+    cause = trial.stderr.strip().rpartition("\n")[2] or f"status {trial.returncode}"
+    return [f"the permission to use Landlock and seccomp ({cause})"] if trial.returncode else []
+
+
+def missing_features() -> list[str]:
+    """It also loads the libraries that `confine` needs."""
     return [gap for gap in (_landlock_gap(), _seccomp_gap()) if gap]
 
 
 def confine(memory_mb: int, readable: list[Path]) -> None:
-    """Confine this process, which has just been forked, for good and as far as the system can."""
+    """Confine this process, which has just been forked, for good. It raises rather than leave any part out."""
+    if missing := missing_features():
+        raise RuntimeError(f"Python cannot be confined without {' and '.join(missing)}.")
+    if len(list(Path("/proc/self/task").iterdir())) != 1:
+        raise RuntimeError("A library started a thread, which would not be confined.")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
     resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_OUTPUT_BYTES, MAX_OUTPUT_BYTES))
-    if sys.platform != "linux":
-        return
-    if len(list(Path("/proc/self/task").iterdir())) != 1:
-        raise RuntimeError("A library started a thread, which would not be confined.")
     size = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + memory_mb * 2**20
     resource.setrlimit(resource.RLIMIT_AS, (size, size))
     libc = ctypes.CDLL(None)
     libc.capset((ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)())  # Root's powers: none.
     libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-    if not _landlock_gap():
-        _restrict_files(readable)
-    if not _seccomp_gap():
-        _restrict_system_calls()
+    _restrict_files(readable)
+    _restrict_system_calls()
 
 
 def readable_paths() -> list[Path]:

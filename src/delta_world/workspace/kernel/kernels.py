@@ -1,13 +1,12 @@
 """The Python kernels of one workspace: one for each sandbox that has run Python."""
 
-import functools
+import fcntl
 import logging
+import os
 import signal
 import socket
-import tempfile
 import threading
 from contextlib import suppress
-from pathlib import Path
 
 from py4j.protocol import Py4JError
 
@@ -30,31 +29,30 @@ _RESTARTED = "Python was restarted, and its variables are gone."
 _log = logging.getLogger(__name__)
 
 
-@functools.cache
-def check_confinement(required: bool) -> None:
-    """Warn, once, if this system cannot confine a kernel."""
+def can_run_python(required: bool) -> bool:
+    """Whether this system can confine a kernel. If not, warn, or refuse if Python is `required`."""
     if missing := gaps():
         problem = f"An episode's Python cannot be confined: this system lacks {' and '.join(missing)}."
         if required:
-            raise Refusal(f"{problem} Set workspace.require_confinement=false to run without.")
-        _log.warning("%s It may reach this user's files and the network.", problem)
+            raise Refusal(f"{problem} Set workspace.require_confinement=false to serve episodes without run_python.")
+        _log.warning("%s Episodes have no run_python.", problem)
+    return not missing
 
 
 class Kernels:
     """Safe to use from several threads, each with a sandbox of its own."""
 
-    def __init__(self, settings: WorkspaceSettings, folder: Path) -> None:
+    def __init__(self, settings: WorkspaceSettings) -> None:
         self._settings = settings
-        self._folder = folder
         self._lock = threading.Lock()
         self._parent: Parent | None = None
         self._stopped = False
         self._kernels: dict[Sandbox, _Kernel] = {}
 
     def run(self, sandbox: Sandbox, code: str) -> ToolResult:
-        sandbox.session_changed = True
+        sandbox.hand_to_python()
         if sandbox not in self._kernels:
-            self._kernels[sandbox] = _Kernel(self._running_parent(), self._folder, self._settings.python_memory_mb)
+            self._kernels[sandbox] = _Kernel(self._running_parent(), self._settings.python_memory_mb)
         kernel = self._kernels[sandbox]
         try:
             error, lost = kernel.run(code, sandbox.session, sandbox.timeout_s), False
@@ -71,6 +69,7 @@ class Kernels:
             self.end(sandbox)
         if not sandbox.server.alive:
             raise InfrastructureError("The Spark server stopped during a call.")
+        sandbox.check_disk()
         if not error:
             return ToolResult(render_text(printed))
         shown = [render_text(printed)] if printed.strip() else []
@@ -98,9 +97,11 @@ class Kernels:
 
 
 class _Kernel:
-    def __init__(self, parent: Parent, folder: Path, memory_mb: int) -> None:
+    def __init__(self, parent: Parent, memory_mb: int) -> None:
         self._parent = parent
-        self._output = tempfile.TemporaryFile("a+b", buffering=0, dir=folder)  # noqa: SIM115
+        # In memory, or a full disk would show as an error of the agent's `print`.
+        self._output = os.fdopen(os.memfd_create("output"), "r+b", buffering=0)
+        fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)
         ours, theirs = socket.socketpair()
         self._wire = Wire(ours, MAX_REQUEST_BYTES)
         with theirs:

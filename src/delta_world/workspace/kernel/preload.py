@@ -10,7 +10,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from delta_world.workspace.kernel.confinement import confine, gaps, readable_paths
+from delta_world.workspace.kernel.confinement import confine, missing_features, readable_paths
 from delta_world.workspace.kernel.interpreter import interpret
 from delta_world.workspace.kernel.parent import FORK, REQUEST
 from delta_world.workspace.kernel.wire import Wire
@@ -26,7 +26,7 @@ _MODULES = (
 def main() -> None:
     for module in _MODULES:
         importlib.import_module(module)
-    gaps()
+    missing_features()
     readable = readable_paths()
     for folder in sys.path:
         # A kernel may not list these folders, so the import system must know them already.

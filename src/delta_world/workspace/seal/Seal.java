@@ -1,10 +1,13 @@
+import com.fasterxml.jackson.databind.ObjectMapper;
 import java.util.ArrayList;
 import java.util.IdentityHashMap;
 import java.util.List;
 import java.util.Map;
+import org.apache.spark.SparkThrowable;
 import org.apache.spark.sql.catalyst.FunctionIdentifier;
 import org.apache.spark.sql.catalyst.analysis.ExpressionWithUnresolvedIdentifier;
 import org.apache.spark.sql.catalyst.analysis.PlanWithUnresolvedIdentifier;
+import org.apache.spark.sql.catalyst.catalog.ExternalCatalog;
 import org.apache.spark.sql.catalyst.expressions.Concat;
 import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.catalyst.expressions.Literal;
@@ -13,6 +16,7 @@ import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.catalyst.plans.logical.ScriptTransformation;
 import org.apache.spark.sql.catalyst.trees.TreeNode;
 import org.apache.spark.sql.classic.SparkSession;
+import org.apache.spark.sql.connect.service.SessionHolder;
 import org.apache.spark.sql.connector.catalog.CatalogManager;
 import org.apache.spark.sql.execution.SparkStrategy;
 import org.apache.spark.sql.types.DataType;
@@ -23,6 +27,8 @@ import org.apache.spark.sql.types.DataType;
  * Spark's own toJSON leaves out maps and URIs, and so a plan's options, properties and some locations.
  */
 public class Seal {
+    private final ObjectMapper json = new ObjectMapper();
+
     /** Every node of a parsed text, as a JSON list with the root first. A node refers to another as {"#": index}. */
     public String plan(ParserInterface parser, String sql) throws Exception {
         return new Writer(parser).write(parser.parsePlan(sql));
@@ -63,6 +69,41 @@ public class Seal {
             }
             catalogs.put(new String(letters), own);
         }
+    }
+
+    /** A hash of every schema's, table's and view's definition. */
+    public int catalogHash(SparkSession session) {
+        ExternalCatalog catalog = session.sharedState().externalCatalog();
+        List definitions = new ArrayList();
+        for (scala.collection.Iterator schemas = catalog.listDatabases().iterator(); schemas.hasNext();) {
+            String schema = (String) schemas.next();
+            definitions.add(catalog.getDatabase(schema));
+            definitions.add(catalog.getTablesByName(schema, catalog.listTables(schema)));
+        }
+        return definitions.hashCode();
+    }
+
+    /**
+     * The exception behind an error of Spark Connect's and the cause of each, as JSON: types, class, SQLSTATE, message.
+     *
+     * Connect's own FetchErrorDetails stops at five, and fails on an exception that has no message.
+     */
+    public String causes(SessionHolder session, String errorId) throws Exception {
+        List causes = new ArrayList();
+        Throwable cause = (Throwable) session.errorIdToError().getIfPresent(errorId);
+        for (; cause != null && causes.size() < 32; cause = cause.getCause()) {
+            List types = new ArrayList();
+            for (Class type = cause.getClass(); type != null; type = type.getSuperclass()) types.add(type.getName());
+            SparkThrowable known = cause instanceof SparkThrowable ? (SparkThrowable) cause : null;
+            String condition = known == null ? null : known.getCondition();
+            String state = condition == null ? null : known.getSqlState();
+            causes.add(new Object[] {types, shortened(condition), shortened(state), shortened(cause.getMessage())});
+        }
+        return json.writeValueAsString(causes);
+    }
+
+    private String shortened(String text) {
+        return text == null ? "" : text.substring(0, Math.min(text.length(), 8192));
     }
 
     /** The threads that were told to stop and are still computing, one a line. */

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from delta_world.workspace.causes import MAX_NAME_BYTES
 from delta_world.workspace.final_state import StatementError
 from delta_world.workspace.seal import allowed
 from delta_world.workspace.seal.allowed import refusal
@@ -23,6 +24,8 @@ _IN_WORDS = {
     "UnresolvedPathBasedTable": _BY_PATH,
 }
 _MAX_NESTING = 4
+_LONGEST_NAME = MAX_NAME_BYTES - len(".db")
+"""A schema's folder is its name and `.db`."""
 
 
 class Checks:
@@ -166,6 +169,8 @@ def _check_name(parts: Sequence[str]) -> None:
     """Spark and Delta read ``format.`path` `` as files, and make a table's folder from its name."""
     if any(re.search(r"[/\\:]|^\.|^_delta_log$", part, re.IGNORECASE) for part in parts):
         raise refusal(_BY_PATH)
+    if any(len(part.encode()) > _LONGEST_NAME for part in parts):
+        raise StatementError(f"[NAME_TOO_LONG] The name of a table or a schema may have {_LONGEST_NAME} characters.")
 
 
 def _text(value: Node | str, user: str) -> str:

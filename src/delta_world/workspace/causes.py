@@ -1,0 +1,67 @@
+"""Tell our own I/O failures from a statement's, by the Java exceptions behind Spark's error."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+MAX_NAME_BYTES = 255
+_MAX_PATH_BYTES = 4095
+
+_IO = {
+    "java.io.IOException",
+    "java.io.UncheckedIOException",
+    "java.io.IOError",
+    "org.apache.hadoop.fs.FSError",
+    # Compression libraries are unpacked into the server's folder when they are first used.
+    "java.lang.UnsatisfiedLinkError",
+    "org.xerial.snappy.SnappyError",
+}
+_BAD_VALUE = {
+    "com.fasterxml.jackson.core.JacksonException",
+    "java.io.CharConversionException",
+    "java.io.NotSerializableException",
+    "java.io.UTFDataFormatException",
+    "java.io.UnsupportedEncodingException",
+    "java.nio.charset.CharacterCodingException",
+}
+"""Java counts these as I/O errors, though no file is involved."""
+_NOT_FOUND = {"java.io.FileNotFoundException", "java.nio.file.NoSuchFileException"}
+# Java raises FileNotFoundException whyever a file does not open, and ends the message with the reason.
+_OTHER_REASON = re.compile(r" \((?!No such file)[^()/]+\)$")
+
+
+class Cause(NamedTuple):
+    """A Java exception."""
+
+    types: list[str]
+    """Its class, and then those that it extends."""
+    error_class: str
+    sql_state: str
+    message: str
+
+
+def our_failure(causes: Sequence[Cause], folder: Path) -> str | None:
+    """The message of the I/O failure among an error's causes, outermost first, unless it is the episode's own doing.
+
+    An episode can delete files in its `folder`, as VACUUM does, and ask for a path there that no file system takes.
+    """
+    for cause in reversed(causes):
+        types, message = set(cause.types), cause.message
+        if cause.error_class == "SPILL_OUT_OF_MEMORY":
+            return message
+        if not types & _IO:
+            continue
+        in_folder = f"{folder}/" in message
+        missing = types & _NOT_FOUND and (in_folder or str(folder.parent) not in message)
+        if types & _BAD_VALUE or (missing and not _OTHER_REASON.search(message)):
+            return None
+        return None if in_folder and _is_impossible(message[message.rindex(f"{folder}/") :]) else message
+    return None
+
+
+def _is_impossible(path: str) -> bool:
+    """A partition's value becomes a folder's name. The path may be followed by a few words."""
+    encoded = path.encode()
+    too_long = len(encoded) > _MAX_PATH_BYTES or any(len(name) > MAX_NAME_BYTES for name in encoded.split(b"/"))
+    return too_long or b"\0" in encoded
