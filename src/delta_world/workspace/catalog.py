@@ -67,10 +67,12 @@ class Catalog:
         table_class = server.scala_object(f"{_PACKAGE}.CatalogTable")
 
         definition = table_class.apply(
-            server.jvm.org.apache.spark.sql.catalyst.TableIdentifier(name, some(schema), some("spark_catalog")),
+            server.java_class("org.apache.spark.sql.catalyst.TableIdentifier")(
+                name, some(schema), some("spark_catalog")
+            ),
             server.scala_object(f"{_PACKAGE}.CatalogTableType").MANAGED(),
             server.scala_object(f"{_PACKAGE}.CatalogStorageFormat").empty(),
-            server.jvm.org.apache.spark.sql.types.StructType(),
+            server.java_class("org.apache.spark.sql.types.StructType")(),
             some("delta"),
             *(getattr(table_class, f"apply$default${position}")() for position in range(6, _TABLE_FIELDS + 1)),
         )
@@ -84,7 +86,7 @@ class Catalog:
         self._shared.globalTempViewManager().clear()
         for entry in self.entries():
             if entry.location is not None:
-                path = self._server.jvm.org.apache.hadoop.fs.Path(self._uri(entry.location))
+                path = self._server.java_class("org.apache.hadoop.fs.Path")(self._uri(entry.location))
                 delta_logs.invalidateCache(self.base_session, path)
         for schema in _strings(self._external.listDatabases()):
             self._external.dropDatabase(schema, True, True)
@@ -96,7 +98,7 @@ class Catalog:
         return Entry(schema, name, location, definition.provider().toString().lower() == "some(delta)", definition)
 
     def _uri(self, folder: Path) -> Any:
-        return self._server.jvm.java.net.URI("file", None, str(folder), None)
+        return self._server.java_class("java.net.URI")("file", None, str(folder), None)
 
     def _empty_map(self) -> Any:
         return self._server.scala_object("scala.collection.immutable.Map").empty()
