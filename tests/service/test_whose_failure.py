@@ -5,7 +5,7 @@ import os
 import resource
 import subprocess
 import sys
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 import aiohttp
@@ -17,6 +17,7 @@ from delta_world.agent.teachers import demonstrate
 from delta_world.core.errors import InfrastructureError
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.service.client import connect
+from delta_world.service.suspects import HeapExhausted, Suspects
 from delta_world.tasks import get_task
 
 TASK = "train/E/950"
@@ -75,6 +76,31 @@ async def raw_episode(service, task=TASK):
         yield post
 
 
+@contextmanager
+def full_disk(service):
+    if not service.has_tmpfs:
+        pytest.skip("this system allows no mount namespace")
+    filler = service.folder / "filler"
+    with suppress(OSError):
+        filler.write_bytes(bytes(32 * 2**20))
+    try:
+        yield
+    finally:
+        filler.unlink()
+
+
+@contextmanager
+def no_writes_by_spark(service):
+    """The service's own writes still succeed, so only Spark's error tells."""
+    [java] = [child for child in psutil.Process(service.process.pid).children() if child.name() == "java"]
+    limits = java.rlimit(resource.RLIMIT_FSIZE)
+    java.rlimit(resource.RLIMIT_FSIZE, (1, limits[1]))
+    try:
+        yield
+    finally:
+        java.rlimit(resource.RLIMIT_FSIZE, limits)
+
+
 async def test_without_landlock_there_is_no_python_and_sql_goes_on(service, tmp_path, caplog):
     async with connect(WorkspaceSettings(url=service.url)) as environment:
         episode = await environment.open(TASK)
@@ -113,28 +139,19 @@ async def test_an_episode_that_was_offered_python_is_not_scored_on_a_service_wit
     ],
     ids=["data", "log", "shuffle"],
 )
-@pytest.mark.parametrize("fault", ["full disk", "Spark alone cannot write"])
-async def test_a_failed_write_is_ours_and_is_not_remembered(service, fault, query):
-    [java] = [child for child in psutil.Process(service.process.pid).children() if child.name() == "java"]
-    filler, limits = service.folder / "filler", java.rlimit(resource.RLIMIT_FSIZE)
-    if fault == "full disk" and not service.has_tmpfs:
-        pytest.skip("this system allows no mount namespace")
-    own = f"CREATE VIEW v AS SELECT '{fault}' a"
+@pytest.mark.parametrize(("fault", "words"), [(full_disk, "No space left"), (no_writes_by_spark, "File too large")])
+async def test_a_failed_write_is_ours_and_is_not_remembered(service, fault, words, query):
+    for attempt in range(4):  # Spark may free its old shuffle files just then, and the write succeed.
+        own_state = f"CREATE VIEW v AS SELECT '{words} {attempt}' a"
+        async with raw_episode(service) as post:
+            await post(own_state)
+            with fault(service):
+                status, answer = await post(query)
+        if '"error": false' not in answer:
+            break
+    assert status == 503 and words in answer
     async with raw_episode(service) as post:
-        assert (await post(own))[0] == 200
-        try:
-            if fault == "full disk":
-                with suppress(OSError):
-                    filler.write_bytes(bytes(32 * 2**20))
-            else:
-                java.rlimit(resource.RLIMIT_FSIZE, (1, limits[1]))
-            status, answer = await post(query)
-        finally:
-            filler.unlink(missing_ok=True)
-            java.rlimit(resource.RLIMIT_FSIZE, limits)
-    assert status == 503 and ("No space left" if fault == "full disk" else "File too large") in answer
-    async with raw_episode(service) as post:
-        await post(own)
+        await post(own_state)
         assert '"error": false' in (await post(query))[1]
 
 
@@ -168,8 +185,6 @@ async def test_a_crash_for_want_of_heap_is_known_as_one(service):
 
 
 async def test_of_the_requests_that_met_a_crash_only_its_cause_is_blamed():
-    from delta_world.service.suspects import HeapExhausted, Suspects
-
     suspects, running, crashed = Suspects(), set(), set()
 
     async def on_spark(name):

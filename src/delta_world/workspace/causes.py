@@ -52,11 +52,15 @@ def our_failure(causes: Sequence[Cause], folder: Path) -> str | None:
             return message
         if not types & _IO:
             continue
-        in_folder = f"{folder}/" in message
-        missing = types & _NOT_FOUND and (in_folder or str(folder.parent) not in message)
-        if types & _BAD_VALUE or (missing and not _OTHER_REASON.search(message)):
+        if types & _BAD_VALUE:
             return None
-        return None if in_folder and _is_impossible(message[message.rindex(f"{folder}/") :]) else message
+        # Only the end of the folder's path is sure to be spelled the same in a URI.
+        _, in_folder, rest = message.rpartition(f"{folder.parent.name}/{folder.name}/")
+        if in_folder and _is_impossible(f"{folder}/{rest}"):
+            return None
+        missing = types & _NOT_FOUND and (cause.error_class or not _OTHER_REASON.search(message))
+        of_the_server = folder.parent.name in message and not in_folder
+        return None if missing and not of_the_server else message
     return None
 
 
