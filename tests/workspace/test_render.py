@@ -78,3 +78,8 @@ def test_an_error_loses_its_plan_and_its_stack():
         == "Error: [X] No such table; line 1 pos 14"
     )
     assert render_error("[Y] Bad.\n\tat org.apache.Thing.run(Thing.scala:1)") == "Error: [Y] Bad."
+
+
+def test_the_address_of_a_java_object_in_a_plan_is_masked():
+    plan = "ReplaceTable org.apache.spark.DeltaCatalog@426817a0, org.apache.spark.Strategy$$Lambda$41/0x00007f@6a4d7e5b"
+    assert render_text(plan) == "ReplaceTable org.apache.spark.DeltaCatalog@<ID>, org.apache.spark.Strategy@<ID>"

@@ -28,6 +28,7 @@ _SERVER_DETAILS = (
     (re.compile(r"(\wTimeMs['\"]?\s*[:=|]\s*['\"]?)\d+"), r"\1<MS>"),
     (re.compile(r"\b[A-Z][a-z]{2} [A-Z][a-z]{2} \d\d \d\d:\d\d:\d\d UTC \d{4}"), "<TS>"),
     (re.compile(r"(?<=[\w)`])#\d+L?"), ""),
+    (re.compile(r"\b(org\.apache\.[\w.]{1,200})(\$[\w$/]{0,200})?@[0-9a-f]+\b"), r"\1@<ID>"),
     (re.compile(r"\b(plan_id=|TID |stage )\d+"), r"\1<ID>"),
     (re.compile(rf"\b{SPARK_CATALOG}\b"), CATALOG),
 )
