@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import threading
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,9 @@ appender.none.type = Null
 appender.none.name = none
 """
 
+_OUT_OF_MEMORY_STATUS = 3
+_EXIT_S = 5
+
 _OVERRIDES = "overrides"
 """A folder that is first on the class path."""
 
@@ -50,6 +54,7 @@ class SparkServer:
         self.credentials = (("authorization", f"Bearer {self._token}"),)
         self._log = folder / "java.log"
         self._model_cache = folder / "spark_connect_model_cache"
+        self._classes: dict[str, Any] = {}
         self._objects: dict[str, Any] = {}
         self._session_lock = threading.Lock()
         self._process = self._launch(folder, heap_mb, profile)
@@ -81,6 +86,13 @@ class SparkServer:
             return error.code() not in (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.UNAVAILABLE)
         return True
 
+    def exhausted_its_heap(self) -> bool:
+        """Its connections close a moment before it has ended."""
+        if not self.answers(_EXIT_S):
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_EXIT_S)
+        return self._process.poll() == _OUT_OF_MEMORY_STATUS
+
     def stop(self) -> None:
         """Nothing in the server is worth saving, so it is simply killed."""
         with self._process:
@@ -94,12 +106,12 @@ class SparkServer:
         return base
 
     def open_session(self, catalog: Any) -> tuple[str, Any]:
-        """Open a Connect session on a catalog. Gives its id and its Java side."""
+        """Open a Connect session on a catalog. Gives its id and Connect's `SessionHolder`."""
         session_id = str(uuid.uuid4())
         with self._session_lock:
             self._base_session.set(self._sessions, self.some(catalog))
             holder = self._connect.getOrCreateIsolatedSession(USER, session_id, self.scala_object("scala.None"))
-        return session_id, holder.session()
+        return session_id, holder
 
     def close_session(self, session_id: str) -> None:
         key = self.scala_object("org.apache.spark.sql.connect.service.SessionKey").apply(USER, session_id)
@@ -110,9 +122,15 @@ class SparkServer:
     def some(self, value: Any) -> Any:
         return self.scala_object("scala.Some").apply(value)
 
+    def java_class(self, name: str) -> Any:
+        """py4j would ask the server about each part of the name, every time."""
+        if name not in self._classes:
+            self._classes[name] = getattr(self.jvm, name)
+        return self._classes[name]
+
     def scala_object(self, name: str) -> Any:
         if name not in self._objects:
-            self._objects[name] = getattr(getattr(self.jvm, f"{name}$"), "MODULE$")
+            self._objects[name] = getattr(self.java_class(f"{name}$"), "MODULE$")
         return self._objects[name]
 
     def _launch(self, folder: Path, heap_mb: int, profile: Profile) -> subprocess.Popen[bytes]:
