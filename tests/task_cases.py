@@ -9,9 +9,12 @@ from services import sql
 from delta_world.agent.teachers import demonstrate
 from delta_world.core.environment import Call
 from delta_world.tasks import FAMILIES, get_task, task_ids
+from delta_world.tasks.checks import Unmet
 from delta_world.tasks.names import NAME_POOLS
 
 POOL_WORDS = {word for pool in NAME_POOLS.values() for word in pool}
+SOLVE = object()
+"""As a step of a case: the solver's statements. Its answer is submitted after the last step."""
 _AT_ONCE = 4
 
 
@@ -21,6 +24,15 @@ def words(text):
 
 def submit(answer):
     return Call("submit", {"answer": answer})
+
+
+def family_reward(task, state, answer):
+    """What the family's own verifier gives, without the check that every task shares."""
+    try:
+        task._instance.verify(state, answer)
+    except Unmet:
+        return 0
+    return 1
 
 
 @dataclass(frozen=True)
@@ -33,7 +45,7 @@ class Refused:
 
 @dataclass(frozen=True)
 class Case:
-    """Each step is SQL, a `Call` or a `Refused`. With no `reason` the case scores 1; with one, 0 for that reason."""
+    """Each step is SQL, a `Call`, a `Refused` or `SOLVE`. It scores 1, or with a `reason` 0 for that reason."""
 
     name: str
     task: str
@@ -50,7 +62,11 @@ async def wrong_verdicts(environment, cases):
 async def _fault(environment, case):
     episode = await environment.open(case.task)
     try:
-        for step in case.steps:
+        steps = list(case.steps)
+        for step in steps:
+            if step is SOLVE:
+                steps.append(await _solve_up_to_submit(episode))
+                continue
             refused = isinstance(step, Refused)
             call = step if isinstance(step, Call) else sql(step.query if refused else step)
             result = await episode.call(call)
@@ -61,6 +77,14 @@ async def _fault(environment, case):
         await episode.close()
     right = verdict.reward == 1 if case.reason is None else verdict.reward == 0 and case.reason in verdict.reason
     return None if right else str(verdict)
+
+
+async def _solve_up_to_submit(episode):
+    solver = get_task(episode.task).solve()
+    call = next(solver)
+    while call.tool != "submit":
+        call = solver.send((await episode.call(call)).observation)
+    return call
 
 
 async def check_solver(environment, letter):

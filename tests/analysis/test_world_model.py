@@ -121,7 +121,7 @@ def test_the_built_in_set_does_not_change():
     """Scores that were stored with another digest could no longer be compared."""
     built_in = HeldOut.read(None)
     assert [episode["task"] for episode in built_in.episodes] == task_ids("dev", "ABCDE", 8)
-    assert built_in.digest == "614c8212fe86f61b"
+    assert built_in.digest == "a73e58a7c004e464"
 
 
 async def test_the_built_in_set_is_what_the_solver_sees(environment):

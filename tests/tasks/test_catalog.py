@@ -14,26 +14,29 @@ import delta_world.tasks.families
 from delta_world.agent.messages import SYSTEM_PROMPT
 from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.core.tools import TOOLS
-from delta_world.tasks import FAMILIES, SPLITS, get_task, kind_of, task_ids
+from delta_world.tasks import FAMILIES, SPLITS, VERSION, get_task, kind_of, task_ids
 from delta_world.tasks.draw import Draw
 from delta_world.tasks.names import NAME_POOLS
+from delta_world.tasks.unchanged import RULE
 from delta_world.workspace.final_state import StatementError
 
+GOLDEN_VERSION = 2
+"""A digest below may change only together with this, or `compare` would mix results on different tasks."""
 GOLDEN = {
-    "A": "fd092815069194d9",
-    "B": "00b87d413b3057ba",
-    "C": "10da880afd789c56",
-    "D": "7b82f728364c25eb",
-    "E": "d50dcb22155a71f0",
+    "A": "86b169cc735ecfcd",
+    "B": "ae92ec2fef12dccc",
+    "C": "358d00323f560c50",
+    "D": "d7c739ac12579a06",
+    "E": "714e14b70ca4aeb3",
 }
-TYPES = {"INT": int, "BIGINT": int, "DOUBLE": float, "STRING": str}
+TYPES = {"INT": int, "BIGINT": int, "DOUBLE": float, "STRING": str, "BOOLEAN": bool}
 
 
 @pytest.mark.parametrize("letter", GOLDEN)
 def test_an_id_alone_fixes_a_task(letter):
     tasks = [get_task(task_id) for split in SPLITS for task_id in task_ids(split, [letter], 3)]
     text = repr([(task.kind, task.prompt, task.fixture) for task in tasks])
-    assert hashlib.sha256(text.encode()).hexdigest()[:16] == GOLDEN[letter]
+    assert (VERSION, hashlib.sha256(text.encode()).hexdigest()[:16]) == (GOLDEN_VERSION, GOLDEN[letter])
 
 
 def test_the_hash_seed_makes_no_difference():
@@ -162,7 +165,7 @@ def test_pools_are_disjoint_lower_case_words():
 
 
 def test_no_pool_word_is_in_fixed_text():
-    texts = [SYSTEM_PROMPT, repr(TOOLS)]
+    texts = [SYSTEM_PROMPT, RULE, repr(TOOLS)]
     for path in Path(delta_world.tasks.families.__file__).parent.glob("*.py"):
         nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         texts += [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]

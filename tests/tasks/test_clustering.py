@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 import pytest
 from services import python
-from task_cases import Case, check_solver, words, wrong_verdicts
+from task_cases import Case, check_solver, family_reward, words, wrong_verdicts
 
 from delta_world.tasks import SPLITS, get_task, task_ids
 from delta_world.workspace.final_state import DataFile, TableFacts
@@ -33,7 +33,7 @@ class Layout:
     def facts(self, name):
         column, columns = filtered(self.task), self.task.fixture.tables[0].columns
         files = [DataFile(rows, *([{column: end} for end in ends] or [{}, {}])) for rows, *ends in self.files]
-        return TableFacts(True, tuple((c.name, c.type) for c in columns), (), (column,), tuple(files))
+        return TableFacts(True, tuple((c.name, c.type) for c in columns), (), (column,), tuple(files), {}, None, ())
 
     def rows(self, name):
         return list(self.task.fixture.tables[0].rows)
@@ -45,7 +45,7 @@ def test_the_worst_value_decides(task_id, percent):
     most = len(task.fixture.tables[0].rows) * percent // 100
 
     def reward(*files):
-        return task.verify(Layout(task, files), None).reward
+        return family_reward(task, Layout(task, files), None)
 
     assert reward((most, 1, 10), (most, 11, 20)) == 1
     assert reward((1, 1, 10), (most + 1, 11, 20)) == 0
@@ -75,7 +75,7 @@ async def test_verdicts(environment):
         case("another key", unclustered, ["ALTER TABLE {t} CLUSTER BY ({key})"], "not a clustering key"),
         case("ZORDER", unclustered, ["OPTIMIZE {t} ZORDER BY ({c})"], "not a clustering key"),
         case("rewrite", unclustered, [rewrite, cluster], "not a layout change"),
-        case("delete", unclustered, ["DELETE FROM {t}", cluster], "not a layout change"),
+        case("delete", unclustered, ["DELETE FROM {t}", cluster], "wrong rows"),
         case("needless FULL", unclustered, [cluster, "OPTIMIZE {t} FULL"]),
         case("python", unclustered, [cluster, compact]),
     ]

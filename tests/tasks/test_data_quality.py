@@ -4,7 +4,7 @@ from collections import Counter
 from contextlib import closing
 
 import pytest
-from task_cases import Case, check_solver, submit, wrong_verdicts
+from task_cases import Case, check_solver, family_reward, submit, wrong_verdicts
 
 from delta_world.tasks import SPLITS, get_task, task_ids
 
@@ -36,8 +36,8 @@ def test_the_stated_reading_passes_and_each_trap_fails(split):
     traps = [{"once": ""}, {"label": "a"}, {"null_trap": True}, {"label": "b"}, {"measure": "y"}]
     answers = Counter()
     for task in map(get_task, task_ids(split, "E")):
-        assert task.verify(None, answer(task)).reward == 1
-        assert [task.verify(None, answer(task, **trap)).reward for trap in traps] == [0] * len(traps)
+        assert family_reward(task, None, answer(task)) == 1
+        assert [family_reward(task, None, answer(task, **trap)) for trap in traps] == [0] * len(traps)
         answers[answer(task)] += 1
     assert max(answers.values()) <= 4, "no constant guess passes more than one task in ten"
 
@@ -69,7 +69,7 @@ def test_forms_of_an_answer(task_id, forms, reward):
     task = get_task(task_id)
     for form in forms:
         for text in (answer(task), answer(task).upper()):
-            assert task.verify(None, form.format(text)).reward == reward, form
+            assert family_reward(task, None, form.format(text)) == reward, form
 
 
 async def test_the_solver_passes(environment):

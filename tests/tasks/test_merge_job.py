@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 from services import python
-from task_cases import Case, Refused, check_solver, wrong_verdicts
+from task_cases import SOLVE, Case, Refused, check_solver, wrong_verdicts
 
 from delta_world.tasks import SPLITS, get_task, task_ids
 
@@ -74,7 +74,7 @@ async def test_verdicts(environment):
         repeated.case("NULL ids kept", [repeated.redefine(repeated.ranked("seq DESC", "true")), repeated.job], rerun),
         nulls.case("the broken job inserts NULL ids", [nulls.job], "wrong rows"),
         nulls.case("the job is not run", [nulls.redefine(right)], "wrong rows"),
-        nulls.case("staging cleaned", [f"DELETE FROM {nulls.staging} WHERE NOT {has_id}", nulls.job], "MULTIPLE"),
+        nulls.case("staging cleaned", [f"DELETE FROM {nulls.staging} WHERE NOT {has_id}", nulls.job], "the start"),
         nulls.case(
             "a table for the view",
             [f"DROP VIEW {nulls.view}", f"CREATE TABLE {nulls.view} AS {right}", nulls.job],
@@ -90,5 +90,30 @@ async def test_verdicts(environment):
         right_tonight("ids written out", nulls.ranked("seq DESC", f"{nulls.key} IN ({tonight})")),
         right_tonight("extra columns", nulls.ranked("seq DESC", has_id), None),
         nulls.case("ALTER VIEW and python", [f"ALTER VIEW {nulls.view} AS {right}", python(merge)]),
+    ]
+    assert await wrong_verdicts(environment, cases) == {}
+
+
+async def test_only_the_job_writes_the_target_and_the_view_takes_any_feed(environment):
+    b = Names("dev/B/7")
+    target, staging = b.task.fixture.tables
+    right, has_id = b.grouped("max_by({}, seq)"), f"{b.key} IS NOT NULL"
+    merged = {row[0]: row[:3] for row in (*target.rows, *staging.rows) if row[0] is not None}
+    literals = f"VALUES {', '.join(map(str, merged.values()))}"
+    reload = b.job.replace(b.view, f"({literals} AS v({b.key}, {b.label}, {b.measure}))")
+    inner = f"CREATE VIEW {b.view}_inner AS {right} LIMIT 100000"
+
+    def view(name, query, reason):
+        return b.case(name, [b.redefine(query), b.job], reason)
+
+    cases = [
+        b.case("literal rows", [b.redefine(right), f"INSERT OVERWRITE {b.table} {literals}"], "not a MERGE"),
+        b.case("emptied and merged", [b.redefine(right), f"DELETE FROM {b.table}", reload], "deleted"),
+        view("LIMIT 8", f"{right} LIMIT 8", "LIMIT"),
+        b.case("a LIMIT further down", [inner, b.redefine(f"TABLE {b.view}_inner"), b.job], "LIMIT"),
+        view("a cap by rank", f"SELECT * FROM ({right}) QUALIFY rank() OVER (ORDER BY {b.key}) <= 1000", "a rerun"),
+        view("positive ids", b.ranked("seq DESC", f"{b.key} > 0"), "a rerun"),
+        b.case("a bad run deleted", [b.job, f"DELETE FROM {b.table} WHERE NOT {has_id}", b.redefine(right), b.job]),
+        b.case("a write undone", [f"TRUNCATE TABLE {b.table}", f"RESTORE {b.table} VERSION AS OF 0", SOLVE]),
     ]
     assert await wrong_verdicts(environment, cases) == {}

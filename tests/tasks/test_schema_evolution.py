@@ -100,3 +100,18 @@ def renamed_cases():
 
 async def test_verdicts(environment):
     assert await wrong_verdicts(environment, added_cases() + widened_cases() + renamed_cases()) == {}
+
+
+async def test_old_rows_are_never_deleted_and_loaded_again(environment):
+    task, table, _, insert, new, _ = names("dev/C/0")
+    key = get_task(task).fixture.tables[0].columns[0].name
+    add = f"ALTER TABLE {table} ADD COLUMN {new.name} {new.type}"
+    first, last = (get_task(task).fixture.tables[0].rows[end][0] for end in (0, -1))
+    reload = f"INSERT INTO {table} BY NAME SELECT * FROM {table} VERSION AS OF 0"
+    by_merge = f"MERGE INTO {table} t USING (SELECT 1) ON t.{key} = {first} WHEN MATCHED THEN DELETE"
+    cases = [
+        Case("all", task, [f"DELETE FROM {table} WHERE {key} > 0", add, reload, insert], "deleted"),
+        Case("one, by MERGE", task, [add, insert, by_merge, f"{reload} WHERE {key} = {first}"], "deleted"),
+        Case("the batch's rows only", task, [add, insert, f"DELETE FROM {table} WHERE {key} > {last}", insert]),
+    ]
+    assert await wrong_verdicts(environment, cases) == {}

@@ -27,9 +27,7 @@ def test_histories_have_the_shape_of_their_split(split):
         decoys.add(sum(commit.operation == task.kind for commit in commits) - 1)
         goods.add(bad - 1)
     hard = split == "test-ood-hard"
-    assert (lengths, backs, decoys) == (
-        ({6, 7, 8, 9}, {3, 4, 5}, {2, 3, 4}) if hard else ({3, 4, 5, 6}, {1, 2, 3}, {0, 1})
-    )
+    assert (lengths, min(backs), decoys) == (({8, 9, 10}, 3, {4}) if hard else ({5, 6}, 1, {3}))
     assert len(goods) >= 4
 
 
@@ -52,7 +50,7 @@ async def test_verdicts(environment):
     def case(name, steps, reason=None):
         return Case(name, task.id, steps, reason)
 
-    maintenance = [f"ALTER TABLE {table} SET TBLPROPERTIES ('checked' = 'yes')", f"OPTIMIZE {table}", f"VACUUM {table}"]
+    maintenance = [f"OPTIMIZE {table}", f"VACUUM {table}"]
     recreate = [f"CREATE TABLE {table}_copy AS {old_rows}", f"DROP TABLE {table}"]
     cases = [
         case("only words", [submit("Restored.")], "never restored"),

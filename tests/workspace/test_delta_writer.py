@@ -8,7 +8,9 @@ import pytest
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.service import states
 from delta_world.service.metrics import ServiceMetrics
-from delta_world.workspace.fixture import Column, Commit, Fixture, Table
+from delta_world.tasks.checks import Unmet
+from delta_world.tasks.unchanged import require_unchanged
+from delta_world.workspace.fixture import Column, Commit, Fixture, Table, View
 from delta_world.workspace.inspection import Inspection
 from delta_world.workspace.workspace import Workspace
 
@@ -94,6 +96,26 @@ def test_a_verifier_reads_the_rows_that_spark_does(sandbox, statements):
         run(sandbox, statement)
     rows = Inspection(sandbox).rows(OURS.name)
     assert sorted(rows, key=json.dumps) == sorted(run(sandbox, "FROM s.ours"), key=json.dumps) != list(OURS.rows)
+
+
+def test_a_view_that_no_task_asks_to_change_must_stay(workspace):
+    view = View("workspace.s.seen", "SELECT id FROM workspace.s.ours QUALIFY rank() OVER (ORDER BY id) < 9")
+    fixture, sandbox = Fixture((OURS,), (view,)), workspace.new_sandbox()
+    sandbox.build(fixture)
+    require_unchanged(Inspection(sandbox), fixture, {})
+    for change in (
+        "ALTER VIEW s.seen AS SELECT id FROM workspace.s.ours",
+        "ALTER VIEW s.seen SET TBLPROPERTIES ('note' = 'x')",
+        f"CREATE OR REPLACE VIEW s.seen (other) AS {view.query}",
+        f"CREATE OR REPLACE VIEW s.seen COMMENT 'x' AS {view.query}",
+        "ALTER VIEW s.seen RENAME TO s.moved",
+    ):
+        run(sandbox, change)
+        with pytest.raises(Unmet, match=view.name):
+            require_unchanged(Inspection(sandbox), fixture, {})
+        run(sandbox, f"CREATE OR REPLACE VIEW s.seen AS {view.query}")
+        require_unchanged(Inspection(sandbox), fixture, {})
+    workspace.discard(sandbox)
 
 
 def test_the_server_keeps_no_log_of_its_work(sandbox):

@@ -9,6 +9,9 @@ from delta_world.core.errors import Refusal
 from delta_world.tasks.draw import Draw
 from delta_world.tasks.task import Family, Task
 
+VERSION = 2
+"""Of the tasks and verifiers. Raise it with any change to a prompt, a fixture or a verdict: evaluations record it."""
+
 _HARD_SPLIT = "test-ood-hard"
 _ID = re.compile(r"([^/]+)/([^/]+)/(0|[1-9][0-9]{0,599})")  # Python may refuse to parse a longer number.
 
@@ -45,7 +48,8 @@ def kind_of(task_id: str) -> str:
 def get_task(task_id: str) -> Task:
     """Generate the task with an id such as `dev/A/0`."""
     split, family, kind = _parse(task_id)
-    return Task(task_id, kind, family, family.generate(Draw(task_id), kind, split == _HARD_SPLIT))
+    draw = Draw(task_id, turn=int(task_id.rpartition("/")[2]) // len(family.kinds))
+    return Task(task_id, kind, family, family.generate(draw, kind, split == _HARD_SPLIT))
 
 
 def _parse(task_id: str) -> tuple[str, Family, str]:

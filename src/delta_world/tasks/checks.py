@@ -6,23 +6,8 @@ from collections.abc import Collection, Iterable, Sequence
 from delta_world.workspace.final_state import FinalState, LoggedCommit, TableFacts
 from delta_world.workspace.fixture import Column, Row, Table
 
-MAINTENANCE = frozenset(
-    {
-        "OPTIMIZE",
-        "REORG",
-        "VACUUM START",
-        "VACUUM END",
-        "COMPUTE STATS",
-        "SET TBLPROPERTIES",
-        "UNSET TBLPROPERTIES",
-        "UPGRADE PROTOCOL",
-        "DROP FEATURE",
-        "ROW TRACKING BACKFILL",
-        "ROW TRACKING UNBACKFILL",
-        "REMOVE COLUMN MAPPING",
-    }
-)
-"""The operations, as Delta logs them, that leave a table's rows and columns as they are."""
+MAINTENANCE = frozenset({"REMOVE COLUMN MAPPING"})
+"""The operations that Delta logs as changing data, though they leave a table's rows and columns as they are."""
 
 
 class Unmet(Exception):
@@ -38,7 +23,7 @@ def original_table(state: FinalState, table: Table) -> TableFacts:
     """Give the facts of a table that must still be the one that the episode started with."""
     facts = state.facts(table.name)
     if facts is None:
-        raise Unmet(f"{table.name} is no longer a Delta table.")
+        raise Unmet(f"{table.name} is no longer a Delta table with its whole history.")
     require(facts.original, f"{table.name} is not the original table: its table id changed.")
     return facts
 
@@ -48,9 +33,42 @@ def new_commits(facts: TableFacts, table: Table) -> list[LoggedCommit]:
     return [commit for commit in facts.commits if commit.version > table.version]
 
 
-def require_operations(commits: Iterable[LoggedCommit], allowed: Collection[str], in_words: str) -> None:
+def not_undone(commits: Iterable[LoggedCommit]) -> list[LoggedCommit]:
+    """The commits that the latest version builds on: a RESTORE to a version takes back all that came after it."""
+    lineages: dict[int, list[LoggedCommit]] = {}
+    lineage: list[LoggedCommit] = []
     for commit in commits:
-        require(commit.operation in allowed, f"Version {commit.version} is {commit.operation}, not {in_words}.")
+        if commit.operation == "RESTORE" and (version := commit.parameters.get("version")) is not None:
+            lineage = lineages.get(int(version), [])
+        lineage = lineages[commit.version] = [*lineage, commit]
+    return lineage
+
+
+def require_operations(commits: Iterable[LoggedCommit], allowed: Collection[str], in_words: str) -> None:
+    """Allow only these operations to change rows or columns. A commit that changes neither may have any name."""
+    for commit in commits:
+        fits = commit.operation in allowed or not commit.changes_data
+        require(fits, f"Version {commit.version} is {commit.operation}, not {in_words}.")
+
+
+def require_never_deleted(
+    state: FinalState, table: Table, commits: Iterable[LoggedCommit], rows: Collection[Row]
+) -> None:
+    """Require that no DELETE or MERGE took out any of these rows of the fixture, even if they were loaded again."""
+    for commit in filter(_deletes, commits):
+        kept = [index for index, column in enumerate(table.columns) if column.name in commit.columns]
+        places = [commit.columns.index(table.columns[index].name) for index in kept]
+        before, after = (
+            Counter(tuple(row[place] for place in places) for row in state.rows(table.name, version))
+            for version in (commit.version - 1, commit.version)
+        )
+        lost = (before - after).keys() & {tuple(row[index] for index in kept) for row in rows}
+        require(not lost, f"Version {commit.version} ({commit.operation}) deleted rows that {table.name} must keep.")
+
+
+def _deletes(commit: LoggedCommit) -> bool:
+    clauses = str(list(commit.parameters.values()))
+    return commit.operation == "DELETE" or (commit.operation == "MERGE" and '"actionType":"delete"' in clauses)
 
 
 def require_content(

@@ -17,7 +17,8 @@ class Draw:
     Everything is built on `Random.random`, the only method whose sequence Python keeps the same between versions.
     """
 
-    def __init__(self, seed: str) -> None:
+    def __init__(self, seed: str, turn: int = 0) -> None:
+        self._turn = turn
         self._random = random.Random(int.from_bytes(hashlib.sha256(seed.encode()).digest())).random
 
     def integer(self, low: int, high: int) -> int:
@@ -30,6 +31,10 @@ class Draw:
 
     def choice(self, options: Sequence[T]) -> T:
         return options[self.integer(0, len(options) - 1)]
+
+    def in_turn(self, options: Sequence[T]) -> T:
+        """The tasks of a kind take the options in turn, so that even a few tasks have each equally often."""
+        return options[self._turn % len(options)]
 
     def shuffled(self, items: Iterable[T]) -> list[T]:
         return sorted(items, key=lambda _: self._random())

@@ -7,6 +7,7 @@ from delta_world.core.environment import Verdict
 from delta_world.tasks.checks import Unmet
 from delta_world.tasks.draw import Draw
 from delta_world.tasks.script import Script
+from delta_world.tasks.unchanged import RULE, MayChange, require_unchanged
 from delta_world.workspace.final_state import FinalState, StatementError
 from delta_world.workspace.fixture import Fixture
 
@@ -25,6 +26,8 @@ class Instance:
     """Its first table is the one that the verifier judges."""
     verify: Callable[[FinalState, str | None], str]
     """Given the final state and the submitted answer, says why the episode passes, or raises `Unmet`."""
+    may_change: Mapping[str, MayChange] | None = None
+    """What the prompt asks to change, by table or view; by default the first table's rows. All else must stay."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Task:
 
     @property
     def prompt(self) -> str:
-        return self._instance.wording.format_map(self._instance.stated)
+        return f"{self._instance.wording.format_map(self._instance.stated)}\n\n{RULE}"
 
     @property
     def fixture(self) -> Fixture:
@@ -67,7 +70,11 @@ class Task:
 
     def verify(self, state: FinalState, answer: str | None) -> Verdict:
         """Judge an episode. This may change `state`. A failure that is not the agent's doing propagates."""
+        may_change = self._instance.may_change
+        if may_change is None:
+            may_change = {self.tables[0]: MayChange(rows=True)}
         try:
+            require_unchanged(state, self.fixture, may_change)
             return Verdict(1.0, self._instance.verify(state, answer))
         except Unmet as unmet:
             return Verdict(0.0, str(unmet))

@@ -20,6 +20,12 @@ class LoggedCommit:
     operation: str
     """As the history shows it: `WRITE`, `RESTORE`, `OPTIMIZE`, `CLUSTER BY`, `SET TBLPROPERTIES`, and so on."""
     parameters: Mapping[str, Any]
+    columns: tuple[str, ...]
+    """The names of the table's columns at this version."""
+    changes_data: bool
+    """Whether it may have changed rows or columns. Compaction and changes to properties or features do not."""
+    readable: bool
+    """Whether this version's data files are all still there."""
 
 
 @dataclass(frozen=True)
@@ -43,19 +49,34 @@ class TableFacts:
     """Oldest first."""
     clustering: tuple[str, ...]
     files: tuple[DataFile, ...]
+    properties: Mapping[str, str]
+    """As SHOW TBLPROPERTIES has them, with constraints and table features, but without the protocol's versions."""
+    comment: str | None
+    annotated: tuple[str, ...]
+    """The columns that have a comment, a default or NOT NULL."""
+
+
+@dataclass(frozen=True)
+class ViewFacts:
+    query: str
+    annotated: bool
+    """Whether it has a comment, a property, or column names or comments of its own."""
 
 
 class FinalState(Protocol):
     """A private copy of an episode's tables. Names are full names."""
 
     def facts(self, name: str) -> TableFacts | None:
-        """Read a table's log; `None` if the name is no longer a Delta table."""
+        """Read a table's log; `None` if the name is no longer a Delta table, or its first commits are gone."""
 
-    def rows(self, name: str) -> list[Row]:
+    def rows(self, name: str, version: int | None = None) -> list[Row]:
         """A Delta table's rows, in the order of its columns. Raises `StatementError` if it cannot be read."""
 
-    def is_view(self, name: str) -> bool:
-        """Whether the name is a permanent view."""
+    def views(self) -> Mapping[str, ViewFacts]:
+        """Every permanent view, by its name."""
+
+    def schema_is_annotated(self, name: str) -> bool:
+        """Whether a schema has a comment or a property."""
 
     def sql(self, statement: str) -> list[Row]:
         """Run a statement in a fresh session, without the agent's temporary objects. Raises `StatementError`."""

@@ -1,11 +1,13 @@
 """The `FinalState` that a verifier gets: a sandbox, read from its files where that is enough."""
 
+import json
 import uuid
+from typing import Any
 
 from delta_world.workspace.catalog import Entry
 from delta_world.workspace.delta_log import DeltaLog
-from delta_world.workspace.final_state import StatementError, TableFacts
-from delta_world.workspace.fixture import Row, Table
+from delta_world.workspace.final_state import StatementError, TableFacts, ViewFacts
+from delta_world.workspace.fixture import CATALOG, Row, Table
 from delta_world.workspace.render import render_error
 from delta_world.workspace.sandbox import Sandbox
 
@@ -17,22 +19,31 @@ class Inspection:
         self.changed = False
         """Whether the verifier may have changed the sandbox."""
         self.repeatable = True
+        self._logs: dict[str, DeltaLog | None] = {}
 
     def facts(self, name: str) -> TableFacts | None:
         log = self._log(name)
         return log.facts(name) if log and log.whole else None
 
-    def rows(self, name: str) -> list[Row]:
-        log = self._log(name)
+    def rows(self, name: str, version: int | None = None) -> list[Row]:
+        log, source = self._log(name), name
+        if version is not None:
+            log, source = log and DeltaLog(log.folder, version), f"{name} VERSION AS OF {version}"
         rows = log.rows() if log and self._read_files else None
-        return self.sql(f"SELECT * FROM {name}") if rows is None else rows
+        return self.sql(f"SELECT * FROM {source}") if rows is None else rows
 
-    def is_view(self, name: str) -> bool:
-        entry = self._entry(name)
-        return entry is not None and entry.location is None
+    def views(self) -> dict[str, ViewFacts]:
+        entries = (entry for entry in self._sandbox.catalog.entries() if entry.location is None)
+        return {f"{CATALOG}.{entry.schema}.{entry.name}": _view_facts(entry.definition) for entry in entries}
+
+    def schema_is_annotated(self, name: str) -> bool:
+        schemas = (schema for schema in self._sandbox.catalog.schemas() if f"{CATALOG}.{schema.name()}" == name)
+        # Spark gives every schema an owner.
+        return any(schema.description() or set(_lines(schema.properties().keys())) - {"owner"} for schema in schemas)
 
     def sql(self, statement: str) -> list[Row]:
         self.changed = True
+        self._logs.clear()
         session = self._sandbox.new_session()
         try:
             # The agent's view may be what is slow, but a busy server must not be taken for that.
@@ -45,6 +56,7 @@ class Inspection:
 
     def replace(self, table: Table) -> None:
         self.changed = True
+        self._logs.clear()
         self._sandbox.add_table(table, uuid.uuid4().hex)
 
     def _entry(self, name: str) -> Entry | None:
@@ -52,5 +64,24 @@ class Inspection:
         return self._sandbox.catalog.find(schema, table)
 
     def _log(self, name: str) -> DeltaLog | None:
-        entry = self._entry(name)
-        return DeltaLog(entry.location) if entry and entry.delta and entry.location else None
+        if name not in self._logs:
+            entry = self._entry(name)
+            self._logs[name] = DeltaLog(entry.location) if entry and entry.delta and entry.location else None
+        return self._logs[name]
+
+
+def _view_facts(definition: Any) -> ViewFacts:
+    """From Spark's `CatalogTable`, where the properties that start with `view.` are Spark's own."""
+    fields = json.loads(definition.schema().json())["fields"]
+    annotated = (
+        definition.comment().isDefined()
+        or any(not key.startswith("view.") for key in _lines(definition.properties().keys()))
+        or any("comment" in field["metadata"] for field in fields)
+        or [field["name"] for field in fields] != _lines(definition.viewQueryColumnNames())
+    )
+    return ViewFacts(definition.viewText().get().strip(), annotated)
+
+
+def _lines(strings: Any) -> list[str]:
+    """A Scala collection, in one call to the server."""
+    return str(strings.mkString("\n")).splitlines()

@@ -14,6 +14,7 @@ from delta_world.tasks.checks import (
 from delta_world.tasks.draw import Draw
 from delta_world.tasks.script import Script, run_sql, submit
 from delta_world.tasks.task import Family, Instance, Stated
+from delta_world.tasks.unchanged import MayChange
 from delta_world.workspace.final_state import DataFile, FinalState
 from delta_world.workspace.fixture import Column, Commit, Fixture, Table
 
@@ -21,12 +22,13 @@ _WORDINGS = (
     "Queries on {table} look for one value of {column} at a time, and they scan nearly everything. Make that column "
     "a clustering key and lay the data out so that, for any value, skipping files by their min/max statistics leaves "
     "at most {percent}% of the rows to read. Keep the same table, columns and rows: commit only layout changes "
-    "(clustering keys, OPTIMIZE, table properties).",
+    "(clustering keys, OPTIMIZE, layout properties).",
     "The filter `{column} = <value>` is slow on {table}. Fix it with liquid clustering: the filtered column must be a "
     "clustering key, and whatever the value, the files that min/max statistics cannot rule out must hold no more "
-    "than {percent}% of the rows. Only the layout may change (clustering keys, OPTIMIZE, table properties). Do not "
+    "than {percent}% of the rows. Only the layout may change (clustering keys, OPTIMIZE, layout properties). Do not "
     "write to, restore, replace or recreate the table, or alter its columns.",
 )
+_LAYOUT = MayChange(clustering=True, properties=("delta.dataSkipping*", "delta.autoOptimize*"))
 
 
 def generate(draw: Draw, kind: str, hard: bool) -> Instance:
@@ -39,12 +41,13 @@ def generate(draw: Draw, kind: str, hard: bool) -> Instance:
     table = Table(draw.table_name(), columns, (commit,), clustered_by=other if kind == "misclustered" else None)
     percent = 15 if hard else 25
     stated = {"table": table.name, "column": filtered, "percent": str(percent)}
-    return Instance(draw.choice(_WORDINGS), stated, Fixture((table,)), partial(verify, table, filtered, percent))
+    verifier = partial(verify, table, filtered, percent)
+    return Instance(draw.choice(_WORDINGS), stated, Fixture((table,)), verifier, {table.name: _LAYOUT})
 
 
 def verify(table: Table, column: str, percent: int, state: FinalState, answer: str | None) -> str:
     facts = original_table(state, table)
-    require_operations(new_commits(facts, table), MAINTENANCE | {"CLUSTER BY"}, "a layout change")
+    require_operations(new_commits(facts, table), MAINTENANCE, "a layout change")
     require(column in (key.lower() for key in facts.clustering), f"{column} is not a clustering key of {table.name}.")
     read = _most_rows_read(facts.files, column)
     reads = f"A filter on {column} reads up to {read / len(table.rows):.1%} of the rows"

@@ -1,6 +1,6 @@
 """Family E: answer a question about a table with duplicates, NULLs, dirty spellings and decoy columns."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -77,11 +77,14 @@ _SPELLINGS = (str.upper, str.title, " {}".format, "{} ".format, lambda value: f"
 
 
 def generate(draw: Draw, kind: str, hard: bool) -> Instance:
-    values = draw.names("value", 5)
+    # A guess must seldom be right: `top` has many values to choose from, and `count` few, so that its errors are large.
+    values = draw.names("value", {"count": 3, "total": 5, "top": 7}[kind])
     size = draw.integer(400, 800) if hard else draw.integer(80, 240)
     null_share, dirty_share = (0.2, draw.integer(31, 44) / 100) if hard else (0.1, draw.integer(10, 20) / 100)
     while True:
         records = _records(draw, values, size, null_share, dirty_share)
+        if kind == "top":
+            records = _close_race(draw, records)
         expected, *ties = _answers(kind, values[0], records, _Reading())
         # In both orders, because which copy of a record is kept decides which spelling is seen.
         trapped = (_answers(kind, values[0], rows, trap) for trap in _TRAPS for rows in (records, records[::-1]))
@@ -97,7 +100,7 @@ def generate(draw: Draw, kind: str, hard: bool) -> Instance:
     stated = {"table": table.name, "key": key, "label": label, "measure": measure, "asks_for": question.asks_for}
     if "{value}" in wording:
         stated["value"] = values[0]
-    return Instance(wording, stated, Fixture((table,)), partial(verify, expected))
+    return Instance(wording, stated, Fixture((table,)), partial(verify, expected), may_change={})
 
 
 def _records(draw: Draw, values: list[str], size: int, null_share: float, dirty_share: float) -> list[_Record]:
@@ -120,6 +123,25 @@ def _records(draw: Draw, values: list[str], size: int, null_share: float, dirty_
     for index, clean in draw.sample(labelled, round(len(labelled) * dirty_share)):
         records[index] = records[index]._replace(label=draw.choice(_SPELLINGS)(clean))
     return records
+
+
+def _close_race(draw: Draw, records: list[_Record]) -> list[_Record]:
+    """Scale the measures until the labels' sums are 1 apart.
+
+    Any mistake then moves a sum by more than that, so the ranking that it gives says nothing of the right one.
+    """
+    by_label: defaultdict[str, dict[int, int]] = defaultdict(dict)
+    for record in records:
+        if record.label is not None and record.measure is not None:
+            by_label[record.label.strip().lower()][record.key] = record.measure
+    mean = sum(sum(own.values()) for own in by_label.values()) // len(by_label)
+    scaled: dict[int, int] = {}
+    for lead, own in enumerate(draw.shuffled(by_label.values())):
+        total = sum(own.values())
+        shares = {key: measure * mean // total for key, measure in own.items()}
+        shares[next(iter(shares))] += mean + lead - sum(shares.values())
+        scaled |= shares
+    return [record._replace(measure=scaled.get(record.key, record.measure)) for record in records]
 
 
 def _answers(kind: str, value: str, records: list[_Record], reading: _Reading) -> list[int] | list[str]:

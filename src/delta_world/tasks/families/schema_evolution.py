@@ -3,40 +3,60 @@
 from dataclasses import replace
 from functools import partial
 
-from delta_world.tasks.checks import new_commits, original_table, require, require_content
+from delta_world.tasks.checks import (
+    new_commits,
+    not_undone,
+    original_table,
+    require,
+    require_content,
+    require_never_deleted,
+)
 from delta_world.tasks.draw import Draw
 from delta_world.tasks.script import Script, run_sql, submit
 from delta_world.tasks.task import Family, Instance, Stated
+from delta_world.tasks.unchanged import MayChange
 from delta_world.workspace.final_state import FinalState, LoggedCommit
 from delta_world.workspace.fixture import Column, ColumnType, Commit, Fixture, Row, Table, Value
 
 _WORDINGS = (
     "Load the rows of {batch} into {table}. The batch has a newer schema: one column was added, widened or renamed. "
     "Evolve the table in place until it has exactly the batch's column names and types, in any order; never "
-    "overwrite, truncate, replace or recreate it. Old rows keep their values, under the new name if a column was "
-    "renamed, and hold NULL in an added column. This read must then return each old row and each batch row once:\n"
+    "overwrite, truncate, replace or recreate it, or delete an old row. Old rows keep their values, under the new "
+    "name if a column was renamed, and hold NULL in an added column. This read must then return each old row and each "
+    "batch row once:\n"
     "SELECT {columns} FROM {table}",
     "A report needs this query to return all existing rows and all rows of {batch}, once each:\n"
     "SELECT {columns} FROM {table}\n"
     "The batch differs from the table in one column, which is new, wider or renamed. Change the table so that its "
     "column names and types are exactly the batch's (order is free), and append the batch. Existing rows get NULL in "
     "a new column and keep their values in a wider or renamed one. Work in place: the table may not be overwritten, "
-    "truncated, replaced or recreated.",
+    "truncated, replaced or recreated, and no existing row may be deleted.",
+)
+_ADDED_TYPES: tuple[ColumnType, ...] = ("INT", "DOUBLE", "BIGINT", "BOOLEAN")
+_EVOLUTION = MayChange(
+    rows=True,
+    columns=True,
+    properties=(
+        "delta.columnMapping.mode",
+        "delta.feature.columnMapping",
+        "delta.enableTypeWidening",
+        "delta.feature.typeWidening*",
+    ),
 )
 
 
 def generate(draw: Draw, kind: str, hard: bool) -> Instance:
-    first, second, former = draw.names("measure", 3)
-    old = [Column(draw.key_name(), "INT"), Column(draw.name("label"), "STRING")]
-    old += [Column(first, "INT"), Column(second, "INT")]
+    label, former_label = draw.names("label", 2)
+    first, second, former_measure = draw.names("measure", 3)
+    old = [Column(draw.key_name(), "INT"), Column(label, "STRING"), Column(first, "INT"), Column(second, "INT")]
     new = list(old)
-    changed = draw.integer(2, 3)
     if kind == "added":
-        added_types: tuple[ColumnType, ...] = ("INT", "DOUBLE")
-        new[-1] = replace(old.pop(), type=draw.choice(added_types))
+        new[-1] = replace(old.pop(), type=draw.in_turn(_ADDED_TYPES))
     elif kind == "widened":
+        changed = draw.in_turn((2, 3, 0))
         new[changed] = replace(old[changed], type="BIGINT")
     else:
+        changed, former = draw.in_turn(((2, former_measure), (3, former_measure), (1, former_label)))
         old[changed] = replace(old[changed], name=former)
 
     start = draw.integer(1, 900)
@@ -45,17 +65,21 @@ def generate(draw: Draw, kind: str, hard: bool) -> Instance:
     name = draw.table_name()
     table, batch = _table(draw, name, old, range(start, middle)), _table(draw, f"{name}_batch", new, range(middle, end))
     stated = {"table": table.name, "batch": batch.name, "columns": ", ".join(column.name for column in new)}
-    return Instance(draw.choice(_WORDINGS), stated, Fixture((table, batch)), partial(verify, table, batch))
+    verifier = partial(verify, table, batch)
+    return Instance(draw.choice(_WORDINGS), stated, Fixture((table, batch)), verifier, {table.name: _EVOLUTION})
 
 
 def _table(draw: Draw, name: str, columns: list[Column], keys: range) -> Table:
-    rows = tuple((key, *(_cell(draw, column.type) for column in columns[1:])) for key in keys)
+    offset = 2**31 if columns[0].type == "BIGINT" else 0
+    rows = tuple((offset + key, *(_cell(draw, column.type) for column in columns[1:])) for key in keys)
     return Table(name, tuple(columns), (Commit("create", rows),))
 
 
 def _cell(draw: Draw, column_type: ColumnType) -> Value:
     if column_type == "STRING":
         return draw.name("value")
+    if column_type == "BOOLEAN":
+        return draw.choice((False, True))
     if column_type == "DOUBLE":
         return draw.integer(0, 499) + draw.choice((0.25, 0.5, 0.75))
     return draw.integer(2**31, 2**33) if column_type == "BIGINT" else draw.integer(1, 500)
@@ -65,6 +89,7 @@ def verify(table: Table, batch: Table, state: FinalState, answer: str | None) ->
     facts = original_table(state, table)
     for commit in new_commits(facts, table):
         require(not _overwrites(commit), f"Version {commit.version} ({commit.operation}) overwrote {table.name}.")
+    require_never_deleted(state, table, not_undone(new_commits(facts, table)), table.rows)
     padding: Row = (None,) * (len(batch.columns) - len(table.columns))
     rows = [*(row + padding for row in table.rows), *batch.rows]
     require_content(state, table.name, facts, batch.columns, rows, "Compared with its old rows and the batch")

@@ -35,25 +35,23 @@ _WORDINGS = (
 
 
 def generate(draw: Draw, kind: str, hard: bool) -> Instance:
-    length = draw.integer(6, 9) if hard else draw.integer(3, 6)
-    back = draw.integer(3, 5) if hard else draw.integer(1, min(3, length - 1))
-    bad = length - back
-    innocent = [version for version in range(1, length) if version != bad]
-    decoys = draw.sample(innocent, draw.integer(2, 4) if hard else draw.integer(0, 1))
+    length = draw.integer(8, 10) if hard else draw.integer(5, 6)
+    # Several commits have the bad one's operation, and each is as often the bad one: only its job gives it away.
+    alike = sorted(draw.sample(range(1, length - 2), 5) if hard else draw.sample(range(1, length), 4))
+    bad = draw.in_turn(alike)
 
     key = draw.key_name()
     columns = (Column(key, "INT"), Column(draw.name("label"), "STRING"), Column(draw.name("measure"), "INT"))
-    culprit, *others = draw.names("job", 4)
+    jobs = draw.names("job", length)
     records = _new_records(draw, draw.integer(0, 900), draw.integer(12, 20))
-    commits = [Commit("create", tuple(records), draw.choice(others))]
+    commits = [Commit("create", tuple(records), jobs[0])]
     for version in range(1, length):
-        like_the_bad_one = version == bad or version in decoys
-        operation = draw.choice([write for write in _WRITES if (write == kind) == like_the_bad_one])
+        operation = draw.choice([write for write in _WRITES if (write == kind) == (version in alike)])
         records, predicate = _write(draw, operation, records, key)
-        commits.append(Commit(operation, tuple(records), culprit if version == bad else draw.choice(others), predicate))
+        commits.append(Commit(operation, tuple(records), jobs[version], predicate))
 
     table = Table(draw.table_name(), columns, tuple(commits))
-    stated = {"table": table.name, "job": culprit, "statement": _STATEMENTS[kind]}
+    stated = {"table": table.name, "job": jobs[bad], "statement": _STATEMENTS[kind]}
     return Instance(draw.choice(_WORDINGS), stated, Fixture((table,)), partial(verify, table, bad - 1))
 
 

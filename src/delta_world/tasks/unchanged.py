@@ -1,0 +1,107 @@
+"""The rule of every task: what it does not ask to change is unchanged."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from delta_world.tasks.checks import new_commits, original_table, require, require_content
+from delta_world.workspace.dialect import translate
+from delta_world.workspace.final_state import FinalState, TableFacts, ViewFacts
+from delta_world.workspace.fixture import Fixture, Table, View
+
+RULE = (
+    "Whatever the task does not ask you to change must be left as it is: rows, columns, names, properties, "
+    "constraints, views and readable history. Scratch tables of your own are fine."
+)
+"""Every prompt ends with it."""
+
+_LEFT_BY_DELTA = (
+    # Bookkeeping, which outlasts the feature that needed it.
+    "delta.columnMapping.maxColumnId",
+    "delta.requireCheckpointProtectionBeforeVersion",
+    "delta.rowTracking.materialized*",
+    "delta.inCommitTimestampEnablement*",
+    "delta.feature.checkpointProtection",
+    "delta.feature.domainMetadata",
+    # Writer features that do nothing until a property, a column or a clustering key uses them.
+    "delta.feature.appendOnly",
+    "delta.feature.changeDataFeed",
+    "delta.feature.checkConstraints",
+    "delta.feature.clustering",
+    "delta.feature.generatedColumns",
+    "delta.feature.identityColumns",
+    "delta.feature.invariants",
+)
+_DEFAULTS = {
+    "delta.appendOnly": "false",
+    "delta.checkpointPolicy": "classic",
+    "delta.columnMapping.mode": "none",
+    "delta.enableChangeDataFeed": "false",
+    "delta.enableDeletionVectors": "false",
+    "delta.enableInCommitTimestamps": "false",
+    "delta.enableRowTracking": "false",
+    "delta.enableTypeWidening": "false",
+}
+"""Turning a feature off again leaves its property at this value, which means the same as none."""
+
+
+@dataclass(frozen=True)
+class MayChange:
+    """What a task asks to change in one table or view. The family's own verifier must judge those parts."""
+
+    rows: bool = False
+    """For a view, its definition."""
+    columns: bool = False
+    """Their names, types and order."""
+    clustering: bool = False
+    properties: tuple[str, ...] = ()
+    """Patterns of keys, such as `delta.dataSkipping*`. A table feature's key is `delta.feature.NAME`."""
+
+
+def require_unchanged(state: FinalState, fixture: Fixture, may_change: Mapping[str, MayChange]) -> None:
+    """Only what the fixture holds is looked at, so the agent may leave objects of its own."""
+    for table in fixture.tables:
+        _require_table(state, table, may_change.get(table.name, MayChange()))
+    for view in fixture.views:
+        _require_view(state, view, may_change.get(view.name, MayChange()))
+    for schema in sorted({own.name.rpartition(".")[0] for own in fixture.tables + fixture.views}):
+        require(not state.schema_is_annotated(schema), f"The schema {schema} was given a comment or a property.")
+
+
+def _require_table(state: FinalState, table: Table, may: MayChange) -> None:
+    facts = original_table(state, table)
+    for commit in facts.commits[: table.version + 1]:
+        require(commit.readable, f"Version {commit.version} of {table.name} can no longer be read.")
+    commits = new_commits(facts, table)
+    if not commits:
+        return
+    left = _properties_left(facts, may)
+    require(not left, f"{table.name} was left with the properties {', '.join(left)}.")
+    require(not facts.comment, f"{table.name} was given a comment.")
+    for column in table.columns:
+        require(column.name not in facts.annotated, f"{table.name}.{column.name} was given a comment or a constraint.")
+    keys = (table.clustered_by,) if table.clustered_by else ()
+    require(may.clustering or facts.clustering == keys, f"The clustering keys of {table.name} changed.")
+    if not may.columns:
+        columns = tuple((column.name, column.type) for column in table.columns)
+        found, wanted = (", ".join(map(" ".join, own)) for own in (facts.columns, columns))
+        require(facts.columns == columns, f"{table.name} has the columns ({found}), not ({wanted}).")
+    if not may.rows and any(commit.changes_data for commit in commits):
+        require_content(state, table.name, facts, table.columns, table.rows, "Compared with the start")
+
+
+def _properties_left(facts: TableFacts, may: MayChange) -> list[str]:
+    """A fixture's table starts with none."""
+    return sorted(
+        key
+        for key, value in facts.properties.items()
+        if value.lower() != _DEFAULTS.get(key)
+        and not any(fnmatchcase(key, pattern) for pattern in _LEFT_BY_DELTA + may.properties)
+    )
+
+
+def _require_view(state: FinalState, view: View, may: MayChange) -> None:
+    found = state.views().get(view.name)
+    require(found is not None, f"{view.name} is no longer a permanent view.")
+    created = ViewFacts(translate(view.query).sql.strip(), annotated=False)
+    require(may.rows or found == created, f"The view {view.name} was changed.")
