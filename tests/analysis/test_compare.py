@@ -18,6 +18,7 @@ from delta_world.cli.main import build_parser, main
 from delta_world.core.errors import Refusal
 from delta_world.core.formats import read_record, write_record
 from delta_world.core.run_folder import RunFolder
+from delta_world.tasks import VERSION
 
 STORED = Path(__file__).parent.parent / "training" / "stored" / "format-1"
 
@@ -156,6 +157,33 @@ def test_another_split_needs_eval_and_then_is_compared(tmp_path):
     assert refusal(tmp_path, split="test-id").endswith(f"eval {second} --split test-id --per-family 4 --samples 2")
     store_evaluation(second, played(dict.fromkeys(EVEN, 1), "test-id", 4))
     assert compare([tmp_path], "test-id").differences[0]["difference"] == 0.5
+
+
+def without_versions(path):
+    """As releases stored evaluations before they recorded a version of the tasks."""
+    for file in path.glob("evals/**/*.json"):
+        record = read_record(file)
+        for part in (record, record.get("conditions", {})):
+            part.pop("tasks_version", None)
+        write_record(file, record)
+    return path
+
+
+@pytest.mark.parametrize("by_eval", [False, True], ids=["the loop's", "eval's"])
+def test_versions_of_the_tasks_are_never_mixed(tmp_path, by_eval):
+    runs = [finished_run(tmp_path / str(seed), seed=seed) for seed in (1, 2, 3)]
+    for run in runs if by_eval else []:
+        store_evaluation(run, played(EVEN))
+    earlier = [without_versions(run) for run in runs[:2]]
+    reason, *commands = refusal(*runs).splitlines()
+    assert f"{runs[0]} was evaluated on version 1 of the tasks and verifiers" in reason
+    assert [shlex.split(command)[2] for command in commands] == list(map(str, earlier)), "though they are the most"
+
+    comparison = compare(earlier)
+    assert (comparison.conditions["tasks_version"], comparison.scores[0]["pass_at_1"]) == (1, 0.5)
+    for run in earlier:
+        store_evaluation(run, played(EVEN))
+    assert compare(runs).conditions["tasks_version"] == VERSION
 
 
 def test_world_model_scores_need_one_set_and_one_unit(tmp_path):

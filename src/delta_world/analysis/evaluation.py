@@ -11,6 +11,7 @@ from delta_world.core.rollout import Rollout
 from delta_world.core.seeds import derive_seed
 from delta_world.signals.measures import endings
 from delta_world.signals.measures.reward import mean_of, mean_reward
+from delta_world.tasks import VERSION
 
 _MOST_LOST = 0.25
 
@@ -31,7 +32,10 @@ def evaluation_episodes(tasks: Sequence[str], samples: int, seed: int) -> list[l
 
 
 def summarize(groups: Sequence[Sequence[Rollout]]) -> Record:
-    """Pass@1 overall and by family, from each task's rollouts. Each task counts once, by its kept rollouts."""
+    """Pass@1 overall and by family, from each task's rollouts. Each task counts once, by its kept rollouts.
+
+    The rollouts must have been played by this release, since the record names its version of the tasks.
+    """
     families = {}
     for family in sorted({group[0].family for group in groups}):
         own = [group for group in groups if group[0].family == family]
@@ -44,7 +48,7 @@ def summarize(groups: Sequence[Sequence[Rollout]]) -> Record:
                 f"The evaluation lost {len(lost)} of {len(rollouts)} episodes of family {family}"
                 f" to our own errors: {lost[0].reason}"
             )
-    return {**_figures(groups), "families": families}
+    return {"tasks_version": VERSION, **_figures(groups), "families": families}
 
 
 def _figures(groups: Sequence[Sequence[Rollout]]) -> Record:

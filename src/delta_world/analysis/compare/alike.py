@@ -8,7 +8,7 @@ from delta_world.analysis.compare.models import Model
 from delta_world.analysis.evals.stored import LIMITS, Evaluation, find_evaluation
 from delta_world.core.errors import Refusal
 from delta_world.core.formats import Record
-from delta_world.tasks import FAMILIES
+from delta_world.tasks import FAMILIES, VERSION
 
 _DEFAULT_EPISODES = "--set eval.world_model_episodes=null"
 _API_LIMITS = {"max_turns": "api.max_turns", "max_new_tokens": "api.max_tokens"}
@@ -17,7 +17,8 @@ _API_LIMITS = {"max_turns": "api.max_turns", "max_new_tokens": "api.max_tokens"}
 def read_alike(models: Sequence[Model], split: str) -> dict[Model, Evaluation]:
     """Those that are unlike the most are named, each with the command that brings it into line."""
     found = {model: own for model in models if (own := find_evaluation(model.folder.path, split, model.step))}
-    every = [evaluation.conditions for evaluation in found.values()]
+    # `eval` plays only this release's tasks, so any evaluation that it is asked for will have their version.
+    every = [evaluation.conditions | {"tasks_version": VERSION} for evaluation in found.values()]
     usual = max(every, key=lambda own: ("system_prompt" not in own, every.count(own)), default={"split": split})
     if len({_is_by_api(own) for own in every}) > 1:
         api = next(model for model in found if _is_by_api(found[model].conditions))
@@ -25,11 +26,12 @@ def read_alike(models: Sequence[Model], split: str) -> dict[Model, Evaluation]:
             f"{api.path} holds an API model's evaluation, whose limits on tokens are not those of the others."
             " Leave it out; `delta-world eval` gives its own intervals."
         )
-    if odd := [model for model in models if model not in found or found[model].conditions != usual]:
+    if len(found) < len(models) or any(own.conditions != found[models[0]].conditions for own in found.values()):
+        odd = [model for model in models if model not in found or found[model].conditions != usual]
         like = next((model for model in found if found[model].conditions == usual), None)
         reasons = [_reason(model, found.get(model), usual, like) for model in odd]
         commands = [eval_command(model, found.get(model), usual) for model in odd]
-        raise Refusal(_message("The runs were not evaluated alike." if like else "", reasons, commands))
+        raise Refusal(_message("The runs were not evaluated alike." if found else "", reasons, commands))
     _check_instances(found)
     _check_world_models(found)
     return found
@@ -62,11 +64,17 @@ def _is_by_api(conditions: Record) -> bool:
 
 
 def _reason(model: Model, evaluation: Evaluation | None, usual: Record, like: Model | None) -> str:
-    if evaluation is None or like is None:
+    if evaluation is None:
         return f"{model.path} has no evaluation on {usual['split']}."
     own = evaluation.conditions
+    if own["tasks_version"] != VERSION:
+        return (
+            f"{model.path} was evaluated on version {own['tasks_version']} of the tasks and verifiers,"
+            f" and this release has version {VERSION}."
+        )
     keys = [key for key in {**usual, **own} if own.get(key) != usual.get(key)]
-    return f"{model.path} has {_values(own, keys)}, and {like.path} has {_values(usual, keys)}."
+    others = f"{like.path} has" if like else "the others have"
+    return f"{model.path} has {_values(own, keys)}, and {others} {_values(usual, keys)}."
 
 
 def _values(conditions: Record, keys: Iterable[str]) -> str:

@@ -12,7 +12,7 @@ from delta_world.core.errors import Refusal
 from delta_world.core.formats import Record, read_record, read_rollout_groups
 from delta_world.core.rollout import Rollout
 from delta_world.core.run_folder import RunFolder
-from delta_world.tasks import task_ids
+from delta_world.tasks import VERSION, task_ids
 
 WORLD_MODEL = "world-model"
 PARTS = ("all", "predictable")
@@ -81,13 +81,15 @@ def find_evaluation(path: Path, split: str = "dev", step: int | None = None) -> 
             world_model = None  # Another model was evaluated into the same folder.
         instances = [Instance(**instance) for instance in record["by_instance"]]
         rollouts = folder.result(split, step).parent / record["rollouts"]
-        return Evaluation(folder.path, record["model"], step, record["conditions"], instances, world_model, rollouts)
+        alike = record["conditions"] | {"tasks_version": tasks_version(record)}
+        return Evaluation(folder.path, record["model"], step, alike, instances, world_model, rollouts)
     if step is None or split != "dev" or not evaluated_in_training(folder, step):
         return None
     groups = read_groups(folder.evaluation_rollouts(step))
     instances = [Instance.of(group) for group in groups]
     agent = read_record(folder.settings)["agent"]
     alike = conditions(split, [instance.task for instance in instances], len(groups[0]), agent)
+    alike["tasks_version"] = tasks_version(read_record(folder.evaluation(step)))
     name = f"{folder.path}, step {step}"
     return Evaluation(folder.path, name, step, alike, instances, world_model, folder.evaluation_rollouts(step))
 
@@ -95,7 +97,12 @@ def find_evaluation(path: Path, split: str = "dev", step: int | None = None) -> 
 def conditions(split: str, tasks: Sequence[str], samples: int, agent: Record) -> Record:
     families = sorted({task.split("/")[1] for task in tasks})
     size = {"split": split, "families": families, "per_family": len(tasks) // len(families), "samples": samples}
-    return size | {f"agent.{name}": agent[name] for name in LIMITS}
+    return size | {f"agent.{name}": agent[name] for name in LIMITS} | {"tasks_version": VERSION}
+
+
+def tasks_version(evaluation: Record) -> int:
+    """Of the tasks and verifiers behind a stored evaluation. Version 1 was not recorded."""
+    return int(evaluation.get("tasks_version", 1))
 
 
 def locate(path: Path, step: int | None = None) -> tuple[RunFolder, int | None]:
