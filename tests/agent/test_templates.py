@@ -51,7 +51,6 @@ TEMPLATES = {
     "rewriting the last turn too": (REWRITING.replace(" and loop.last", " and false"), THINKING),
     "ignoring tools": ("its own", CHATML),
     "strict": (STRICT, CHATML),
-    "without an end-of-turn token": ("{% for m in messages %}{{ m.content }} / {% endfor %}", PLAIN),
     "missing": (None, PLAIN),
 }
 

@@ -1,5 +1,6 @@
 """The world-model score: which text counts, and that the sums are the model's own cross-entropy."""
 
+import copy
 import math
 import os
 from contextlib import closing
@@ -11,9 +12,9 @@ from engine_models import open_local
 
 from delta_world.agent.messages import assistant_message, opening_messages, tool_message
 from delta_world.agent.teachers import demonstrate
-from delta_world.agent.transcript import ChatFormat, transcribe
+from delta_world.agent.transcript import ChatFormat, Reply, transcribe
 from delta_world.analysis.evals.predictable import tool_outputs
-from delta_world.analysis.evals.world_model import HeldOut, world_model_score
+from delta_world.analysis.evals.world_model import HeldOut, _overlaps, world_model_score
 from delta_world.core.environment import Call
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
@@ -86,6 +87,15 @@ def test_the_score_is_the_cross_entropy_at_temperature_1(engines):
         expected * figures["tokens"] / figures["bytes"] / math.log(2), 1e-4
     )
     assert score["windowed"] == 0
+
+
+def test_an_output_that_the_template_escapes_has_the_same_words_to_predict(engines):
+    tokenizer, text = copy.copy(engines[0].tokenizer), 'a\n"" "" "" 7'
+    tokenizer.chat_template = tokenizer.chat_template.replace("+ message.content +", "+ message.content | tojson +")
+    chat = ChatFormat(tokenizer, TOOLS)
+    _, (tokens, _), _ = chat.replies([Reply(text)])
+    counted = np.array(tokens)[list(_overlaps(chat, text, [(len(text) - 1, len(text))]))]
+    assert (chat.decode(tokens), chat.decode(counted)) == (r"a\n\"\" \"\" \"\" 7", "7")
 
 
 class OneNatAToken:

@@ -1,32 +1,62 @@
-"""Reads the tool calls out of an assistant's turn, in Nemotron's XML style or the JSON style."""
+"""Splits an assistant's turn into its reasoning, its words and its tool calls."""
 
-import json
 import re
 from dataclasses import dataclass
 
-from delta_world.core.environment import Call
-from delta_world.core.tools import call_fault
-
-_THOUGHT = re.compile(r"\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
-_BLOCK = re.compile(
-    r"<tool_call>(?P<tagged>.*?)(?:</tool_call>|(?=<tool_call>)|\Z)"
-    r"|(?P<function><function=.*?(?:</function>|\Z))(?:\s*</tool_call>)?"
-    r'|\A\s*(?P<json>\{\s*"name"\s*:.*)',
-    re.DOTALL,
+from delta_world.agent.call_styles import (
+    NOT_A_CALL,
+    STYLES,
+    UNKNOWN_STYLE,
+    Attempt,
+    Malformed,
+    format_call,
+    read_arguments,
+    read_call,
+    read_objects,
 )
-_FUNCTION = re.compile(r"<function=([^<>]*)>(.*?)</function>", re.DOTALL)
-_PARAMETER = re.compile(r"<parameter=([^<>]*)>\n?(.*?)\n?(?:</parameter>|(?=<parameter=)|\Z)", re.DOTALL)
+from delta_world.core.environment import Call
+from delta_world.core.tools import ARGUMENT_OF
 
+__all__ = [
+    "Malformed",
+    "Turn",
+    "format_call",
+    "holds_call",
+    "open_thought",
+    "parse_turn",
+    "read_call",
+    "without_thought",
+]
 
-@dataclass(frozen=True)
-class Malformed:
-    """An attempt at a call that cannot be run. `fault` says why, in words for the agent."""
+_THOUGHT_TAGS = {
+    **{f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "reasoning", "seed:think")},
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+}
+THOUGHT_OPENS, THOUGHT_CLOSES = ("|".join(map(re.escape, tags)) for tags in (_THOUGHT_TAGS, _THOUGHT_TAGS.values()))
 
-    fault: str
-
-    @property
-    def reply(self) -> str:
-        return f"Error: the call was not run. {self.fault}"
+_MARK = re.compile(
+    "|".join(
+        [
+            f"(?P<opens>{THOUGHT_OPENS})|(?P<closes>{THOUGHT_CLOSES})",
+            *(f"(?P<{name}>{opening})" for name, (opening, _) in STYLES.items()),
+            r"(?P<empty><tool_call>|<function=)",
+            r"(?P<unknown>(?i:<[|｜]?(?:\w+:)?(?:tool|function)[_▁]?call[\w▁]*[|｜]?>))",
+        ]
+    )
+)
+_UNTAGGED_JSON = re.compile(r'\s*(?=\{\s*"(?:name"\s*:|type"\s*:\s*"function"))')
+_HARMONY_HEADER = re.compile(
+    r"(?:<\|start\|>assistant)?(?=\s*to=|<\|channel\|>)(?P<header>.{0,200}?)<\|message\|>", re.DOTALL
+)
+_RECIPIENT = re.compile(r"\bto=(?:functions\.)?([^\s<]+)")
+_CALL_LIKE = re.compile(
+    "|".join(
+        rf"""\b{tool}(?:\(["']|\W+(?:\w+\W+){{0,4}}?(?:{argument}["'=<>]|(?<=\{{){argument}:))"""
+        for tool, argument in ARGUMENT_OF.items()
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -34,75 +64,86 @@ class Turn:
     """What an assistant said, and its attempts at calls, in order. Malformed ones also stay in `content`."""
 
     content: str
-    attempts: list[Call | Malformed]
+    attempts: list[Attempt]
 
     @property
     def calls(self) -> list[Call]:
         return [attempt for attempt in self.attempts if isinstance(attempt, Call)]
 
 
-def parse_turn(text: str) -> Turn:
-    """Read a finished turn. A call that the model only thought about, in a leading `<think>` block, is not made."""
-    thought = _THOUGHT.match(text)
-    start = thought.end() if thought else 0
-    attempts: list[Call | Malformed] = []
+def parse_turn(text: str, thinking: bool = False) -> Turn:
+    """Read a finished turn. `thinking` says that the prompt opened the reasoning. A call in reasoning is not made."""
+    if _HARMONY_HEADER.match(text):
+        return _parse_harmony(text)
+    blocks: list[tuple[int, int, list[Attempt]]] = []
+    position, may_be_untagged = 0, not thinking
+    while mark := (may_be_untagged and _UNTAGGED_JSON.match(text, position)) or _MARK.search(text, position):
+        kind, position = mark.lastgroup, mark.end()
+        may_be_untagged = kind == "closes"
+        if kind == "closes" and not thinking:
+            blocks.clear()  # The reasoning had no opening tag, so it began with the turn.
+        if kind in ("opens", "closes"):
+            thinking = kind == "opens"
+            continue
+        attempts, end = _read(text, mark)
+        if thinking:
+            position = end or position  # A tag inside a whole call's argument does not end the reasoning.
+        else:
+            position = end or _end_of_broken(text, position)
+            blocks.append((mark.start(), position, attempts))
+    content = text
+    for start, end, attempts in reversed(blocks):
+        if all(isinstance(attempt, Call) for attempt in attempts):
+            content = content[:start] + content[end:]
+    return Turn(content.strip(), [attempt for _, _, attempts in blocks for attempt in attempts])
 
-    def take(block: re.Match[str]) -> str:
-        found = _read_block((block["tagged"] or block["function"] or block["json"] or "").strip())
-        attempts.extend(found)
-        return "" if all(isinstance(attempt, Call) for attempt in found) else block[0]
 
-    content = text[:start] + _BLOCK.sub(take, text[start:])
-    return Turn(content.strip(), attempts)
-
-
-def read_call(tool: object, arguments: object) -> Call | Malformed:
-    """A call that an API gave in parts. Its arguments are an object, or the JSON text of one."""
-    return _read_json(json.dumps({"name": tool, "arguments": arguments}))
+def open_thought(text: str, closing: str = "") -> str:
+    """The tag that would close the reasoning in which `text` ends, if it does. `closing` is that for its start."""
+    for tag in re.findall(f"{THOUGHT_OPENS}|{THOUGHT_CLOSES}", text):
+        closing = _THOUGHT_TAGS.get(tag, "")
+    return closing
 
 
 def without_thought(text: str) -> str:
-    """What follows a leading `<think>` block, whose opening tag a server's template may have written itself."""
-    return text.split("</think>", 1)[-1].strip()
+    """What follows the reasoning, whose opening tag a server's template may have written itself."""
+    return re.split(THOUGHT_OPENS, re.split(THOUGHT_CLOSES, text)[-1])[0].strip()
 
 
-def format_call(call: Call) -> str:
-    """Write a call in the XML style."""
-    parameters = "".join(f"<parameter={name}>\n{value}\n</parameter>\n" for name, value in call.arguments.items())
-    return f"<tool_call>\n<function={call.tool}>\n{parameters}</function>\n</tool_call>"
+def holds_call(text: str) -> bool:
+    """Whether a server's tool parser should have found a call in this: a sound one, or one in an unknown style."""
+    turn = parse_turn(text)
+    is_broken = any(attempt not in (UNKNOWN_STYLE, NOT_A_CALL) for attempt in turn.attempts)
+    return bool(turn.calls or (not is_broken and _CALL_LIKE.search(without_thought(text))))
 
 
-def _read_block(body: str) -> list[Call | Malformed]:
-    if body.startswith("{"):
-        return [_read_json(body)]
-    found = [_read_function(name.strip(), inside) for name, inside in _FUNCTION.findall(body)]
-    return found or [Malformed("A tool call needs <function=NAME>, its parameters, and </function>.")]
+def _read(text: str, mark: re.Match[str]) -> tuple[list[Attempt], int | None]:
+    if mark.lastgroup == "unknown":
+        return [UNKNOWN_STYLE], None
+    if mark.lastgroup == "empty":  # No argument has begun, so the next tag is not inside one.
+        return [NOT_A_CALL], mark.end()
+    reader = STYLES[mark.lastgroup][1] if mark.lastgroup else read_objects
+    return reader(text, mark)
 
 
-def _read_function(tool: str, inside: str) -> Call | Malformed:
-    parameters = _PARAMETER.findall(inside)
-    arguments = {name.strip(): value for name, value in parameters}
-    if len(arguments) < len(parameters):
-        return Malformed("A parameter is given twice.")
-    return _checked(Call(tool, arguments))
+def _end_of_broken(text: str, start: int) -> int:
+    """A call that stands inside a broken one may be part of its argument, so it is not made, nor any after it."""
+    body, close, _ = text[start:].partition("</tool_call>")
+    return len(text) if _MARK.search(body) else start + len(body) + len(close)
 
 
-def _read_json(body: str) -> Call | Malformed:
-    # Fractions stay as the model wrote them, so that no NaN or infinity reaches the service.
-    decode = json.JSONDecoder(strict=False, parse_float=str, parse_constant=str).decode
-    try:
-        call = decode(body)
-        arguments = call.get("arguments", call.get("parameters"))
-        if isinstance(arguments, str):
-            arguments = decode(arguments)
-        json.dumps([call, arguments], ensure_ascii=False).encode()  # An escaped lone surrogate is not text.
-    except (ValueError, RecursionError):
-        return Malformed("The tool call is not valid JSON.")
-    if not isinstance(call.get("name"), str) or not isinstance(arguments, dict):
-        return Malformed('A JSON tool call needs a "name" and an object of "arguments".')
-    return _checked(Call(call["name"], arguments))
-
-
-def _checked(call: Call) -> Call | Malformed:
-    fault = call_fault(call)
-    return Malformed(fault) if fault else call
+def _parse_harmony(text: str) -> Turn:
+    """gpt-oss writes messages on channels. A call is one with a recipient, and it ends the turn."""
+    said: list[str] = []
+    position = 0
+    while header := _HARMONY_HEADER.match(text, position):
+        body, ended, _ = text[header.end() :].partition("<|end|>")
+        position = header.end() + len(body) + len(ended)
+        if recipient := _RECIPIENT.search(header["header"]):
+            attempts, end = read_arguments(recipient[1], text, header.end())
+            if end and not text[end:].strip():
+                return Turn("".join(said) if isinstance(attempts[0], Call) else text, attempts)
+            if not text[position:].strip():
+                return Turn(text, [UNKNOWN_STYLE] if end else attempts)
+        said.append(f"<think>{body}</think>" if "analysis" in header["header"] else body)
+    return Turn("".join([*said, text[position:]]), [])

@@ -1,13 +1,14 @@
 """An episode's tokens. They are only ever appended to, and a sampled episode and a teacher's are built alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import takewhile
 from typing import Any
 
 from tokenizers import Tokenizer
 
-from delta_world.agent.messages import tool_message
+from delta_world.agent.messages import assistant_message, calls_of, tool_message
+from delta_world.agent.parsing import Turn
 from delta_world.agent.template import Template
 from delta_world.core.errors import Refusal
 from delta_world.core.rollout import Message, Role
@@ -19,41 +20,49 @@ class Reply:
 
     text: str
     role: Role = Role.OBSERVATION
+    tool: str = "run_sql"
+    """Some templates name it in the reply's header."""
 
 
 class ChatFormat:
     """How one model writes a conversation with these tools as tokens."""
 
-    def __init__(self, tokenizer: Any, tools: list[dict[str, Any]]) -> None:
+    def __init__(self, tokenizer: Any, tools: list[dict[str, Any]], thinking: bool = False) -> None:
         backend = getattr(tokenizer, "backend_tokenizer", None)
         if backend is None:
             raise Refusal("the model's tokenizer has no tokenizer.json form, which the agent loop needs")
-        self._template = Template(tokenizer, tools)
+        self.template = Template(tokenizer, tools, thinking)
         self._tokenizer = tokenizer
         # The same tokenizer without its added tokens: whatever text it is given stays text.
         self._plain = Tokenizer(backend.model)
         self._plain.normalizer, self._plain.pre_tokenizer = backend.normalizer, backend.pre_tokenizer
         self._adds_space = self.decode(self._markup("a") + self._markup("b")) != "ab"
-        self._end_of_turn: int = tokenizer.convert_tokens_to_ids(self._template.end_of_turn)
-        self._framings: dict[int, list[list[int]]] = {}
-        self.stop_tokens: frozenset[int] = frozenset({self._end_of_turn, tokenizer.eos_token_id} - {None})
+        self._framings: dict[tuple[str, ...], list[list[int]]] = {}
+        self._ends: dict[str, int] = {end: tokenizer.convert_tokens_to_ids(end) for end in self.template.stop_tokens}
+        self.stop_tokens: frozenset[int] = frozenset({*self._ends.values(), tokenizer.eos_token_id} - {None})
 
     def opening(self, messages: Sequence[Message]) -> list[int]:
-        return self._markup(self._template.opening(messages))
+        return self._markup(self.template.opening(messages))
 
-    def action(self, message: Message) -> list[int]:
+    def action(self, message: Message, first: bool = True) -> list[int]:
         """A teacher's turn, as the model would have sampled it."""
-        return [*self._continuing(self._template.action(message), markup=True), self._end_of_turn]
+        text, end = self.template.action(message, first), self.template.end_of(message)
+        return [*self._continuing(text, markup=True), self._ends[end]]
+
+    def read(self, action: Sequence[int], first: bool) -> Turn:
+        """The words and calls of an episode's first turn or a later one, from its tokens with the one that ends it."""
+        return self.template.read(self.decode(action[:-1]), first)
 
     def replies(self, replies: Sequence[Reply]) -> list[tuple[list[int], Role]]:
         """Everything between one action and the next."""
-        if len(replies) not in self._framings:
-            texts = self._template.framing(len(replies))
-            self._framings[len(replies)] = [self._continuing(text, markup=True) for text in texts]
-        first, *rest = self._framings[len(replies)]
+        tools = tuple(reply.tool for reply in replies)
+        if tools not in self._framings:
+            self._framings[tools] = [self._continuing(text, markup=True) for text in self.template.framing(tools)]
+        first, *rest = self._framings[tools]
         pieces = [(first, Role.FRAMING)]
         for reply, framing in zip(replies, rest, strict=True):
-            pieces += [(self._continuing(reply.text, markup=False), reply.role), (framing, Role.FRAMING)]
+            shown = self._continuing(self.template.reply(reply.text), markup=False)
+            pieces += [(shown, reply.role), (framing, Role.FRAMING)]
         return pieces
 
     def decode(self, tokens: Sequence[int]) -> str:
@@ -110,10 +119,24 @@ def transcribe(chat: ChatFormat, messages: Sequence[Message]) -> Transcript:
     """The transcript that the agent loop would have made, had the model written these assistant messages."""
     first = next((i for i, message in enumerate(messages) if message["role"] == "assistant"), len(messages))
     transcript = Transcript(chat, messages[:first])
-    for role, group in groupby(messages[first:], key=lambda message: message["role"]):
-        if role == "assistant":
-            for message in group:
-                transcript.add_action(message, chat.action(message))
-        else:
-            transcript.add_replies([Reply(message["content"]) for message in group])
+    for number, (message, replies) in enumerate(_turns(messages, chat.template.takes_parallel_calls)):
+        transcript.add_action(message, chat.action(message, first=number == 0))
+        if replies:
+            transcript.add_replies(replies)
     return transcript
+
+
+def _turns(messages: Sequence[Message], parallel: bool) -> Iterator[tuple[Message, list[Reply]]]:
+    """Each assistant message with its replies. For a model that makes one call a turn, several become as many turns."""
+    for index, message in enumerate(messages):
+        if message["role"] != "assistant":
+            continue
+        calls = calls_of(message)
+        texts = [reply["content"] for reply in takewhile(lambda m: m["role"] != "assistant", messages[index + 1 :])]
+        replies = [Reply(text, tool=call.tool) for text, call in zip(texts, calls, strict=False)]
+        replies += map(Reply, texts[len(calls) :])
+        while not parallel and len(calls) > 1:
+            yield assistant_message(message["content"], calls[:1]), replies[:1]
+            calls, replies = calls[1:], replies[1:]
+            message = assistant_message("", calls)
+        yield message, replies

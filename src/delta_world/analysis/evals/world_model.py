@@ -108,6 +108,7 @@ def _overlaps(chat: ChatFormat, text: str, spans: Sequence[Span]) -> Iterator[bo
     inside = np.zeros(len(text), bool)
     for start, end in spans:
         inside[start:end] = True
+    inside = np.repeat(inside, [len(chat.template.reply(character)) for character in text])
     # Some tokenizers drop a space that starts a text, so the output is decoded after what comes before it.
     offset, start = len(chat.decode(before)), 0
     for count in range(1, len(tokens) + 1):

@@ -8,11 +8,8 @@ from itertools import groupby
 from typing import Any
 
 from delta_world.agent.messages import calls_of
-from delta_world.agent.parsing import parse_turn
-from delta_world.agent.template import Template
 from delta_world.agent.transcript import ChatFormat, Transcript
 from delta_world.core.rollout import Role
-from delta_world.core.tools import TOOLS
 from delta_world.training.doctor.check import Check
 
 
@@ -20,7 +17,7 @@ def check_template(tokenizer: Any, chat: ChatFormat, transcript: Transcript) -> 
     """`transcript` is a teacher's episode."""
     if fault := _role_fault(chat, transcript):
         return _failed(fault)
-    template, exact = Template(tokenizer, TOOLS), True
+    template, exact = chat.template, True
     turns = [index for index, message in enumerate(transcript.messages) if message["role"] == "assistant"]
     since = 0
     for number, (turn, (start, end)) in enumerate(zip(turns, _spans(transcript, Role.ACTION), strict=True), 1):
@@ -36,7 +33,8 @@ def check_template(tokenizer: Any, chat: ChatFormat, transcript: Transcript) -> 
     if not exact:
         detail = "roles agree, but the template rewrites earlier turns or their spacing, and we keep them as sampled"
         return Check("template", "warning", detail)
-    return Check("template", "ok", f"text and roles of {len(turns)} turns agree with the model's chat template")
+    detail = f"text and roles of {len(turns)} turns agree with the model's chat template"
+    return Check("template", "ok", detail if template.has_tools else f"{detail}, with tools in our own wording")
 
 
 def _role_fault(chat: ChatFormat, transcript: Transcript) -> str | None:
@@ -47,9 +45,9 @@ def _role_fault(chat: ChatFormat, transcript: Transcript) -> str | None:
     for message, tokens in zip(said, actions, strict=True):
         if [token in chat.stop_tokens for token in tokens] != [False] * (len(tokens) - 1) + [True]:
             return f"sampling would not stop exactly at the end of {chat.decode(tokens)!r}"
-        if parse_turn(chat.decode(tokens[:-1])).attempts != calls_of(message):
+        if chat.read(tokens, first=tokens is actions[0]).attempts != calls_of(message):
             return f"{chat.decode(tokens)!r} does not read back as the call that it stands for"
-    replies = "".join(message["content"] for message in transcript.messages if message["role"] == "tool")
+    replies = "".join(chat.template.reply(m["content"]) for m in transcript.messages if m["role"] == "tool")
     seen = "".join(chat.decode(transcript.tokens[start:end]) for start, end in _spans(transcript, Role.OBSERVATION))
     if _squeezed(seen) != _squeezed(replies):
         return f"the observation tokens read {seen[:120]!r}, and the tools said {replies[:120]!r}"
