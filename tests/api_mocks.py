@@ -1,4 +1,4 @@
-"""Anthropic's Messages API and OpenAI's Chat Completions API on loopback, for the real SDKs to talk to.
+"""Anthropic's Messages API and OpenAI's Chat Completions and Responses APIs on loopback, for the real SDKs to talk to.
 
 The shapes of requests are those of the SDKs' own types, and the errors those of each API's documentation. The model is
 the scripted solver unless a test gives another.
@@ -177,17 +177,79 @@ class OpenAi:
         }
 
 
+class Responses(OpenAi):
+    path = "/v1/responses"
+    fields = frozenset(["model", "input", "tools", "temperature", "max_output_tokens", "store", "include", "reasoning"])
+
+    def rejection_of(self, option):
+        if option == "include":
+            return "Encrypted content is not supported with this model."
+        return super().rejection_of(option)
+
+    def conversation(self, request):
+        for tool in request["tools"]:
+            require(
+                {"type", "name", "parameters", "strict"} <= set(tool), "Missing required parameter: 'tools[0].name'"
+            )
+        _, first, *rest = request["input"]
+        outputs, open_ids, reasoned = [], [], False
+        for item in rest:
+            require(None not in item.values(), "Unknown parameter: 'input[2].status'")
+            if item.get("type") == "reasoning":
+                require(item["encrypted_content"] == "c2VhbGVk", "Items are not persisted when `store` is false")
+                reasoned = True
+            elif item.get("type") == "function_call":
+                require(reasoned or "id" not in item, "'function_call' was provided without its 'reasoning' item")
+                require(_NAME.fullmatch(item["name"]), "Invalid 'name': string does not match pattern.")
+                open_ids.append(item["call_id"])
+            elif item.get("type") == "function_call_output":
+                open_ids.remove(item["call_id"])
+                outputs.append(item["output"])
+                reasoned = False
+        require(not open_ids, "No tool output found for function call")
+        return first["content"], outputs
+
+    def reply(self, number, text, calls, stop, usage):
+        thought = {"type": "reasoning", "id": f"rs_{number}", "summary": [], "encrypted_content": "c2VhbGVk"}
+        output = [thought | {"status": None}]
+        if text:
+            content = [{"type": "output_text", "text": text, "annotations": []}]
+            output.append({"type": "message", "id": f"msg_{number}", "role": "assistant", "content": content})
+        for index, call in enumerate(calls):
+            arguments = call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)
+            ids = {"id": f"fc_{number}_{index}", "call_id": f"call_{number}_{index}"}
+            output.append({"type": "function_call", **ids, "name": call.tool, "arguments": arguments})
+        reason = {"cut": "max_output_tokens", "refusal": "content_filter"}.get(stop)
+        plain, written_out, read, written = usage
+        return {
+            "id": f"resp_{number}",
+            "object": "response",
+            "status": "failed" if stop == "failed" else "incomplete" if reason else "completed",
+            "error": {"code": "server_error", "message": "The model failed."} if stop == "failed" else None,
+            "incomplete_details": reason and {"reason": reason},
+            "output": output,
+            "usage": {
+                "input_tokens": plain + read + written,
+                "input_tokens_details": {"cached_tokens": read, "cache_write_tokens": written},
+                "output_tokens": written_out,
+                "total_tokens": sum(usage),
+            },
+        }
+
+
 class ApiMock:
     """`with ApiMock("anthropic", solver_of(tasks), TROUBLE) as mock`; then `mock.name`, `.overrides`, `.environment`.
 
     `model(prompt, outputs)` gives a list of calls, or text. Each request takes the next of `faults`: `None`, a key of
     the dialect's `errors`, or `drop`, `garbage`, `malformed`, `cut` or `refusal`. `rejects` names options that the
     model does not take. `invalid` collects what the real API would reject, and `dollars` is the bill at `PRICES`.
+    The provider `responses` stands for OpenAI itself, so a test must make its URL pass for OpenAI's.
     """
 
     def __init__(self, provider, model, faults=(), *, rejects=(), key=KEY):
-        self.dialect = {"anthropic": Anthropic, "openai": OpenAi}[provider]()
-        self.name, self.model, self.faults, self.rejects, self.key = f"{provider}:mock", model, [*faults], rejects, key
+        self.dialect = {"anthropic": Anthropic, "openai": OpenAi, "responses": Responses}[provider]()
+        self.name = "anthropic:mock" if provider == "anthropic" else "openai:mock"
+        self.model, self.faults, self.rejects, self.key = model, [*faults], rejects, key
         self.requests, self.invalid, self.replies, self.dollars = [], [], 0, 0.0
         self.waits = {"retry-after": "1", "retry-after-ms": "20"}
         self._lock = threading.Lock()

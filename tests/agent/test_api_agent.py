@@ -5,15 +5,16 @@ import json
 import os
 import socket
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 import pytest
-from api_mocks import KEY, ApiMock
+from api_mocks import KEY, PRICES, ApiMock
 from scripted import EchoEnvironment
 
-from delta_world.agent.api import asking, check_api_model, open_api_agent
+from delta_world.agent.api import asking, check_api_model, open_api_agent, openai_chat
 from delta_world.agent.api.failures import Cause, status_failure
 from delta_world.agent.messages import calls_of
+from delta_world.agent.parsing import format_call
 from delta_world.core import api_keys
 from delta_world.core.environment import Call
 from delta_world.core.errors import InfrastructureError, Refusal
@@ -30,12 +31,15 @@ def three_turns(prompt, outputs):
 
 
 class Bench:
-    def __init__(self, provider, journal, stack):
-        self.provider, self.journal, self.stack = provider, journal, stack
+    def __init__(self, provider, journal, stack, monkeypatch):
+        self.provider, self.journal, self.stack, self.monkeypatch = provider, journal, stack, monkeypatch
         self.environment, self.ended = EchoEnvironment(), []
 
     def serve(self, faults=(), model=three_turns, **options):
         self.mock = self.stack.enter_context(ApiMock(self.provider, model, faults, **options))
+        if self.provider == "responses":
+            self.monkeypatch.setattr(openai_chat.OpenAi, "own_url", self.mock.url)
+            self.mock.overrides.append("api.max_dollars=100")
         return self.mock
 
     async def play(self, *overrides, episodes=1):
@@ -44,15 +48,19 @@ class Bench:
             return await self.agent.play([(TASK, seed) for seed in range(episodes)], self.ended.append)
 
 
-@pytest.fixture(params=["anthropic", "openai"])
+@pytest.fixture(params=["anthropic", "openai", "responses"])
 def bench(request, tmp_path, monkeypatch):
     monkeypatch.setattr(asking, "_FIRST_PAUSE_S", 0.001)
     for variable in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY"):
         monkeypatch.setenv(variable, KEY)
     with ExitStack() as stack:
-        made = Bench(request.param, tmp_path / "journal", stack)
+        made = Bench(request.param, tmp_path / "journal", stack, monkeypatch)
         yield made
     assert made.mock.invalid == []
+
+
+def only(*providers):
+    return pytest.mark.parametrize("bench", providers, indirect=True)
 
 
 def calls(messages):
@@ -179,11 +187,11 @@ async def test_a_request_whose_bill_never_came_counts_against_the_cap(bench):
 
 
 async def test_an_option_that_the_model_rejects_is_dropped(bench, capsys):
-    other = {"anthropic": "cache_control", "openai": "max_tokens"}[bench.provider]
+    other = {"anthropic": "cache_control", "openai": "max_tokens", "responses": "include"}[bench.provider]
     mock = bench.serve(rejects=["temperature", other])
     assert [played.rollout.reward for played in await bench.play(episodes=3)] == [1] * 3
     assert mock.requests[0]["temperature"] == 0.6
-    assert mock.requests[-1].get("max_tokens", mock.requests[-1].get("max_completion_tokens")) == 4096
+    assert [value for name, value in mock.requests[-1].items() if name.startswith("max_")] == [4096]
     assert capsys.readouterr().out.count("rejects `temperature`") == 1
 
 
@@ -198,10 +206,92 @@ async def test_only_an_openai_compatible_server_needs_no_key(bench, monkeypatch)
     for variable in (*api_keys.ANTHROPIC_KEYS, *api_keys.OPENAI_KEYS, "OPENAI_BASE_URL"):
         monkeypatch.delenv(variable, raising=False)
     with pytest.raises(Refusal, match=f"needs a key. Set the environment variable {mock.dialect.variable}"):
-        check_api_model(mock.name, load_settings(overrides=mock.overrides if bench.provider == "anthropic" else []))
+        check_api_model(mock.name, load_settings(overrides=[] if bench.provider == "openai" else mock.overrides))
     if bench.provider == "openai":
         await bench.play("api.input_price=", "api.output_price=")
         assert (mock.replies, bench.agent.spent) == (3, None)
+
+
+@only("responses")
+async def test_openai_itself_is_asked_through_the_responses_api(bench):
+    mock = bench.serve([None, "failed"])
+    (played,) = await bench.play("api.reasoning_effort=low")
+    assert calls(played.lesson) == [LOOK, FIX, SUBMIT]
+    last = mock.requests[-1]
+    assert (last["reasoning"], last["store"], last["max_output_tokens"]) == ({"effort": "low"}, False, 4096)
+    assert [item["type"] for item in last["input"][2:]] == ["reasoning", "function_call", "function_call_output"] * 2
+
+
+@only("openai")
+async def test_replies_paid_for_on_chat_completions_are_not_bought_again(bench):
+    bench.serve([None, None, "quota"])
+    with pytest.raises(Refusal, match="quota"):
+        await bench.play()
+    bench.provider = "responses"
+    mock = bench.serve()
+    (played,) = await bench.play()
+    assert (calls(played.lesson), mock.replies) == ([LOOK, FIX, SUBMIT], 1)
+
+
+@only("openai")
+@pytest.mark.parametrize(
+    "text",
+    [
+        '<tool_call>\n{"name": "run_sql", "arguments": {"query": "a"}}\n</tool_call>',
+        "Let me look.</think>" + format_call(LOOK),
+        '[TOOL_CALLS]run_sql[ARGS]{"query": "a"}',
+        'I will call:\n```json\n{"name": "run_sql", "arguments": {"query": "a"}}\n```',
+        '[run_sql(query="a")]',
+        '<｜tool▁call▁begin｜>run_sql<｜tool▁sep｜>{"query": "a"}<｜tool▁call▁end｜>',
+    ],
+    ids=range(6),
+)
+async def test_a_server_with_no_tool_parser_is_named_and_nothing_is_scored(bench, text):
+    mock = bench.serve(model=lambda *_: text)
+    with pytest.raises(Refusal, match="no tool parser"):
+        await bench.play(episodes=3)
+    assert bench.ended == []
+    mock.model = three_turns
+    assert [played.rollout.ending for played in await bench.play(episodes=3)] == [Ending.SUBMITTED] * 3
+
+
+@only("openai")
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda *_: "I would use run_sql with a query, and then submit the answer: 5.",
+        lambda *_: '<tool_call>{"name": "run_sql", "arguments": {"query": "a}}</tool_call>',
+        lambda _, outputs: format_call(FIX) if outputs else [LOOK],
+    ],
+    ids=["words", "a broken call", "after a parsed call"],
+)
+async def test_a_reply_with_no_call_is_otherwise_the_models_own(bench, model):
+    bench.serve(model=model)
+    assert (await bench.play())[0].rollout.ending == Ending.NO_CALL
+
+
+@pytest.mark.parametrize(
+    ("name", "url", "paid"),
+    [
+        ("anthropic:m", "", True),
+        ("openai:m", "", True),
+        ("openai:m", "https://API.openai.com./v1", True),
+        ("openai:m", "https://eu.api.openai.com:8443/v1", True),
+        ("openai:m", "https://gateway.example.com/v1", True),
+        ("anthropic:m", "https://gateway.example.com", True),
+        ("openai:m", "http://gpu.example.com:8000/v1", False),
+        ("openai:m", "http://vllm.models.svc/v1", False),
+        ("openai:m", "https://10.0.0.7/v1", False),
+        ("anthropic:m", "http://localhost", False),
+    ],
+)
+def test_a_paid_api_is_refused_until_it_has_a_cap(name, url, paid, monkeypatch):
+    """The check sends nothing."""
+    for variable in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY"):
+        monkeypatch.setenv(variable, KEY)
+    with pytest.raises(Refusal, match=r"Set api\.max_dollars") if paid else nullcontext():
+        check_api_model(name, load_settings(overrides=[f"api.base_url={url}"]))
+    check_api_model(name, load_settings(overrides=[f"api.base_url={url}", "api.max_dollars=5", *PRICES]))
 
 
 async def test_a_torn_journal_is_mended_and_a_damaged_one_is_named(bench):

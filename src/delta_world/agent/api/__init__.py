@@ -8,6 +8,7 @@ from delta_world.agent.api.anthropic_messages import AnthropicMessages
 from delta_world.agent.api.asking import Asker
 from delta_world.agent.api.journal import Journal
 from delta_world.agent.api.openai_chat import OpenAiChat
+from delta_world.agent.api.openai_responses import OpenAiResponses
 from delta_world.agent.api.player import ApiAgent
 from delta_world.agent.api.provider import Provider
 from delta_world.core.environment import Environment
@@ -27,7 +28,7 @@ def is_api_model(name: str) -> bool:
 
 
 def check_api_model(name: str, settings: Settings) -> None:
-    """Refuse a bad name, a missing key or SDK, or a cap with no prices. Nothing is sent."""
+    """Refuse a bad name, a missing key or SDK, a paid API with no cap, or a cap with no prices. Nothing is sent."""
     _provider(name, settings)
 
 
@@ -53,7 +54,14 @@ def _provider(name: str, settings: Settings) -> Provider:
     if provider not in _PROVIDERS or not model.strip():
         raise Refusal(f"{name!r} names no API model. Write anthropic:MODEL or openai:MODEL.")
     api = settings.api
-    made = _PROVIDERS[provider](model, api, settings.agent.temperature)
+    kind = OpenAiResponses if provider == "openai" and OpenAiResponses.is_reached_by(api) else _PROVIDERS[provider]
+    made = kind(model, api, settings.agent.temperature)
+    if api.max_dollars is None and made.may_bill:
+        free = "" if made.is_own else " If the server costs nothing, set all three to 0."
+        raise Refusal(
+            f"{name} is not called without a spending cap. Set api.max_dollars, with api.input_price and"
+            f" api.output_price in dollars for a million tokens.{free}"
+        )
     if api.max_dollars is not None and None in (api.input_price, api.output_price):
         raise Refusal(
             f"api.max_dollars cannot be enforced without the prices of {name}."

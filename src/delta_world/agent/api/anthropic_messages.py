@@ -58,7 +58,7 @@ class AnthropicMessages(Provider):
         return Answer(
             text="\n".join(block["text"] for block in blocks if block["type"] == "text"),
             uses=[ToolUse(b["id"], b["name"], b["input"]) for b in blocks if b["type"] == "tool_use"],
-            message={"role": "assistant", "content": blocks},
+            messages=[{"role": "assistant", "content": blocks}],
             tokens=Tokens(*(int(usage.get(name) or 0) for name in _USAGE)) if usage else None,
             cut=_CUTS.get(body["stop_reason"]),
         )

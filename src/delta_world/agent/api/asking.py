@@ -11,6 +11,7 @@ from typing import NoReturn
 from delta_world.agent.api.failures import Cause, Failure, connection_failure, status_failure
 from delta_world.agent.api.journal import Journal, Paid, Place
 from delta_world.agent.api.provider import Answer, Provider, Tokens
+from delta_world.agent.parsing import without_thought
 from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
@@ -20,6 +21,7 @@ from delta_world.core.settings.api import ApiSettings
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 60
 _RETRIES_OF_A_NEW_ADDRESS = 3
 """A server that has never answered is more likely misspelt than down."""
+_SHOWN = 200
 _HIDDEN_TOKENS = 1000
 """More than the instructions on tool use that an API adds to a prompt."""
 
@@ -39,6 +41,7 @@ class Asker:
         self._halted = asyncio.Event()
         self._quiet_until = 0.0
         self._replies = 0
+        self._parses_calls = provider.is_own
         self._said: set[str] = set()
 
     async def ask(self, place: Place, messages: Sequence[Message], tools: list[Record]) -> Answer:
@@ -55,9 +58,10 @@ class Asker:
             self._progress.touch()
             if isinstance(outcome, Answer):
                 self._replies += 1
+                await self._check_parser(outcome)
                 return outcome
             if outcome.cause == Cause.FILTERED or (outcome.cause == Cause.CONTEXT and place.turn):
-                return Answer("", [], {}, None, Ending.CONTEXT if outcome.cause == Cause.CONTEXT else Ending.NO_CALL)
+                return Answer("", [], [], None, Ending.CONTEXT if outcome.cause == Cause.CONTEXT else Ending.NO_CALL)
             if outcome.cause == Cause.REQUEST and (change := self._provider.adapt(request, outcome.text)):
                 self._say_once(change, f"{self._provider.name} {change}.")
                 continue
@@ -68,8 +72,28 @@ class Asker:
             if outcome.cause != Cause.RATE_LIMIT or replies == self._replies:
                 failures += 1
 
+    def note(self, answer: Answer) -> None:
+        """Take note of a reply, new or recalled. One with a call shows that the server has a tool parser."""
+        self._parses_calls |= bool(answer.uses)
+
     async def close(self) -> None:
         await asyncio.gather(*self._in_flight, return_exceptions=True)
+
+    async def _check_parser(self, answer: Answer) -> None:
+        """A call left in the text is the server's failure, unless the server has parsed another."""
+        if self._parses_calls or not answer.has_call_as_text:
+            return
+        if self._in_flight:
+            await asyncio.wait(self._in_flight)
+        if not self._parses_calls:
+            sample = self._provider.without_key(without_thought(answer.text))[-_SHOWN:]
+            self._halt(
+                Refusal(
+                    f"{self._provider.name} at {self._provider.url} gives tool calls as text ({sample!r}), so the"
+                    " server has no tool parser for this model, or the wrong one. Nothing is scored. Start vLLM with"
+                    " --enable-auto-tool-choice and the model's --tool-call-parser."
+                )
+            )
 
     async def _next_request(self, messages: Sequence[Message], tools: list[Record]) -> tuple[Record, Tokens]:
         """Wait until a request may go, and give it with the most that it could be billed for."""
@@ -120,6 +144,7 @@ class Asker:
         except (LookupError, TypeError, AttributeError, ValueError):
             return Failure(Cause.OUTAGE, "its answer was not a model's reply", maybe_billed=True)
         self._journal.note_reply(number, Paid(body, place.shown, self._settings.max_tokens), answer.tokens)
+        self.note(answer)
         return answer
 
     async def _back_off(self, failure: Failure, earlier: int) -> None:

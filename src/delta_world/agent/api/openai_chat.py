@@ -1,4 +1,4 @@
-"""OpenAI's models, and any server that speaks its Chat Completions API."""
+"""Any server that speaks OpenAI's Chat Completions API."""
 
 import json
 import re
@@ -18,31 +18,33 @@ _REASONING = ("reasoning", "reasoning_content", "reasoning_details")
 """Where other servers put a model's thinking, which some of them want back."""
 
 
-class OpenAiChat(Provider):
+class OpenAi(Provider):
+    """The SDK and the key, which both of OpenAI's APIs share."""
+
     package = "openai"
     key_variables = OPENAI_KEYS
     url_variable = "OPENAI_BASE_URL"
     own_url = "https://api.openai.com/v1"
     others_need_key = False
 
-    def __init__(self, model: str, settings: ApiSettings, temperature: float) -> None:
-        super().__init__(model, settings, temperature)
-        # OpenAI's reasoning models reject the older name, and another server may ignore the newer one without a word.
-        names = ("max_completion_tokens", "max_tokens")
-        self._limit, self._other_limit = names if self.is_own else names[::-1]
-        self.options[self._limit] = settings.max_tokens
-        if settings.reasoning_effort:
-            self.options["reasoning_effort"] = settings.reasoning_effort
-
     def _make_client(self, **options: Any) -> Any:
         return self.sdk.AsyncOpenAI(api_key=self._key or "no-key", **options)
 
+
+class OpenAiChat(OpenAi):
+    def __init__(self, model: str, settings: ApiSettings, temperature: float) -> None:
+        super().__init__(model, settings, temperature)
+        # A server that takes only the newer name says so, and one that takes only the older may ignore the newer.
+        self.options["max_tokens"] = settings.max_tokens
+        if settings.reasoning_effort:
+            self.options["reasoning_effort"] = settings.reasoning_effort
+
     def adapt(self, request: Record, complaint: str) -> str | None:
-        if self._limit not in request or self._limit not in complaint:
+        if "max_tokens" not in request or "max_tokens" not in complaint:
             return super().adapt(request, complaint)
-        self.options.pop(self._limit, None)
-        self.options[self._other_limit] = self._settings.max_tokens
-        return f"rejects `{self._limit}`, so `{self._other_limit}` is sent"
+        self.options.pop("max_tokens", None)
+        self.options["max_completion_tokens"] = self._settings.max_tokens
+        return "rejects `max_tokens`, so `max_completion_tokens` is sent"
 
     def request(self, messages: Sequence[Message], tools: list[Record]) -> Record:
         return {**self.options, "messages": list(messages), "tools": tools}
@@ -52,25 +54,7 @@ class OpenAiChat(Provider):
         return response.http_response.content
 
     def read(self, body: Record) -> Answer:
-        choice = body["choices"][0]
-        said, finish = choice["message"], choice.get("finish_reason")
-        if finish in _BROKEN:
-            raise ValueError(finish)
-        content = said.get("content") or said.get("refusal") or ""
-        text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
-        calls = said.get("tool_calls") or []
-        uses = [
-            ToolUse(call.get("id") or f"call_{number}", call["function"].get("name"), call["function"].get("arguments"))
-            for number, call in enumerate(calls)
-        ]
-        message = {"role": "assistant", "content": text or None, "tool_calls": list(map(_repeated, calls, uses))}
-        return Answer(
-            text=text,
-            uses=uses,
-            message=message | {name: said[name] for name in _REASONING if said.get(name)},
-            tokens=_tokens(body["usage"]) if body.get("usage") else None,
-            cut=Ending.NO_CALL if said.get("refusal") else _CUTS.get(finish),
-        )
+        return read_completion(body)
 
     def results(self, uses: Sequence[ToolUse], results: Sequence[ToolResult]) -> list[Message]:
         return [
@@ -79,19 +63,44 @@ class OpenAiChat(Provider):
         ]
 
 
-def _repeated(call: Record, use: ToolUse) -> Record:
+def read_completion(body: Record) -> Answer:
+    choice = body["choices"][0]
+    said, finish = choice["message"], choice.get("finish_reason")
+    if finish in _BROKEN:
+        raise ValueError(finish)
+    content = said.get("content") or said.get("refusal") or ""
+    text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+    calls = said.get("tool_calls") or []
+    uses = [
+        ToolUse(call.get("id") or f"call_{number}", call["function"].get("name"), call["function"].get("arguments"))
+        for number, call in enumerate(calls)
+    ]
+    message = {"role": "assistant", "content": text or None, "tool_calls": list(map(_repeated, calls, uses))}
+    return Answer(
+        text=text,
+        uses=uses,
+        messages=[message | {name: said[name] for name in _REASONING if said.get(name)}],
+        tokens=_tokens(body["usage"]) if body.get("usage") else None,
+        cut=Ending.NO_CALL if said.get("refusal") else _CUTS.get(finish),
+    )
+
+
+def repeatable(use: ToolUse) -> Record:
     """A call as a server takes it back: OpenAI checks the name's characters, and vLLM parses the arguments."""
     arguments = use.arguments if isinstance(use.arguments, str) else json.dumps(use.arguments)
     try:
         is_object = isinstance(json.loads(arguments), dict)
     except (ValueError, RecursionError):
         is_object = False
-    function = {
+    return {
         "name": re.sub(r"[^A-Za-z0-9_-]", "_", str(use.name or "_"))[:64],
         "arguments": arguments if is_object else "{}",
     }
+
+
+def _repeated(call: Record, use: ToolUse) -> Record:
     signature = {"extra_content": call["extra_content"]} if call.get("extra_content") else {}
-    return {"id": use.id, "type": "function", "function": function, **signature}
+    return {"id": use.id, "type": "function", "function": repeatable(use), **signature}
 
 
 def _tokens(usage: Record) -> Tokens:

@@ -114,7 +114,7 @@ class ApiAgent:
             if turns:
                 last = turns[-1]
                 last.results = shown
-                messages += [last.answer.message, *provider.results(last.answer.uses, shown)]
+                messages += [*last.answer.messages, *provider.results(last.answer.uses, shown)]
             answer = answer or await self._asker.ask(place, messages, episode.tools)
             turn = _Turn(answer, [] if answer.cut else [_read(use) for use in answer.uses], [])
             turns.append(turn)
@@ -136,14 +136,21 @@ class ApiAgent:
         """The reply that was paid for already, if any, and the results that the model saw or is to see.
 
         A replayed call that reads the clock gives another output, and the conversation keeps the first. A reply is
-        asked for anew only if a call that failed now succeeds or the reverse, or if it was cut off at a lower limit.
+        asked for anew only if a call that failed now succeeds or the reverse, if it was cut off at a lower limit, or if
+        the server left its call unparsed.
         """
         paid = self._journal.recall(place)
         if paid is None or [result.error for result in paid.shown] != [result.error for result in place.shown]:
             return None, place.shown
-        answer = self._provider.read(paid.body)
+        try:
+            answer = self._provider.read(paid.body)
+        except LookupError:  # It came from another API, under the same model's name.
+            return None, place.shown
+        if answer.has_call_as_text and not self._provider.is_own:
+            return None, place.shown
         if answer.cut == Ending.LENGTH and paid.max_tokens < self._settings.api.max_tokens:
             return None, place.shown
+        self._asker.note(answer)
         return answer, paid.shown
 
 

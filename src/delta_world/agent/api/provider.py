@@ -7,15 +7,19 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
+from ipaddress import ip_address
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
+from delta_world.agent.parsing import holds_call
 from delta_world.core.api_keys import api_key
 from delta_world.core.environment import ToolResult
 from delta_world.core.errors import Refusal
 from delta_world.core.formats import Record
 from delta_world.core.rollout import Ending, Message
 from delta_world.core.settings.api import ApiSettings
+
+_PRIVATE_DOMAINS = (".localhost", ".local", ".internal", ".svc", ".lan", ".home.arpa")
 
 
 @dataclass(frozen=True)
@@ -43,12 +47,16 @@ class Answer:
 
     text: str
     uses: list[ToolUse]
-    message: Message
+    messages: list[Message]
     """The reply as the next request must repeat it."""
     tokens: Tokens | None
     """`None` if the server did not say."""
     cut: Ending | None = None
     """Set if the reply was cut off or refused. It then ends the episode so, and none of its calls is run."""
+
+    @property
+    def has_call_as_text(self) -> bool:
+        return not self.uses and not self.cut and holds_call(self.text)
 
 
 class Provider(ABC):
@@ -62,8 +70,8 @@ class Provider(ABC):
 
     def __init__(self, model: str, settings: ApiSettings, temperature: float) -> None:
         self.name = f"{self.package}:{model}"
-        self.url = settings.base_url or os.environ.get(self.url_variable) or self.own_url
-        self.is_own = _host(self.url) == _host(self.own_url)
+        self.url = self._url(settings)
+        self.is_own = self.is_reached_by(settings)
         self.key_variable = next(filter(api_key, self.key_variables), self.key_variables[0])
         self.options: Record = {"model": model, "temperature": temperature}
         """What every request holds, less what the model has rejected."""
@@ -78,6 +86,22 @@ class Provider(ABC):
             raise Refusal(f"{self.name} needs a key. Set the environment variable {self.key_variable}{local}.")
         if not all("!" <= character <= "~" for character in self._key):
             raise Refusal(f"{self.key_variable} holds a space or a character that no key has.")
+
+    @classmethod
+    def is_reached_by(cls, settings: ApiSettings) -> bool:
+        """Whether requests go to the provider itself, at its usual address or at a region's."""
+        return f".{_host(cls._url(settings))}".endswith(f".{_host(cls.own_url)}")
+
+    @classmethod
+    def _url(cls, settings: ApiSettings) -> str:
+        return settings.base_url or os.environ.get(cls.url_variable) or cls.own_url
+
+    @property
+    def may_bill(self) -> bool:
+        """Whether the server may be a paid API. Those have a public address, use the usual port and take a key."""
+        if self.is_own or not self._settings.base_url:
+            return True
+        return bool(self._key) and urlsplit(self.url).port in (None, 80, 443) and not _is_private(_host(self.url))
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
@@ -128,4 +152,11 @@ def _host(url: str) -> str:
         usable = False
     if not usable or not parts.hostname:
         raise Refusal("api.base_url must be a URL such as http://localhost:8000/v1, with no user name or password.")
-    return parts.hostname
+    return parts.hostname.rstrip(".")
+
+
+def _is_private(host: str) -> bool:
+    try:
+        return not ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith(_PRIVATE_DOMAINS)

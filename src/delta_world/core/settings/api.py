@@ -9,7 +9,7 @@ class ApiSettings(Section):
     base_url: str | None = None
     """A server in place of the provider's own, such as `http://localhost:8000/v1` for `openai:MODEL` on vLLM."""
     max_dollars: float | None = Field(None, ge=0)
-    """The spending cap, over all resumptions. No request is sent that could pass it. It needs the two prices below."""
+    """The [spending cap](teaching.md#spending) over all resumptions. A paid API needs it and both prices."""
     input_price: float | None = Field(None, ge=0)
     """Dollars for a million input tokens."""
     output_price: float | None = Field(None, ge=0)
