@@ -87,6 +87,15 @@ def test_the_command_gives_a_line_a_family_with_the_runs_own_figure(run, tmp_pat
     assert [record["step"] for record in run.read_evaluations()] == [0, 2]
 
 
+def test_pass_at_1_is_shown_before_the_world_model_score_is_begun(run, capsys, monkeypatch):
+    def interrupted(*_):
+        raise InfrastructureError("The score was cut short")
+
+    monkeypatch.setattr("delta_world.analysis.evals.evaluate.world_model_score", interrupted)
+    assert main(["eval", str(run.path)]) == 1
+    assert "pass@1" in capsys.readouterr().out
+
+
 async def test_a_model_folder_plays_the_episodes_that_the_loop_played(run, play, tmp_path):
     model = shutil.copytree(run.model, tmp_path / "model")
     _, played = await play(model)

@@ -2,7 +2,8 @@
 
 import argparse
 
-from delta_world.cli.options import add_run_options, run_settings_from
+from delta_world.cli.model_settings import model_settings_from
+from delta_world.cli.options import add_run_options
 from delta_world.cli.stopping import run_until_stopped
 from delta_world.core.errors import Refusal
 from delta_world.core.files import expand_home
@@ -32,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from delta_world.analysis.evals.evaluate import evaluate
-    from delta_world.analysis.evals.lines import describe, family_lines
+    from delta_world.analysis.evals.lines import describe_passes, describe_world_model, family_lines
     from delta_world.analysis.evals.stored import locate
     from delta_world.analysis.report import write_report
 
@@ -42,13 +43,20 @@ def run(arguments: argparse.Namespace) -> int:
             raise Refusal(f"--{name.replace('_', '-')} must be at least 1, not {size}.")
     flags = [f"eval.{name}={size}" for name, size in sizes.items() if size is not None]
     folder, _ = locate(expand_home(arguments.target))
-    settings = run_settings_from(arguments, arguments.target, flags)
+    settings = model_settings_from(arguments, arguments.target, flags)
     progress = Progress(as_json=arguments.json)
 
     async def work() -> None:
         chosen = {"step": arguments.step, "families": arguments.family, "out": arguments.out}
-        result = await evaluate(arguments.target, arguments.split, settings, progress, **chosen)
-        progress.line(describe(result))
+        result = await evaluate(
+            arguments.target,
+            arguments.split,
+            settings,
+            progress,
+            on_played=lambda played: progress.line(describe_passes(played)),
+            **chosen,
+        )
+        progress.line(describe_world_model(result))
         for line in family_lines(result) if arguments.json else ():
             progress.record(line, "")
         # A run that is still training renews its own report.

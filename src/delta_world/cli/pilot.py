@@ -2,7 +2,8 @@
 
 import argparse
 
-from delta_world.cli.options import add_run_options, flags_from, run_settings_from
+from delta_world.cli.model_settings import model_settings_from
+from delta_world.cli.options import add_run_options, flags_from
 from delta_world.cli.stopping import run_until_stopped
 from delta_world.core.files import expand_home
 from delta_world.core.progress import Progress
@@ -41,8 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from delta_world.training.pilot.trials import RESUME_HINT, pilot
+    from delta_world.training.pilot.trials import RESUME_HINT, full_name, pilot
 
-    settings = run_settings_from(arguments, arguments.model, flags_from(arguments, _FLAGS))
+    settings = model_settings_from(
+        arguments, arguments.model and full_name(arguments.model), flags_from(arguments, _FLAGS)
+    )
     work = pilot(arguments.model, settings, arguments.out, Progress(as_json=arguments.json))
     return run_until_stopped(work, RESUME_HINT)

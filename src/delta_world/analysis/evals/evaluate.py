@@ -37,11 +37,13 @@ async def evaluate(
     out: Path | None = None,
     environment: Environment | None = None,
     system_prompt: str | None = None,
+    on_played: Callable[[Record], None] | None = None,
 ) -> Record:
     """Store an evaluation of the size that `settings.eval` gives, and return it with its `path` and `world_model`.
 
     Episodes are played in `environment`, or else in the workspace that the settings name. `system_prompt` takes the
-    place of the usual one, for a model that is not behind an API.
+    place of the usual one, for a model that is not behind an API. `on_played` is given the stored pass rates before
+    the world-model score is begun.
     """
     tasks = task_ids(split, sorted(families or settings.train.families) or None, settings.eval.per_family)
     model = find_target(target, settings, step, out)
@@ -77,6 +79,8 @@ async def evaluate(
             episodes.settle(groups)
             record |= {"rollouts": episodes.rollouts.relative_to(path.parent).as_posix(), **_figures(groups)}
             write_record(path, record)
+        if on_played:
+            on_played(record)
         world_model = _world_model(model, engine, held_out, settings, progress) if held_out else None
     return {**record, "path": str(path), "world_model": world_model}
 
@@ -84,7 +88,8 @@ async def evaluate(
 def _limits(model: Target, settings: Settings) -> Record:
     limits = {name: getattr(settings.agent, name) for name in LIMITS}
     by_api = {"max_turns": settings.api.max_turns, "max_new_tokens": settings.api.max_tokens, "context_tokens": None}
-    return limits if model.weights else limits | by_api
+    thinking = {"thinking": True} if settings.agent.thinking else {}
+    return limits | thinking if model.weights else limits | by_api
 
 
 def _played_in_training(model: Target, seed: int, limits: Record) -> Groups:
@@ -93,7 +98,8 @@ def _played_in_training(model: Target, seed: int, limits: Record) -> Groups:
     if run is None or step is None or not evaluated_in_training(run, step):
         return []
     stored = read_record(run.settings)
-    alike = stored["seed"] == seed and all(stored["agent"][name] == limit for name, limit in limits.items())
+    wanted = ({"thinking": False} | limits).items()
+    alike = stored["seed"] == seed and all(stored["agent"].get(name, False) == limit for name, limit in wanted)
     return read_groups(run.evaluation_rollouts(step)) if alike else []
 
 

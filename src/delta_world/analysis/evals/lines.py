@@ -20,10 +20,11 @@ def family_lines(result: Record) -> list[Record]:
     return [{"family": family, **figures, **shared} for family, figures in result["families"].items()]
 
 
-def describe(result: Record) -> str:
+def describe_passes(result: Record) -> str:
     alike = result["conditions"]
     size = f"{alike['per_family']} instance(s) a family, {alike['samples']} sample(s) each"
     turns = f"at most {alike['agent.max_turns']} turns of {alike['agent.max_new_tokens']} tokens"
+    turns += ", with thinking" * alike.get("agent.thinking", False)
     lines = [f"{size}; temperature {alike['agent.temperature']}, {turns}; 95% intervals", "", *_pass_table(result), ""]
     ended = ", ".join(f"{ending} {count}" for ending, count in result["endings"].items() if count)
     lines.append(f"Endings: {ended}")
@@ -33,7 +34,11 @@ def describe(result: Record) -> str:
         lines.append(f"Left out: {result['corrupted']} corrupted, on which the sampler and the trainer disagree")
     if result["environment_errors"] or result["corrupted"]:
         lines.append("The same command plays those again.")
-    return "\n".join([*lines, "", *_world_model(result), f"Stored in {result['path']}"])
+    return "\n".join([*lines, ""])
+
+
+def describe_world_model(result: Record) -> str:
+    return "\n".join([*_world_model(result), f"Stored in {result['path']}"])
 
 
 def _pass_table(result: Record) -> list[str]:

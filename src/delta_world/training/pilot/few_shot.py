@@ -3,34 +3,28 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import transformers
-
 from delta_world.agent.messages import SYSTEM_PROMPT, opening_messages
 from delta_world.agent.template import Template
 from delta_world.agent.transcript import ChatFormat
 from delta_world.core.errors import Refusal
 from delta_world.core.rollout import Message
 from delta_world.core.tools import TOOLS
-from delta_world.engines.local.loading import refusing, silence_transformers
+from delta_world.training.model_outline import read_outline
 
 _SPEAKERS = {"user": "Task", "assistant": "You", "tool": "Result"}
 
 
 def few_shot_prompt(model: Path, episodes: Sequence[Sequence[Message]], context_tokens: int) -> tuple[str, int]:
     """The prompt, and the context under which an episode has the room that `context_tokens` gives it without."""
-    silence_transformers()
-    with refusing(str(model)):
-        config = transformers.AutoConfig.from_pretrained(model, trust_remote_code=False).get_text_config()
-        tokenizer = transformers.AutoTokenizer.from_pretrained(model, trust_remote_code=False)
-    template, chat = Template(tokenizer, TOOLS), ChatFormat(tokenizer, TOOLS)
-    examples = (f"Example {number}\n{_written(template, episode)}" for number, episode in enumerate(episodes, 1))
+    tokenizer, window = read_outline(model)
+    chat = ChatFormat(tokenizer, TOOLS)
+    examples = (f"Example {number}\n{_written(chat.template, episode)}" for number, episode in enumerate(episodes, 1))
     prompt = "\n\n".join(
         [f"{SYSTEM_PROMPT} These examples, on other tables, show how.", *examples, "Your task follows."]
     )
 
     system, task = opening_messages("")
     added = len(chat.opening([{**system, "content": prompt}, task])) - len(chat.opening([system, task]))
-    window = getattr(config, "max_position_embeddings", None)
     if window and context_tokens + added > window:
         lower = f"agent.context_tokens to {window - added}, or " if window > added else ""
         raise Refusal(

@@ -52,7 +52,7 @@ async def pilot(
     check_settings(settings)
     require_train_extra()
     named = model or (str(settings.train.start) if settings.train.start else None)
-    given, base = _find(named, settings) if named else (None, {})
+    given, base = _find(full_name(named), settings) if named else (None, {})
     begins_from = base.get("model.name", settings.model.name)
     settings = _changed(settings, eval={"world_model": False}, model={"name": begins_from})
     recipe = recipe_of(settings) | base
@@ -86,6 +86,12 @@ async def pilot(
     return results
 
 
+def full_name(model: str) -> str:
+    """`OWNER/MODEL` stands for `hf:OWNER/MODEL`, unless it could be a path."""
+    path = expand_home(model)
+    return f"hf:{model}" if not is_named(model) and len(path.parts) == 2 and not path.parent.exists() else model
+
+
 def _find(named: str, settings: Settings) -> tuple[Path, Record]:
     """The model's folder, and what the warm starts begin from. Those of a run begin where its S0 did."""
     path = expand_home(named)
@@ -94,9 +100,7 @@ def _find(named: str, settings: Settings) -> tuple[Path, Record]:
     if RunFolder(path).settings.exists():
         return find_start_model(path).resolve(), {}
     if not path.is_dir() and not is_named(named):
-        if len(path.parts) != 2 or path.parent.exists():
-            raise Refusal(f"There is no folder {path}. Name a model folder, a run, or a Hugging Face model as hf:NAME.")
-        named = f"hf:{named}"
+        raise Refusal(f"There is no folder {path}. Name a model folder, a run, or a Hugging Face model as hf:NAME.")
     target = find_target(named, settings)
     assert target.weights is not None
     if not (target.weights / "config.json").exists():
