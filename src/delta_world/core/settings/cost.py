@@ -14,5 +14,5 @@ class CostSettings(Section):
     """A budget of hours on the clock, over all resumptions."""
     max_gpu_hours: float | None = Field(None, gt=0)
     """A budget of hours times GPUs held."""
-    max_dollars: float | None = Field(None, gt=0)
-    """A budget of money."""
+    max_dollars: float | None = Field(100.0, gt=0)
+    """A budget of money, at `cost.gpu_hour_price`. A run with no GPU spends none. `null` lifts it."""

@@ -8,6 +8,7 @@ from delta_world.signals.history import History
 from delta_world.signals.sink import RunState
 
 LEVEL = "stop"
+ALWAYS_STOPS = True
 
 _BUDGETS = {
     "max_hours": ("spent_s", 3600, "hours"),
