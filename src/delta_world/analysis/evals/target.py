@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from delta_world.agent.api import check_api_model, is_api_model
@@ -100,14 +101,27 @@ def find_target(given: str | Path, settings: Settings, step: int | None = None, 
 
 
 def _download(name: str) -> Path:
+    """Only the files that transformers loads: a repository may hold its weights a second time, in another layout."""
     require_train_extra()
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+    from transformers import AutoTokenizer
 
     from delta_world.engines.local.loading import refusing, silence_transformers
 
     silence_transformers()
     with refusing(name):
-        return Path(snapshot_download(name, allow_patterns=["*.json", "*.safetensors", "*.jinja", "*.model", "*.txt"]))
+        folder = Path(hf_hub_download(name, _CONFIG)).parent
+        fetch = partial(hf_hub_download, name, revision=folder.name)  # A snapshot's folder is named after its commit.
+        AutoTokenizer.from_pretrained(name, revision=folder.name, trust_remote_code=False)
+        shards = {"model.safetensors"}
+        with suppress(EntryNotFoundError):
+            fetch("generation_config.json")
+        with suppress(EntryNotFoundError):
+            shards = set(_read_json(Path(fetch("model.safetensors.index.json")))["weight_map"].values())
+        for shard in sorted(shards):
+            fetch(shard)
+    return folder
 
 
 def _elsewhere(out: Path) -> RunFolder:
