@@ -1,6 +1,7 @@
 import io
 import sys
 
+from delta_world.cli.main import main
 from delta_world.core.progress import Progress
 
 
@@ -32,3 +33,10 @@ def test_a_terminal_gets_bars_as_well(monkeypatch):
     monkeypatch.setattr(sys, "stdout", Terminal())
     work(Progress())
     assert all(text in sys.stdout.getvalue() for text in ("[bold] a line\n", "step 1\n", "episodes", "/2"))
+
+
+def test_no_line_and_no_error_can_steer_a_terminal(capsys):
+    Progress().line("\x1b]0;title\x07\x9b2J\r\u202eé\tand\nmore")
+    assert capsys.readouterr().out == r"\x1b]0;title\x07\x9b2J\r\u202e" + "é\tand\nmore\n"
+    assert main(["report", "\x1b[2J"]) == 2
+    assert capsys.readouterr().err.startswith(r"delta-world: \x1b[2J is not a run")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from delta_world.cli.main import main
 from delta_world.core.errors import Refusal
 from delta_world.core.formats import write_record
 from delta_world.core.settings import Settings, load_settings
@@ -71,6 +72,7 @@ def test_stored_settings_work_as_a_config(tmp_path, config):
     write_record(tmp_path / "stored.json", settings.model_dump(mode="json"))
     assert load_settings(config=tmp_path / "stored.json") == settings
     assert load_settings(config=config(json.dumps({"eval": {"every": 7}}, indent="\t"), "tabs.json")).eval.every == 7
+    assert load_settings(config=config(json.dumps(settings.model_dump(mode="json")), "escaped.json")) == settings
     assert load_settings(config=config("# nothing\n")) == load_settings()
 
 
@@ -108,6 +110,52 @@ def test_a_bad_override_is_refused_by_name(override, message):
 def test_a_bad_file_is_refused(config, content, message):
     with pytest.raises(Refusal, match=message):
         load_settings(config=config(content))
+
+
+def doubling(first, later):
+    return "\n".join([f"a0: &a0 {first}", *(f"a{n + 1}: &a{n + 1} {later.replace('@', f'*a{n}')}" for n in range(12))])
+
+
+AMBIGUOUS_OR_BOUNDLESS = {
+    "nested, dotted": ("train: {steps: 40}\ntrain.steps: 5", "`train.steps` is given twice"),
+    "dotted, nested": ('{"train.steps": 5, "train": {"steps": 40}}', "`train.steps` is given twice"),
+    "deeper": ("guard: {rules.stall: warn}\nguard.rules: {stall: stop}", "`guard.rules.stall` is given twice"),
+    "whole and part": ("nemo.policy.a: 1\nnemo: {policy: {a: {b: 2}}}", "`nemo.policy.a` is given twice"),
+    "merged": ("train: {<<: {steps: 1, steps: 2}}", "`steps` is given twice"),
+    "cycle": ("train: &a {steps: *a}", r"alias \*a is inside what it names \(line 1\)"),
+    "cyclic list": ("train.families: &a [*a]", "inside what it names"),
+    "cyclic merge": ("train: &a {<<: *a}", "inside what it names"),
+    "exploding lists": (doubling("[x]", "[@, @, @]"), "aliases expand to more than"),
+    "exploding merges": (doubling("{x: 1}", "{<<: [@, @, @]}"), "aliases expand to more than"),
+    "deep aliases": (doubling("[x]", "[[[@]]]"), "nested more than 32 deep"),
+    "deep lists": ("seed: " + "[" * 2000, "nested more than 32 deep"),
+    "deep key": ('? "' + "a." * 2000 + 'a"\n: 1', "nested more than 32 deep"),
+    "large": ("#" * 1_000_001, "larger than 1,000,000 bytes"),
+    "tag": ("seed: !!int many", "does not fit its `!!` tag"),
+}
+
+
+@pytest.mark.parametrize(("content", "message"), AMBIGUOUS_OR_BOUNDLESS.values(), ids=AMBIGUOUS_OR_BOUNDLESS)
+def test_an_ambiguous_or_boundless_file_is_refused(config, content, message):
+    with pytest.raises(Refusal, match=message):
+        load_settings(config=config(content))
+
+
+def test_a_value_is_held_to_the_same_rules_and_a_second_file_is_not_dropped(config, capsys):
+    with pytest.raises(Refusal, match=r"`guard\.rules\.stall` is given twice"):
+        load_settings(overrides=["guard={rules.stall: warn, rules: {stall: stop}}"])
+    assert main(["train", "--dry-run", f"--config={config('seed: 1', 'a.yaml')}", f"--config={config('')}"]) == 2
+    assert "--config: it is given twice" in capsys.readouterr().err
+
+
+def test_aliases_merges_and_both_spellings_of_a_section_are_read(config):
+    text = "train: {<<: {steps: 1, prompts: 3}, steps: &n 7}\ntrain.rollouts: *n\neval:\neval.every: *n"
+    settings = load_settings(config=config(text))
+    assert (settings.train.steps, settings.train.prompts, settings.train.rollouts, settings.eval.every) == (7, 3, 7, 7)
+
+
+def test_a_run_name_holds_no_control_character():
+    assert load_settings(overrides=["sinks.run_name=é\x1b[2J\nb"]).sinks.run_name == r"é\x1b[2J\nb"
 
 
 def test_an_unknown_preset_or_a_missing_file_is_refused(tmp_path):

@@ -10,6 +10,7 @@ from delta_world.core.errors import Refusal
 from delta_world.core.files import expand_home
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
+from delta_world.core.terminal import one_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
         except Refusal as refusal:  # One bad file, such as the one being written, must not hide the others.
             refusals.append(str(refusal))
             continue
-        progress.record(result, "\n".join(_lines(result)))
+        progress.record(result, "\n".join(map(one_line, _lines(result))))
         totals = {key: total + result[key] for key, total in totals.items()}
     if (read := len(dumps) - len(refusals)) > 1 and not arguments.json:
         progress.line(f"In all {read} files: {_counts(totals)}")

@@ -9,6 +9,7 @@ import sys
 from typing import NoReturn
 
 from delta_world.core.errors import GuardStop, InfrastructureError, Refusal
+from delta_world.core.terminal import printable
 
 COMMANDS = (
     "train",
@@ -60,10 +61,10 @@ def main(argv: list[str] | None = None) -> int:
         arguments = build_parser().parse_args(argv)
         return arguments.run(arguments) or 0
     except (Refusal, InfrastructureError) as error:
-        print(f"delta-world: {error}", file=sys.stderr)
+        _complain(error)
         return EXIT_REFUSED if isinstance(error, Refusal) else EXIT_FAILED
     except GuardStop as stop:
-        print(f"delta-world: {stop}", file=sys.stderr)
+        _complain(stop)
         return GuardStop.EXIT_CODE
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
@@ -72,5 +73,9 @@ def main(argv: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except OSError as error:
-        print(f"delta-world: {error}", file=sys.stderr)
+        _complain(error)
         return EXIT_FAILED
+
+
+def _complain(error: Exception) -> None:
+    print(f"delta-world: {printable(str(error))}", file=sys.stderr)

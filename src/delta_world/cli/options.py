@@ -4,13 +4,23 @@ import argparse
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from delta_world.core.files import expand_home
 from delta_world.core.settings import DEFAULT_PRESET, PRESETS, Settings, load_settings
 
 
+class _Once(argparse.Action):
+    """argparse would silently drop all but the last."""
+
+    def __call__(self, parser: argparse.ArgumentParser, given: argparse.Namespace, value: Any, *_: Any) -> None:
+        if getattr(given, self.dest) not in (None, value):
+            raise argparse.ArgumentError(self, "it is given twice, and takes one file")
+        setattr(given, self.dest, value)
+
+
 def add_settings_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", type=Path, metavar="FILE", help="a YAML or JSON file of settings")
+    parser.add_argument("--config", type=Path, action=_Once, metavar="FILE", help="a YAML or JSON file of settings")
     add_set_option(parser, "one setting, such as workspace.heap_mb=4096; may be repeated, and wins over --config")
 
 

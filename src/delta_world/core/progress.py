@@ -10,6 +10,8 @@ from typing import Any
 from rich import progress as bars
 from rich.console import Console
 
+from delta_world.core.terminal import one_line, printable
+
 
 class Progress:
     """Plain lines, with bars below them on a terminal.
@@ -42,8 +44,9 @@ class Progress:
         self._last_active = monotonic()
 
     def line(self, text: str) -> None:
-        """Show text to a person, at once."""
+        """Show text to a person, at once. Control characters in it are spelled out."""
         self.touch()
+        text = printable(text)
         if self._bars.tasks:
             self._bars.console.out(text, highlight=False)
         else:
@@ -63,7 +66,7 @@ class Progress:
         if not self._stream.isatty() or (self._as_json and sys.stdout.isatty()):
             yield self.touch
             return
-        task = self._bars.add_task(label, total=total)
+        task = self._bars.add_task(one_line(label), total=total)
         self._bars.start()
 
         def advance() -> None:

@@ -65,7 +65,10 @@ class Key:
 
     def is_in(self, tree: dict[str, Any]) -> bool:
         *sections, last = self.name.split(".")
-        return last in reduce(lambda branch, section: branch.get(section, {}), sections, tree)
+        branch: Any = tree
+        for section in sections:
+            branch = branch.get(section) if isinstance(branch, dict) else None
+        return isinstance(branch, dict) and last in branch
 
     def value_in(self, tree: dict[str, Any]) -> Any:
         return reduce(lambda branch, part: branch[part], self.name.split("."), tree)

@@ -2,19 +2,22 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from delta_world.core.settings.base import Section
+from delta_world.core.terminal import one_line
 
 # Tools that read YAML 1.1, such as Helm, turn a bare `off` into false.
 _SWITCH = {"false": "off", "true": "online", "on": "online"}
 _Mode = Annotated[
     Literal["off", "online", "offline"], BeforeValidator(lambda given: _SWITCH.get(str(given).lower(), given))
 ]
+# The W&B client prints the name itself.
+_Name = Annotated[str, Field(min_length=1), AfterValidator(one_line)]
 
 
 class SinkSettings(Section):
-    run_name: str | None = Field(None, min_length=1)
+    run_name: _Name | None = None
     """The run's name in Prometheus and W&B. The default is its folder's name and four digits made from its path."""
     prometheus_port: int | None = Field(9770, ge=0, le=65535)
     """The port of the trainer's `/metrics`. 0 takes any free one, and `null` turns the exporter off."""

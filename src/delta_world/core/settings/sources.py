@@ -1,12 +1,12 @@
 """Where settings come from: a preset, then a file, then overrides."""
 
 import difflib
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
@@ -14,29 +14,12 @@ from delta_world.core.errors import Refusal
 from delta_world.core.files import expand_home
 from delta_world.core.formats import unstamped
 from delta_world.core.settings.schema import KEYS, Settings
+from delta_world.core.settings.yaml_text import MOST_BYTES, MOST_DEPTH, parse_yaml
 
 _PRESET_FOLDER = Path(__file__).with_name("presets")
 PRESETS = tuple(sorted(path.stem for path in _PRESET_FOLDER.glob("*.yaml")))
 DEFAULT_PRESET = "cpu"
-
-
-class _TextLoader(yaml.SafeLoader):
-    """Leaves every scalar but null as text, for the setting's own type to read.
-
-    YAML 1.1 would take `1e-6` for a string, `no` for false and `010` for 8.
-    """
-
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        names = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in names[:index]:
-                raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
+_MOST_ERRORS = 5
 
 
 def load_settings(
@@ -56,40 +39,57 @@ def load_settings(
     try:
         return Settings.model_validate(reduce(_merge, layers, dict[str, Any]()))
     except ValidationError as error:
-        raise Refusal(" ".join(_explain(detail) for detail in error.errors())) from None
+        raise Refusal(" ".join(_explain(detail) for detail in error.errors()[:_MOST_ERRORS])) from None
 
 
 def _read_file(path: Path) -> dict[str, Any]:
     try:
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
     except OSError as error:
         raise Refusal(f"Cannot read the settings file {path}: {error.strerror}.") from None
-    if path.suffix == ".json":
+    if path.suffix.lower() == ".json":
         content = content.replace(b"\t", b" ")  # JSON may be indented with tabs, and YAML may not.
-    tree = _parse(content, f"The settings file {path}")
+    source = f"The settings file {path}"
+    tree = parse_yaml(content, source)
     if tree is None:
         return {}
     if not isinstance(tree, dict):
-        raise Refusal(f"The settings file {path} must hold `key: value` pairs.")
-    return unstamped(tree, path) if "format" in tree else tree
+        raise Refusal(f"{source} must hold `key: value` pairs.")
+    return _once_each(unstamped(tree, path) if "format" in tree else tree, source)
 
 
 def _read_override(override: str) -> dict[str, Any]:
     key, equals, text = (part.strip() for part in override.partition("="))
     if not key or not equals:
         raise Refusal(f"A setting is given as KEY=VALUE, such as train.steps=20, not {override!r}.")
-    is_yaml = text in ("", "~", "null") or text[0] in "[{'\""
-    return {key: _parse(text, f"The value of {key}") if is_yaml else text}
+    is_yaml, source = text in ("", "~", "null") or text[0] in "[{'\"", f"The value of {key}"
+    return _once_each({key: parse_yaml(text, source) if is_yaml else text}, source)
 
 
-def _parse(content: str | bytes, source: str) -> Any:
-    try:
-        return yaml.load(content, _TextLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f" (line {error.problem_mark.line + 1})" if error.problem_mark else ""
-        raise Refusal(f"{source} is not valid YAML: {error.problem}{line}.") from None
-    except yaml.YAMLError:
-        raise Refusal(f"{source} is not UTF-8 text.") from None
+def _once_each(tree: dict[str, Any], source: str) -> dict[str, Any]:
+    """Refuse a key that is set in two spellings, such as `train: {steps: 40}` and `train.steps: 5`."""
+    given = Counter(_leaves(tree))
+    for key, times in given.items():
+        if len(key) > MOST_DEPTH:
+            raise Refusal(f"{source} is nested more than {MOST_DEPTH} deep.")
+        twice = key if times > 1 else next((key[:end] for end in range(len(key)) if key[:end] in given), None)
+        if twice:
+            raise Refusal(f"{source} is ambiguous: `{'.'.join(twice)}` is given twice. Keep one.")
+    return tree
+
+
+def _leaves(tree: dict[str, Any], outer: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    for dotted, value in tree.items():
+        key = (*outer, *str(dotted).split("."))
+        if isinstance(value, dict):
+            yield from _leaves(value, key)
+        elif value is not None or not _is_section(".".join(key)):
+            yield key
+
+
+def _is_section(key: str) -> bool:
+    return any(known.name.startswith(f"{key}.") for known in KEYS)
 
 
 def _merge(base: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:
@@ -98,7 +98,7 @@ def _merge(base: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:
     for dotted, given in layer.items():
         key, dot, rest = str(dotted).partition(".")
         value = {rest: given} if dot else given
-        if value is None and any(known.name.startswith(f"{key}.") for known in KEYS):
+        if value is None and _is_section(key):
             continue
         if isinstance(value, dict):
             value = _merge(merged[key] if isinstance(merged.get(key), dict) else {}, value)
