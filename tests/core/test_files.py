@@ -1,5 +1,10 @@
+import os
+import stat
+
+import numpy as np
 import pytest
 from rollouts import rollout
+from safetensors.numpy import save_file
 
 from delta_world.core.errors import Refusal
 from delta_world.core.files import atomic_file, atomic_folder, write_text
@@ -46,3 +51,21 @@ def test_rollouts_come_back_as_stored(tmp_path):
     groups = [[rollout(1.0, "PAFOHA", messages=said), rollout(None, "", retries=2)], [rollout(0.0)]]
     write_rollouts(tmp_path / "step.jsonl.gz", groups)
     assert list(read_rollouts(tmp_path / "step.jsonl.gz")) == [(0, groups[0][0]), (0, groups[0][1]), (1, groups[1][0])]
+
+
+@pytest.mark.parametrize("umask", [0o022, 0o002, 0o077])
+def test_all_of_a_folder_follows_the_umask(tmp_path, umask):
+    (tmp_path / "outside").touch(0o400)
+    earlier = os.umask(umask)
+    try:
+        with atomic_folder(tmp_path / "model") as partial:
+            save_file({"weight": np.zeros(1)}, partial / "model.safetensors")
+            (partial / "inner").mkdir(0o700)
+            (partial / "inner" / "copied").touch()
+            (partial / "inner" / "copied").chmod(0o644)
+            (partial / "link").symlink_to(tmp_path / "outside")
+    finally:
+        os.umask(earlier)
+    modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in tmp_path.rglob("*") if not path.is_symlink()}
+    file, folder = 0o666 & ~umask, 0o777 & ~umask
+    assert modes == {"model": folder, "inner": folder, "model.safetensors": file, "copied": file, "outside": 0o400}

@@ -4,11 +4,12 @@ import sys
 import pytest
 
 from delta_world.core.errors import Refusal
-from delta_world.core.files import remove_folder, write_text
+from delta_world.core.files import atomic_folder, remove_folder, write_text
 from delta_world.core.formats import append_to_log, read_log, read_record, write_record
 from delta_world.core.resume import claim, rewind
 from delta_world.core.run_folder import RunFolder, mark_checkpoint
 from delta_world.core.settings import load_settings
+from delta_world.training import schedule
 
 
 def settings(*overrides):
@@ -97,6 +98,83 @@ def test_a_finished_run_without_its_checkpoint_is_not_started_again(run):
     with pytest.raises(Refusal, match="state is missing"):
         resume(run.path)
     assert len(run.read_metrics()) == 3
+
+
+EVERY_2 = ("train.checkpoint_every=2", "eval.every=4")
+
+
+def stopped_after(path, last, *overrides):
+    """What the loop leaves of a run that was stopped once its last step was saved."""
+    folder, given = RunFolder(path), settings(*overrides)
+    resume(path, *overrides)
+    for step in range(1, last + 1):
+        append_to_log(folder.metrics, {"step": step})
+        write_text(folder.rollouts(step), "")
+        if schedule.checkpoints(given, step) or step == last:
+            write_text(folder.checkpoint_state(step) / "engine.pt", "weights")
+            mark_checkpoint(folder.checkpoint_state(step), step)
+            folder.prune_checkpoints()
+        if schedule.evaluates(given, step):
+            write_text(folder.checkpoint_model(step) / "config.json", "{}")
+            write_record(folder.evaluation(step), {"step": step})
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("overrides", "deleted"),
+    [
+        (EVERY_2, "checkpoints/*/state"),
+        (EVERY_2, "checkpoints/step-000004/state"),
+        (EVERY_2, "checkpoints/step-000004"),
+        (EVERY_2, "checkpoints"),
+        (EVERY_2, "checkpoints/*/state/*"),
+        (EVERY_2, "checkpoints/*/state/engine.pt"),
+        (("train.checkpoint_every=50",), "checkpoints/*/state"),
+        (("train.checkpoint_every=3", "eval.enabled=false"), "checkpoints"),
+    ],
+)
+def test_a_run_whose_checkpoint_was_deleted_is_refused_and_loses_nothing(tmp_path, overrides, deleted):
+    folder = stopped_after(tmp_path, 4, *overrides)
+    for path in list(tmp_path.glob(deleted)):
+        remove_folder(path) if path.is_dir() else path.unlink()
+    before = contents(tmp_path)
+    with pytest.raises(Refusal, match=r"step-00000[34]/state\S* is missing, so the run cannot go on") as refusal:
+        resume(tmp_path, *overrides)
+    assert contents(tmp_path) == before
+    assert (f"--start {folder.checkpoint_model(4)}" in str(refusal.value)) == folder.checkpoint_model(4).exists()
+
+
+@pytest.mark.parametrize("ending", ["before the save", "killed in the save", "the save failed"])
+@pytest.mark.parametrize("done", [0, 2])
+def test_a_run_that_died_at_a_checkpoint_goes_on_from_the_one_before(tmp_path, done, ending):
+    folder = stopped_after(tmp_path, done, *EVERY_2)
+    for step in (done + 1, done + 2):
+        append_to_log(folder.metrics, {"step": step})
+    if ending == "killed in the save":
+        write_text(folder.checkpoint_state(done + 2).with_name(".state.0a1b2c3d.partial") / "engine.pt", "half")
+    elif ending == "the save failed":
+        with pytest.raises(OSError, match="full"), atomic_folder(folder.checkpoint_state(done + 2)):
+            raise OSError("full")
+    resume(tmp_path, "train.checkpoint_every=1")
+    assert (folder.last_checkpoint(), len(folder.read_metrics())) == (done, done)
+
+
+def test_only_the_latest_state_is_needed_and_a_finished_run_needs_none(tmp_path):
+    folder = stopped_after(tmp_path, 4, *EVERY_2)
+    remove_folder(folder.checkpoint_state(2))
+    resume(tmp_path, *EVERY_2, "train.steps=4")
+    write_record(folder.summary, {"steps": 4})
+    remove_folder(folder.checkpoint_state(4))
+    with claim(tmp_path, settings(*EVERY_2, "train.steps=4")):
+        assert len(folder.read_metrics()) == 4
+
+
+def test_the_log_of_a_refused_run_stays_and_blocks_nothing(tmp_path):
+    with pytest.raises(Refusal, match="see the log"), claim(tmp_path, settings()):
+        write_text(tmp_path / "nemo.log", "why")
+        raise Refusal("see the log")
+    resume(tmp_path, "seed=1")
+    assert (tmp_path / "nemo.log").read_text() == "why"
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import stat
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _PARTIAL = ".partial"
@@ -35,18 +36,24 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     """Give an empty folder to fill. It becomes `path` if the block ends without an error.
 
     A crash while an earlier `path` is being replaced can leave neither, but never a mix.
+    All that is in it gets the permissions that the umask gives, whatever its writer chose.
     """
-    partial = _partial_beside(path)
+    partial, had_parent = _partial_beside(path), path.parent.exists()
     partial.mkdir(parents=True)
+    folder_mode = stat.S_IMODE(partial.stat().st_mode)
     try:
         yield partial
         for entry in [*partial.rglob("*"), partial]:
+            _set_mode(entry, folder_mode if entry.is_dir() else folder_mode & 0o666)
             _sync(entry)
         remove_folder(path)
         partial.rename(path)
         _sync(path.parent)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+        if not had_parent:
+            with suppress(OSError):  # It stays unless it is empty.
+                path.parent.rmdir()
 
 
 def remove_folder(path: Path) -> None:
@@ -71,6 +78,13 @@ def remove_partials(folder: Path) -> None:
 
 def _partial_beside(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{_PARTIAL}")
+
+
+def _set_mode(path: Path, mode: int) -> None:
+    """safetensors writes for the owner alone, and a copy takes the mode of its source."""
+    if not path.is_symlink():
+        with suppress(OSError):  # Some volumes have no modes, and a worker may write as another user.
+            path.chmod(mode)
 
 
 def _sync(path: Path) -> None:

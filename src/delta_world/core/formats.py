@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import fields
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -12,10 +13,22 @@ from typing import Any
 from delta_world.core.errors import Refusal
 from delta_world.core.files import atomic_file, write_text
 from delta_world.core.rollout import Ending, Role, Rollout
+from delta_world.core.shapes import Shape, misfit
 
 FORMAT = 1
 
 Record = dict[str, Any]
+
+_CALL = {"function": {"name": str, "arguments": dict}}
+_ROLLOUT = {
+    **dict.fromkeys(("task", "family", "kind", "reason"), str),
+    **dict.fromkeys(("tokens", "roles", "sampler_logprobs", "trainer_logprobs?"), list),
+    **dict.fromkeys(("retries?", "cache_hits?", "cache_lookups?"), int),
+    "messages": [{"role": str, "content": str, "tool_calls?": [_CALL]}],
+    "ending": set(Ending),
+    "reward": (float, None),
+    "corrupted?": bool,
+}
 
 
 def unstamped(record: Any, source: Path | str) -> Record:
@@ -31,8 +44,9 @@ def write_record(path: Path, record: Record) -> None:
     write_text(path, json.dumps({"format": FORMAT, **record}, indent=2, ensure_ascii=False) + "\n")
 
 
-def read_record(path: Path) -> Record:
-    return _decode(path.read_bytes(), path)
+def read_record(path: Path, shape: Shape = dict) -> Record:
+    """One that lacks the `shape` that its reader needs is refused."""
+    return _decode(path.read_bytes(), path, shape)
 
 
 def write_log(path: Path, records: Iterable[Record]) -> None:
@@ -46,10 +60,10 @@ def append_to_log(path: Path, record: Record) -> None:
         os.fsync(log.fileno())
 
 
-def read_log(path: Path) -> list[Record]:
+def read_log(path: Path, shape: Shape = dict) -> list[Record]:
     """A log's records. A last line with no end is a write that was cut short, and does not count."""
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-    return [_decode(line, f"Line {number} of {path}") for number, line in enumerate(lines, 1) if line.strip()]
+    return [_decode(line, f"Line {number} of {path}", shape) for number, line in enumerate(lines, 1) if line.strip()]
 
 
 def write_rollouts(path: Path, groups: Iterable[Iterable[Rollout]]) -> None:
@@ -60,17 +74,40 @@ def write_rollouts(path: Path, groups: Iterable[Iterable[Rollout]]) -> None:
 
 
 def read_rollouts(path: Path) -> Iterator[tuple[int, Rollout]]:
-    """What `write_rollouts` stored: each rollout after the number of its group."""
+    """What `write_rollouts` stored: each rollout after the number of its group. It never stores an empty file."""
+    is_empty = True
     with gzip.open(path) as lines:
         for number, line in enumerate(lines, 1):
-            record = _decode(line, f"Line {number} of {path}")
-            yield record.pop("group"), rollout_from(record)
+            if line.strip():
+                is_empty, source = False, f"Line {number} of {path}"
+                record = _decode(line, source, {"group": int})
+                yield record["group"], rollout_from(record, source)
+    if is_empty:
+        raise Refusal(f"{path} is damaged: it is empty, and should hold rollouts.")
 
 
-def rollout_from(record: Record) -> Rollout:
+def rollout_from(record: Record, source: str = "A stored rollout") -> Rollout:
     """The rollout whose `vars` were stored."""
+    if fault := misfit(record, _ROLLOUT) or _per_token_fault(record):
+        raise Refusal(f"{source} is damaged: {fault}.")
+    if record["task"].split("/")[1:-1] != [record["family"]]:
+        raise Refusal(f"{source} is damaged: its `task` is not an id of its `family`.")
+    known = {field.name: record[field.name] for field in fields(Rollout) if field.name in record}
     typed: Record = {"roles": [Role(role) for role in record["roles"]], "ending": Ending(record["ending"])}
-    return Rollout(**record | typed)
+    return Rollout(**known | typed)
+
+
+def _per_token_fault(record: Record) -> str | None:
+    """A log-probability need not be finite: that is how a corrupted rollout may look."""
+    tokens, roles = record["tokens"], record["roles"]
+    logprobs = [record["sampler_logprobs"], record.get("trainer_logprobs") or record["sampler_logprobs"]]
+    if any(len(values) != len(tokens) for values in (roles, *logprobs)):
+        return "its lists for each token differ in length"
+    if {*map(type, tokens + roles)} - {int} or any({*map(type, values)} - {int, float} for values in logprobs):
+        return "a list for each token holds what is not a number"
+    if not set(roles) <= set(Role) or not 0 <= min(tokens, default=0) <= max(tokens, default=0) < 2**32:
+        return "it has a token or a role that does not exist"
+    return None
 
 
 def read_rollout_groups(path: Path) -> Iterator[list[Rollout]]:
@@ -83,8 +120,11 @@ def _line(record: Record) -> str:
     return json.dumps({"format": FORMAT, **record}) + "\n"
 
 
-def _decode(content: bytes, source: Path | str) -> Record:
+def _decode(content: bytes, source: Path | str, shape: Shape) -> Record:
     try:
-        return unstamped(json.loads(content), source)
-    except ValueError:
-        raise Refusal(f"{source} is damaged: it is not valid JSON.") from None
+        record = unstamped(json.loads(content), source)
+    except (ValueError, RecursionError):
+        raise Refusal(f"{source} is damaged: it is {'not valid JSON' if content.strip() else 'empty'}.") from None
+    if fault := misfit(record, shape):
+        raise Refusal(f"{source} is damaged: {fault}.")
+    return record

@@ -11,12 +11,14 @@ from filelock import FileLock, Timeout
 from delta_world.core.errors import Refusal
 from delta_world.core.files import is_partial, remove_folder, remove_partials
 from delta_world.core.formats import Record, read_log, read_record, write_log, write_record
+from delta_world.core.milestones import last_saved_step
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
 from delta_world.core.settings.schema import KEYS
 
 _LOCK = ".lock"
-_NOT_CONTENT = (_LOCK, "lost+found")
+_NOT_CONTENT = (_LOCK, "lost+found", RunFolder(Path()).nemo_log.name)
+"""The log outlives a new run that is taken back, since it may say why."""
 
 
 @contextmanager
@@ -44,7 +46,7 @@ def claim(path: Path, settings: Settings) -> Iterator[RunFolder]:
 
 
 def is_finished(folder: RunFolder, settings: Settings) -> bool:
-    return folder.summary.exists() and read_record(folder.summary)["steps"] == settings.train.steps
+    return folder.final_step() == settings.train.steps
 
 
 def rewind(folder: RunFolder, settings: Settings) -> Record:
@@ -54,14 +56,23 @@ def rewind(folder: RunFolder, settings: Settings) -> Record:
     if [line["step"] for line in metrics] != list(range(1, step + 1)):
         raise Refusal(f"{folder.metrics} is damaged: it should hold each of steps 1 to {step} once.")
     changes = _differences(folder, settings) if folder.settings.exists() else {}
-    earlier = read_log(folder.changes)
+    # The steps go before the settings change, so that the stored settings are always those of the stored steps.
+    if folder.settings.exists():
+        _drop_after(folder, step, metrics)
+    earlier = read_log(folder.changes, {"changes": dict})
     # The change is logged before it is stored, so a crash between the two finds it logged already.
     if changes and not (earlier and earlier[-1]["changes"] == changes):
         time = datetime.now(UTC).isoformat(timespec="seconds")
         write_log(folder.changes, [*earlier, {"after_step": step, "time": time, "changes": changes}])
     write_record(folder.settings, settings.model_dump(mode="json"))
-    folder.summary.unlink(missing_ok=True)
+    folder.metrics.touch()
     remove_partials(folder.path)
+    return changes
+
+
+def _drop_after(folder: RunFolder, step: int, metrics: list[Record]) -> None:
+    findings = read_log(folder.findings, {"step": int, "level": str})
+    folder.summary.unlink(missing_ok=True)
     for later, path in folder.by_step("rollouts") + folder.by_step("corrupted") + folder.by_step("evals"):
         if later > step:
             path.unlink()
@@ -70,10 +81,9 @@ def rewind(folder: RunFolder, settings: Settings) -> Record:
             remove_folder(path)
     folder.prune_checkpoints()
     write_log(folder.metrics, metrics)
-    if findings := read_log(folder.findings):
+    if findings:
         # A stop says why the run ended, so it outlives its step.
         write_log(folder.findings, [found for found in findings if found["step"] <= step or found["level"] == "stop"])
-    return changes
 
 
 def changes_between(stored: Record, wanted: Record) -> Record:
@@ -131,12 +141,17 @@ def _check_resumable(folder: RunFolder, settings: Settings) -> None:
             f"{folder.path} holds a run with other settings: {describe_changes(clashes)}."
             f" Name another folder, or resume it with --config {folder.settings}."
         )
+    if is_finished(folder, settings):
+        return
     done = folder.last_checkpoint()
-    finished = read_record(folder.summary)["steps"] if folder.summary.exists() else 0
-    if finished > done and finished != settings.train.steps:
+    if (saved := max(done, last_saved_step(folder))) and (missing := folder.missing_state(saved)):
+        models = [
+            path for step in folder.kept_steps() if (path := folder.weights(step)) != folder.checkpoint_state(step)
+        ]
+        start = f" To train on from its latest model, start a new run with --start {models[-1]}." if models else ""
         raise Refusal(
-            f"{folder.checkpoint_state(finished)} is missing, so the run cannot go on from its end."
-            f" To drop what came after step {done} and go on from there, delete {folder.summary}."
+            f"{missing} is missing, so the run cannot go on from step {saved}. Nothing was changed."
+            f" Put it back to resume, or name another folder.{start}"
         )
     if settings.train.steps < done:
         raise Refusal(f"{folder.path} has already done {done} steps, so train.steps cannot be {settings.train.steps}.")

@@ -5,8 +5,10 @@ from pathlib import Path
 
 from delta_world.core.files import remove_folder
 from delta_world.core.formats import Record, read_log, read_record, write_record
+from delta_world.core.shapes import Shape
 
 _RESUMABLE_CHECKPOINTS = 2
+_OF_A_STEP = {"step": int}
 
 
 class RunFolder:
@@ -22,6 +24,7 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.findings = path / "findings.jsonl"
         self.usage = path / "usage.json"
+        self.nemo_log = path / "nemo.log"
         self.model = path / "model"
         self.report = path / "report.html"
         self.summary = path / "summary.json"
@@ -51,20 +54,27 @@ class RunFolder:
         """An evaluated step's model, in Hugging Face format."""
         return self.checkpoint_state(step).with_name("model") if step else self.start
 
-    def read_metrics(self) -> list[Record]:
-        return read_log(self.metrics)
+    def read_metrics(self, shape: Shape = _OF_A_STEP) -> list[Record]:
+        return read_log(self.metrics, shape)
 
-    def read_evaluations(self) -> list[Record]:
-        return [read_record(path) for _, path in self.by_step("evals") if path.suffix == ".json"]
+    def read_evaluations(self, shape: Shape = _OF_A_STEP) -> list[Record]:
+        return [read_record(path, shape) for _, path in self.by_step("evals") if path.suffix == ".json"]
 
     def last_checkpoint(self) -> int:
         """The step that the run would resume after; 0 for S0."""
         steps = self._resumable_steps()
-        return read_record(_checkpoint_mark(self.checkpoint_state(steps[-1])))["step"] if steps else 0
+        return read_record(_checkpoint_mark(self.checkpoint_state(steps[-1])), _OF_A_STEP)["step"] if steps else 0
+
+    def missing_state(self, step: int) -> Path | None:
+        """What has been deleted of a step's checkpoint: its whole state, or a file of it."""
+        state = self.checkpoint_state(step)
+        mark = _checkpoint_mark(state)
+        names = read_record(mark, {"files?": [str]}).get("files", []) if mark.exists() else [mark.name]
+        return next((path for path in (state, *(state / name for name in names)) if not path.exists()), None)
 
     def final_step(self) -> int | None:
         """The last step, if the run is finished."""
-        return read_record(self.summary)["steps"] if self.summary.exists() else None
+        return read_record(self.summary, {"steps": int})["steps"] if self.summary.exists() else None
 
     def weights(self, step: int) -> Path | None:
         """The step's model folder, or else its engine's state, if the run still has either."""
@@ -89,12 +99,15 @@ class RunFolder:
         return sorted((int(match[1]), path) for match, path in matches if match)
 
     def _resumable_steps(self) -> list[int]:
-        return [step for step, _ in self.by_step("checkpoints") if self.checkpoint_state(step).is_dir()]
+        return [
+            step for step, _ in self.by_step("checkpoints") if _checkpoint_mark(self.checkpoint_state(step)).exists()
+        ]
 
 
 def mark_checkpoint(state: Path, step: int) -> None:
-    """Give an engine's saved state its step and its format."""
-    write_record(_checkpoint_mark(state), {"step": step})
+    """Give an engine's saved state its step, its format and the list of its files."""
+    files = sorted(path.relative_to(state).as_posix() for path in state.rglob("*") if path.is_file())
+    write_record(_checkpoint_mark(state), {"step": step, "files": files})
 
 
 def _checkpoint_mark(state: Path) -> Path:
