@@ -231,3 +231,27 @@ def test_it_works_on_the_base_install_and_an_ascii_terminal(dump, monkeypatch):
     code = "import sys; sys.modules.update(torch=None, transformers=None); from delta_world.cli.main import main"
     shown = subprocess.check_output([sys.executable, "-c", f"{code}; sys.exit(main())", "inspect", dump(DUMP)])
     assert ascii(GARBAGE) in shown.decode()
+
+
+def our_line(turn, task="train/A/0"):
+    messages = [{"role": "user", "content": [{"type": "text", "text": "Count."}]}, {"role": "assistant", **turn}]
+    return text_of({"format": 1, **vars(rollout(0, "PA", trainer_logprobs=[0, -50], messages=messages)), "task": task})
+
+
+@pytest.mark.parametrize(
+    ("turn", "text"),
+    [
+        ({"tool_calls": [{"function": {"name": "run_sql", "arguments": '{"query": "SELECT 1"}'}}]}, "SELECT 1"),
+        ({"content": None, "function_call": {"name": "run_sql", "arguments": '{"query": "SELECT 1"}'}}, "SELECT 1"),
+        ({"content": [{"type": "tool_use", "name": "run_sql", "input": {"query": "SELECT 1"}}]}, "SELECT 1"),
+        ({"content": "", "tool_calls": [{"function": {"name": "run_sql", "arguments": '{"que E'}}]}, '{"que E'),
+    ],
+)
+def test_a_call_is_shown_in_whichever_form_it_was_stored(dump, inspect, turn, text):
+    [[bad]] = (result["corrupted_rollouts"] for result in inspect(dump(our_line(turn))))
+    assert (bad["before"], bad["text"]) == ("Count.", f"run_sql: {text}")
+
+
+def test_a_task_cannot_steer_the_terminal_or_forge_a_line(dump, capsys):
+    assert main(["inspect", str(dump(our_line({"content": "x"}, "\x1b[2J\n0 corrupted")))]) == 0
+    assert r"line 1 (\x1b[2J\n0 corrupted): turned" in capsys.readouterr().out

@@ -1,12 +1,15 @@
 """Episode files: JSON lines, each a verified episode in the usual `messages` form."""
 
 import json
+import re
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from delta_world.agent.message_forms import Said, read_message
 from delta_world.agent.messages import assistant_message
 from delta_world.agent.parsing import Malformed, read_call
+from delta_world.core.environment import Call
 from delta_world.core.errors import Refusal
 from delta_world.core.formats import Record, unstamped
 from delta_world.core.rollout import Message
@@ -14,14 +17,27 @@ from delta_world.core.settings.warm_start import SOLVER
 from delta_world.core.tools import TOOLS
 from delta_world.tasks import kind_of
 
-_FOLLOWERS = {"system": ("user",), "user": ("assistant",), "assistant": ("tool",), "tool": ("tool", "assistant")}
+IMPORTED = "imported"
+"""The family and the kind of an episode that is of none of our tasks. Its id is `train/imported/NUMBER`."""
+
+_FOLLOWERS = {
+    "system": ("user",),
+    "user": ("assistant",),
+    "assistant": ("tool", "user"),
+    "tool": ("tool", "assistant", "user"),
+}
 
 
 def episode_record(task: str, teacher: str, messages: list[Message]) -> Record:
     """One line of an episode file, short of its version."""
-    kind = kind_of(task)
+    kind = IMPORTED if re.fullmatch(rf"train/{IMPORTED}/[0-9]{{1,18}}", task) else kind_of(task)
     family = task.split("/")[1]
     return {"task": task, "family": family, "kind": kind, "teacher": teacher, "messages": messages, "tools": TOOLS}
+
+
+def is_in_order(roles: list[str]) -> bool:
+    in_order = all(later in _FOLLOWERS.get(earlier, ()) for earlier, later in pairwise(roles))
+    return in_order and roles[:1] == ["system"] and roles[-1] == "assistant"
 
 
 def read_episodes(path: Path) -> list[Record]:
@@ -43,39 +59,32 @@ def _read_line(line: bytes, source: str) -> Record:
     record = unstamped(stored, source)
     try:
         if not isinstance(record.get("task"), str):
-            raise Refusal("it has no `task`.")
+            raise ValueError("it has no `task`")
         return episode_record(record["task"], str(record.get("teacher") or SOLVER), _messages(record.get("messages")))
-    except Refusal as fault:
-        raise Refusal(f"{source} is damaged: {fault} {advice}") from None
+    except (Refusal, ValueError) as fault:
+        raise Refusal(f"{source} is damaged: {str(fault).rstrip('.')}. {advice}") from None
+
+
+def runnable_calls(said: Said) -> list[Call]:
+    """Raises `ValueError` for a call that the environment would not run."""
+    calls = []
+    for stored in said.calls:
+        call = read_call(stored.name, stored.arguments)
+        if isinstance(call, Malformed):
+            raise ValueError(f"it holds a call that cannot be run. {call.fault.rstrip('.')}")
+        calls.append(call)
+    return calls
 
 
 def _messages(stored: Any) -> list[Message]:
-    if not isinstance(stored, list) or not all(isinstance(message, dict) for message in stored):
-        raise Refusal("it has no list of `messages`.")
-    roles = [str(message.get("role")) for message in stored]
-    in_order = all(later in _FOLLOWERS.get(earlier, ()) for earlier, later in pairwise(roles))
-    if not in_order or roles[:1] != ["system"] or roles[-1] != "assistant":
-        raise Refusal("its roles are not system, user, then assistant and tool by turns, with the assistant last.")
-    return [_message(message) for message in stored]
-
-
-def _message(stored: Message) -> Message:
-    content, listed = stored.get("content") or "", stored.get("tool_calls") or []
-    if not isinstance(content, str) or not isinstance(listed, list):
-        raise Refusal("a message's `content` is not text, or its `tool_calls` are no list.")
-    if stored["role"] != "assistant":
-        return {"role": stored["role"], "content": content}
-    calls = []
-    for entry in listed:
-        function = entry.get("function") if isinstance(entry, dict) else None
-        if not isinstance(function, dict):
-            raise Refusal("a tool call has no `function`.")
-        arguments = function.get("arguments")
-        if isinstance(arguments, dict):
-            # A file that went through Arrow may give each call the other tools' arguments too, as nulls.
-            arguments = {name: value for name, value in arguments.items() if value is not None}
-        call = read_call(function.get("name"), arguments)
-        if isinstance(call, Malformed):
-            raise Refusal(f"it holds a call that cannot be run. {call.fault}")
-        calls.append(call)
-    return assistant_message(content, calls)
+    if not isinstance(stored, list):
+        raise ValueError("it has no list of `messages`")
+    said = [one for message in stored for one in read_message(message)]
+    if not is_in_order([one.role for one in said]) or any(a.calls and b.role != "tool" for a, b in pairwise(said)):
+        raise ValueError("its roles are not system, user, then assistant and tool by turns, with the assistant last")
+    return [
+        assistant_message(one.text, runnable_calls(one))
+        if one.role == "assistant"
+        else {"role": one.role, "content": one.text}
+        for one in said
+    ]

@@ -13,7 +13,9 @@ _FLAGS = {"episodes": "warm_start.episodes", "per_family": "warm_start.per_famil
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="*", metavar="FILE", help="episode files, as from teach")
+    parser.add_argument(
+        "files", nargs="*", metavar="FILE", help="episode files, as from teach, or any `messages` JSONL"
+    )
     parser.add_argument("--episodes", nargs="+", action="extend", metavar="FILE", help="another way to name them")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder of the new model")
     parser.add_argument("--per-family", metavar="N", help="the first N episodes of each family (default: all)")

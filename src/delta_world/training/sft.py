@@ -26,7 +26,7 @@ async def sft(settings: Settings, out: Path, progress: Progress, per_family: int
     check_settings(settings)
     if not settings.warm_start.episodes:
         raise Refusal("Name the episode files to learn from. `delta-world teach` makes one.")
-    episodes = choose_episodes(settings.warm_start.episodes, per_family, settings)
+    episodes = choose_episodes(settings.warm_start.episodes, per_family, settings, progress)
     if not (out / _MARK).exists() and (out.is_file() or (out.exists() and has_content(out))):
         raise Refusal(f"{out} is not empty, and sft did not make it. Name a new or empty folder.")
     left_out = settings.warm_start.left_out_kinds

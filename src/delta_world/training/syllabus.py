@@ -1,24 +1,27 @@
 """Which episodes S0 learns from: those chosen from files, and of them those that the policy could repeat."""
 
 from collections import Counter
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
 from pathlib import Path
 
+from delta_world.agent.datasets import read_dataset
+from delta_world.agent.episode_files import IMPORTED
 from delta_world.agent.messages import calls_of
 from delta_world.agent.parsing import parse_turn
 from delta_world.agent.transcript import ChatFormat, Transcript, transcribe
 from delta_world.core.errors import Refusal
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
-from delta_world.core.rollout import Role
+from delta_world.core.rollout import Message, Role
 from delta_world.core.settings import Settings
 from delta_world.core.settings.agent import AgentSettings
 from delta_world.core.settings.warm_start import SOLVER
 from delta_world.training.teach import check_teacher
-from delta_world.training.teacher_episodes import by_family, read_training_episodes
+from delta_world.training.teacher_episodes import by_family
 
 _MARKUP = "holding the chat format's own markup"
+_FAILED = "with a reward under 1, corrupted or holding a malformed call"
 
 
 def check_source(settings: Settings, work: Path) -> None:
@@ -31,24 +34,35 @@ def check_source(settings: Settings, work: Path) -> None:
         check_teacher(settings)
 
 
-def choose_episodes(files: Sequence[Path], per_family: int | None, settings: Settings) -> list[Record]:
+def choose_episodes(
+    files: Sequence[Path], per_family: int | None, settings: Settings, progress: Progress | None = None
+) -> list[Record]:
     """The first `per_family` of each family in these files, or all. Then those of the left-out kinds, for their words.
 
-    Unless `train.families` names them, the families are those that the files have.
+    Unless `train.families` names them, the families are those that the files have. Episodes of none of our tasks
+    are one more family, of any size, which may stand in for those that are named.
     """
-    distinct = {repr(episode["messages"]): episode for path in files for episode in read_training_episodes(path)}
+    dataset = read_dataset(files)
+    distinct = {repr(episode["messages"]): episode for episode in dataset.episodes}
     stored, named = list(distinct.values()), ", ".join(map(str, files))
-    families = by_family(stored, settings)
-    if not any(families.values()):
-        raise Refusal(f"There is no episode to learn from in {named}, given train.families and the left-out kinds.")
+    failed = f"{dataset.failed} of {dataset.failed + len(dataset.episodes)} episodes are left out: {_FAILED}"
+    families, imported = by_family(stored, settings), [episode for episode in stored if episode["family"] == IMPORTED]
+    advice = f" {failed}." if dataset.failed else ""
+    if not any(families.values()) and not imported:
+        raise Refusal(
+            f"There is no episode to learn from in {named}, given train.families and the left-out kinds.{advice}"
+        )
     for family, episodes in families.items():
-        if (episodes or settings.train.families) and len(episodes) < (per_family or 1):
+        if (episodes or (settings.train.families and not imported)) and len(episodes) < (per_family or 1):
             raise Refusal(
                 f"Family {family} has {len(episodes)} episodes to learn from in {named}, of {per_family or 1} wanted."
-                " Collect more with `delta-world teach`, or lower warm_start.per_family."
+                f"{advice} Collect more with `delta-world teach`, or lower warm_start.per_family."
             )
+    if dataset.failed and progress:
+        figures = {"episodes": dataset.failed, "of": dataset.failed + len(dataset.episodes)}
+        progress.record({"event": "left_out", **figures, "reasons": {_FAILED: dataset.failed}}, f"warm start: {failed}")
     left_out = [e for e in stored if e["family"] in families and e["kind"] in settings.warm_start.left_out_kinds]
-    return [episode for episodes in families.values() for episode in episodes[:per_family]] + left_out
+    return [episode for episodes in (*families.values(), imported) for episode in episodes[:per_family]] + left_out
 
 
 def transcribe_those_that_fit(
@@ -60,17 +74,17 @@ def transcribe_those_that_fit(
     """
     transcripts, kept, faults = [], Counter[str](), Counter[str]()
     for episode in episodes:
-        transcript = transcribe(chat, episode["messages"])
-        over, needed = passed_limit(transcript, limits) or (None, 0)
+        exchanges = list(_exchanges(chat, episode["messages"]))
+        over, needed = next(filter(None, (passed_limit(exchange, limits) for exchange in exchanges)), (None, 0))
         if over and episode["teacher"] == SOLVER:
             raise Refusal(
                 f"agent.{over} is {getattr(limits, over)}, but the solver's episode of {episode['task']} takes"
                 f" {needed}. Raise it, as --preset pretrained does, in a new run folder."
             )
-        if over or not _reads_back(chat, episode, _turns(transcript)):
+        if over or not _reads_back(chat, episode, [turn for one in exchanges for turn in _turns(one)]):
             faults[f"over agent.{over} ({getattr(limits, over)})" if over else _MARKUP] += 1
             continue
-        transcripts.append(transcript)
+        transcripts += exchanges
         kept[episode["family"]] += 1
 
     reasons = ", ".join(f"{number} {fault}" for fault, number in faults.most_common())
@@ -92,6 +106,18 @@ def passed_limit(transcript: Transcript, limits: AgentSettings) -> tuple[str, in
     turns = _turns(transcript)
     needs = {"context_tokens": len(transcript.tokens), "max_turns": len(turns), "max_new_tokens": max(map(len, turns))}
     return next(((name, needed) for name, needed in needs.items() if needed > getattr(limits, name)), None)
+
+
+def _exchanges(chat: ChatFormat, messages: Sequence[Message]) -> Iterator[Transcript]:
+    """A transcript for each message of the user's, with all that came before it as the prompt."""
+    asked = [index for index, message in enumerate(messages) if message["role"] == "user"]
+    for start, end in pairwise([*asked, len(messages)]):
+        exchange = transcribe(chat, [messages[0], *messages[start:end]])
+        if start != asked[0]:
+            prompt, own = Transcript(chat, messages[: start + 1]), exchange.roles.count(Role.PROMPT)
+            exchange.tokens[:own], exchange.roles[:own] = prompt.tokens, prompt.roles
+            exchange.logprobs[:own] = prompt.logprobs
+        yield exchange
 
 
 def _turns(transcript: Transcript) -> list[list[int]]:

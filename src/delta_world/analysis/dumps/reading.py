@@ -1,8 +1,10 @@
 """The rollouts of a dump. Ours and NeMo RL's are read into one form."""
 
+import json
 import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,14 +12,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from delta_world.agent.messages import calls_of
-from delta_world.analysis.dumps.lines import json_lines
+from delta_world.agent.message_forms import Said, StoredCall, read_message
 from delta_world.core.errors import Refusal
 from delta_world.core.formats import Record, unstamped
+from delta_world.core.json_lines import json_lines
 from delta_world.core.rollout import Message, Role
 
 Numbers = NDArray[np.float64]
 
+_PLACE = "{path}, line {number}"
 _IN_A_FOLDER = ("rollouts/step-*.jsonl*", "step-*.jsonl*", "**/train_data_step*.jsonl*")
 
 
@@ -49,8 +52,8 @@ def find_dumps(path: Path) -> list[Path]:
 
 def read_dump(path: Path) -> Iterator[tuple[int, Dumped]]:
     """Each rollout after the number of its line."""
-    for number, record in json_lines(path):
-        place = f"{path}, line {number}"
+    for number, record in json_lines(path, errors="replace", place=_PLACE):
+        place = _PLACE.format(path=path, number=number)
         try:
             if not isinstance(record, dict):
                 raise ValueError("it is not a JSON object")
@@ -58,14 +61,26 @@ def read_dump(path: Path) -> Iterator[tuple[int, Dumped]]:
             yield number, _ours(unstamped(record, place)) if is_ours else _nemo(record)
         except KeyError as error:
             raise Refusal(f"{place}: not a rollout, since it has no `{error.args[0]}`.") from None
-        except (ValueError, TypeError, AttributeError) as error:
+        except (ValueError, TypeError, AttributeError, OverflowError) as error:
             raise Refusal(f"{place}: not a rollout that can be read, since {error}.") from None
 
 
 def message_text(message: Message) -> str:
     """A message's own words, and then its calls."""
-    calls = (f"{call.tool}: {' '.join(map(str, call.arguments.values()))}" for call in calls_of(message))
-    return "\n".join(filter(None, [message["content"], *calls]))
+    return "\n".join(map(_said_text, read_message(message)))
+
+
+def _said_text(said: Said) -> str:
+    return "\n".join(filter(None, [said.text, *map(_call_text, said.calls)]))
+
+
+def _call_text(call: StoredCall) -> str:
+    """A corrupted turn's arguments need not be JSON, and are then shown as they are."""
+    arguments = call.arguments
+    if isinstance(arguments, str):
+        with suppress(ValueError, RecursionError):
+            arguments = json.loads(arguments)
+    return f"{call.name}: {' '.join(map(str, arguments.values())) if isinstance(arguments, dict) else call.arguments}"
 
 
 def finite(value: Any) -> float | None:
@@ -76,9 +91,9 @@ def finite(value: Any) -> float | None:
 def _ours(record: Record) -> Dumped:
     scored = ["trainer_logprobs"] if record.get("trainer_logprobs") else []
     sampler, roles, *trainer = _per_token(record, ["sampler_logprobs", "roles", *scored])
-    messages = record.get("messages") or []
-    texts = ["", *map(message_text, messages)]
-    turns = [(texts[i], texts[i + 1]) for i, message in enumerate(messages) if message["role"] == "assistant"]
+    messages = [said for message in record.get("messages") or [] for said in read_message(message)]
+    texts = ["", *map(_said_text, messages)]
+    turns = [(texts[i], texts[i + 1]) for i, said in enumerate(messages) if said.role == "assistant"]
     task = str(record["task"]) if "task" in record else None
     return Dumped(roles, sampler, trainer[0] if trainer else np.zeros(0), turns, task, finite(record.get("reward")))
 

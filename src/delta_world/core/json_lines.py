@@ -7,6 +7,7 @@ import json
 import lzma
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -33,31 +34,36 @@ _OPENERS: dict[bytes, Callable[[io.BufferedReader], Any]] = {
 }
 
 
-def json_lines(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each line's number, as an editor shows it, and its value. Blank lines are passed over."""
-    number = 1
+def json_lines(path: Path, errors: str = "strict", place: str = "Line {number} of {path}") -> Iterator[tuple[int, Any]]:
+    """Each line's number, as an editor shows it, and its value. Blank lines are passed over.
+
+    `errors` is as for `open`. Whatever cannot be read is refused by its `place`.
+    """
+    number, name = 1, partial(place.format, path=path)
     try:
-        with path.open("rb") as file, _text(file, path) as text:
+        with path.open("rb") as file, _text(file, path, errors) as text:
             for number in count(1):
                 if not (line := text.readline(_LONGEST_LINE)):
                     return
                 if len(line) == _LONGEST_LINE:
-                    raise Refusal(f"{path}, line {number}: too long to be one rollout. A dump has a rollout a line.")
+                    raise Refusal(f"{name(number=number)}: too long to be one rollout. There must be one a line.")
                 # Files that were joined keep their byte-order marks.
                 if content := line.lstrip("\ufeff").strip():
-                    yield number, _parse(content, f"{path}, line {number}", ended=line.endswith("\n"))
+                    yield number, _parse(content, name(number=number), ended=line.endswith("\n"))
+    except UnicodeDecodeError as error:
+        raise Refusal(f"{path} is not {error.encoding.upper()} text. Save it as UTF-8.") from None
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         if isinstance(error, OSError) and error.strerror:
             raise Refusal(f"Cannot read {path}: {error.strerror}.") from None
-        raise Refusal(f"{path}, line {number}: the compressed data is damaged or cut off ({error}).") from None
+        raise Refusal(f"{name(number=number)}: the compressed data is damaged or cut off ({error}).") from None
 
 
-def _text(file: io.BufferedReader, path: Path) -> io.TextIOWrapper:
+def _text(file: io.BufferedReader, path: Path, errors: str) -> io.TextIOWrapper:
     start = file.peek(8)
     if start.startswith(b"PK\x03\x04"):
-        raise Refusal(f"{path} is a zip archive. Unpack it, and name the dumps or their folder.")
+        raise Refusal(f"{path} is a zip archive. Unpack it, and name what is in it.")
     content = next((opener(file) for magic, opener in _OPENERS.items() if start.startswith(magic)), file)
-    return io.TextIOWrapper(content, json.detect_encoding(content.peek(4)[:4]), errors="replace")
+    return io.TextIOWrapper(content, json.detect_encoding(content.peek(4)[:4]), errors=errors)
 
 
 def _parse(line: str, place: str, *, ended: bool) -> Any:
@@ -65,5 +71,5 @@ def _parse(line: str, place: str, *, ended: bool) -> Any:
         return json.loads(line)
     except (ValueError, RecursionError) as error:
         fault = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-        hint = "A dump has one JSON object a line." if ended else "The file ends there: was it cut off?"
+        hint = "There must be one JSON object a line." if ended else "The file ends there: was it cut off?"
         raise Refusal(f"{place}: not valid JSON ({str(fault).replace(' at at ', ' at ')}). {hint}") from None
