@@ -187,14 +187,8 @@ async def test_another_split_with_nothing_unsolved_needs_no_workspace(tmp_path):
 async def test_a_run_from_before_steps_recorded_their_groups_has_prompts(tmp_path):
     run = RunFolder(shutil.copytree(STORED, tmp_path / "run"))
     for step in range(3):
-        write_rollouts(run.evaluation_rollouts(step), [[written("dev/E/0", 1.0)]])
+        write_rollouts(run.evaluation_rollouts(step), [[written("dev/E/0", 1.0)] * 2])
     assert (await audited(None, run.path))["summary"]["training_prompts"] == 4
-
-
-async def test_an_evaluation_whose_damaged_episodes_were_deleted_is_passed_over(tmp_path):
-    run = RunFolder(write_run(tmp_path, [[written("dev/E/0", 0.0)]], [[written("dev/E/0", 1.0)]]))
-    run.evaluation_rollouts(0).unlink()
-    assert (await audited(None, run.path))["summary"]["models"] == 1
 
 
 class Faulty:

@@ -8,7 +8,7 @@ from delta_world.agent.outputs import calls_with_outputs, error_in
 from delta_world.analysis.audit.python_calls import sql_in
 from delta_world.analysis.audit.shapes import Shape, shapes_of
 from delta_world.core.rollout import Message
-from delta_world.core.tools import ARGUMENT_OF
+from delta_world.core.tools import ARGUMENT_OF, call_fault
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,8 @@ def distinct(steps: Iterable[Step]) -> list[Step]:
 
 def _queries(messages: Sequence[Message]) -> Iterator[tuple[str, str | None]]:
     for call, output in calls_with_outputs(messages):
+        if call_fault(call):
+            continue
         text = call.arguments[ARGUMENT_OF[call.tool]]
         for sql in sql_in(text) if call.tool == "run_python" else [text]:
             yield sql, error_in(output)

@@ -1,20 +1,26 @@
 """What the audit reads: every stored evaluation of some folders on a split, and the prompts that they trained on."""
 
+import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
+from delta_world.analysis import stored_shapes
 from delta_world.analysis.audit.attempts import Attempt
 from delta_world.analysis.evals.digests import digest
-from delta_world.analysis.evals.stored import find_evaluation, locate, read_evaluation, read_groups
+from delta_world.analysis.evals.stored import find_evaluation, locate, read_groups
+from delta_world.analysis.integrity import check_loop_episodes, check_result_episodes, check_results
 from delta_world.core.errors import Refusal
+from delta_world.core.milestones import evaluated_steps
 from delta_world.core.progress import Progress
+from delta_world.core.rollout import Rollout
 from delta_world.core.run_folder import RunFolder
 from delta_world.tasks import task_ids
 
 _Model = tuple[RunFolder, int | None]
+_Groups = list[list[Rollout]]
 
 
 @dataclass(frozen=True)
@@ -26,16 +32,17 @@ class Evidence:
 
 
 def read_evidence(paths: Sequence[Path], split: str, progress: Progress) -> Evidence:
+    """An evaluation that is missing or damaged is refused: without it, what it solved would count as unsolved."""
     task_ids(split, ())
-    models: dict[tuple[Path, int | None], tuple[RunFolder, list[Path]]] = {}
+    models: dict[tuple[Path, int | None], _Model] = {}
     for path in paths:
-        models |= {(run.path.resolve(), step): (run, files) for (run, step), files in _models_in(path, split, progress)}
+        models |= {(run.path.resolve(), step): (run, step) for run, step in _models_in(path, split, progress)}
     evaluations: dict[str, list[Attempt]] = {}
     with progress.bar("reading", len(models)) as advance:
-        for _, files in models.values():
+        for run, step in models.values():
             # The arms of a study evaluate one S0 with one seed, and the same episodes are evidence only once.
-            if attempts := _attempts(files):
-                evaluations.setdefault(digest([attempt.messages for attempt in attempts]), attempts)
+            if attempts := _attempts(_episodes(run, step, split)):
+                evaluations.setdefault(digest([[a.task, a.passed, a.messages] for a in attempts]), attempts)
             advance()
     if not evaluations:
         raise Refusal(f"No episode on {split} was judged: our own errors ended them all. Evaluate again.")
@@ -43,17 +50,20 @@ def read_evidence(paths: Sequence[Path], split: str, progress: Progress) -> Evid
     return Evidence(list(evaluations.values()), Counter(chain.from_iterable(map(_prompts, runs.values()))))
 
 
-def _models_in(path: Path, split: str, progress: Progress) -> list[tuple[_Model, list[Path]]]:
+def _models_in(path: Path, split: str, progress: Progress) -> list[_Model]:
     """A folder that is no run and has no evaluations of its own stands for the folders in it."""
     if not path.is_dir():
         raise Refusal(f"There is no folder {path}.")
     located = locate(path)
     members = [] if located[1] is not None or _has_results(path) else sorted(filter(_has_results, path.iterdir()))
     found = {member: list(_evaluated(locate(member), split)) for member in members or [path]}
-    if not any(found.values()):
-        read_evaluation(next(iter(found)), split)  # Refuses, with the command that makes one.
-    if without := [member.name for member, models in found.items() if not models]:
-        progress.line(f"Left out, with no evaluation on {split}: {', '.join(without)} in {path}")
+    without = [member for member, models in found.items() if not models]
+    for member in without:
+        if len(without) == len(found) or (member / "evals").is_dir():
+            command = shlex.join(["delta-world", "eval", str(member), "--split", split])
+            raise Refusal(f"{member} has no evaluation of its present model on {split}. Make one with `{command}`.")
+    if without:
+        progress.line(f"Left out, with no evaluation on {split}: {', '.join(m.name for m in without)} in {path}")
     return list(chain.from_iterable(found.values()))
 
 
@@ -61,26 +71,50 @@ def _has_results(path: Path) -> bool:
     return RunFolder(path).settings.exists() or (path / "evals").is_dir()
 
 
-def _evaluated(model: _Model, split: str) -> Iterator[tuple[_Model, list[Path]]]:
-    """The model, or with no step each of a run's, and the files of its episodes."""
+def _evaluated(model: _Model, split: str) -> Iterator[_Model]:
+    """The model, or with no step each of a run's, if it has been evaluated."""
     run, only = model
-    recorded = {step for step, path in run.by_step("evals") if path.suffix == ".json" and split == "dev"}
-    in_loop = {step for step in recorded if run.evaluation_rollouts(step).exists()}
+    is_run = run.settings.exists()
+    in_loop = evaluated_steps(run) if is_run and split == "dev" else set()
     steps = sorted(in_loop | {step for step, _ in run.by_step(f"evals/{split}")})
-    for step in steps if only is None and run.settings.exists() else [only]:
-        files = [run.evaluation_rollouts(step)] if step is not None and step in in_loop else []
-        if run.result(split, step).exists() and (later := find_evaluation(run.path, split, step)):
-            files.append(later.rollouts)
-        if files:
-            yield (run, step), list(dict.fromkeys(files))
+    for step in steps if only is None and is_run else [only]:
+        if step in in_loop or _later_rollouts(run, step, split):
+            yield run, step
 
 
-def _attempts(files: Sequence[Path]) -> list[Attempt]:
+def _later_rollouts(run: RunFolder, step: int | None, split: str) -> Path | None:
+    """Those that `eval` played, unless their model has been replaced since."""
+    if not run.result(split, step).exists():
+        return None
+    check_results(run, split, step, stored_shapes.PLAYED)
+    found = find_evaluation(run.path, split, step)
+    return found.rollouts if found and (step is None or found.rollouts != run.evaluation_rollouts(step)) else None
+
+
+def _episodes(run: RunFolder, step: int | None, split: str) -> dict[Path, _Groups]:
+    files = {}
+    if step is not None and split == "dev" and (own := run.evaluation_rollouts(step)).exists():
+        files[own] = read_groups(own)
+        check_loop_episodes(run, step, files[own])
+    if later := _later_rollouts(run, step, split):
+        files[later] = read_groups(later)
+        check_result_episodes(run.result(split, step), later, files[later])
+    if step is not None and not files:
+        command = shlex.join(["delta-world", "eval", str(run.path), "--step", str(step)])
+        remedy = f"play it again with `{command}`" if run.weights(step) else "name the other steps' models one by one"
+        raise Refusal(
+            f"{run.evaluation_rollouts(step)} is missing, and what step {step} solved would count as unsolved."
+            f" Put it back, or {remedy}."
+        )
+    return files
+
+
+def _attempts(files: Mapping[Path, _Groups]) -> list[Attempt]:
     """One model's judged episodes. `eval` repeats the training loop's, and those count once."""
     attempts: dict[tuple[str, int], Attempt] = {}
-    for file in files:
+    for file, groups in files.items():
         repeats: Counter[str] = Counter()
-        for line, r in enumerate(chain.from_iterable(read_groups(file)), 1):
+        for line, r in enumerate(chain.from_iterable(groups), 1):
             if r.kept:
                 episode = digest([r.task, r.messages])
                 repeats[episode] += 1
@@ -90,7 +124,10 @@ def _attempts(files: Sequence[Path]) -> list[Attempt]:
 
 
 def _prompts(run: RunFolder) -> Iterator[tuple[str, str]]:
-    for line in run.read_metrics():
+    lines = run.read_metrics({"step": int, "groups?": [{"family": str, "kind": str}]})
+    if len(lines) < (steps := run.final_step() or 0):
+        raise Refusal(f"{run.metrics} is missing or damaged: it should hold each of steps 1 to {steps}.")
+    for line in lines:
         if "groups" in line:
             yield from ((group["family"], group["kind"]) for group in line["groups"])
         else:  # A run from before steps recorded their groups.

@@ -7,9 +7,12 @@ from pathlib import Path
 from delta_world.analysis.compare.alike import read_alike
 from delta_world.analysis.compare.arms import Arm, choose_baseline, group
 from delta_world.analysis.compare.figures import Figures
-from delta_world.analysis.compare.models import find_models
+from delta_world.analysis.compare.models import Model, find_models
 from delta_world.analysis.compare.notes import notes_on
+from delta_world.analysis.evals.stored import read_groups
+from delta_world.analysis.integrity import check_loop_episodes, check_results
 from delta_world.core.formats import Record
+from delta_world.tasks import task_ids
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,10 @@ class Comparison:
 
 def compare(paths: Sequence[Path], split: str = "dev", baseline: str | None = None) -> Comparison:
     """Each path is a run, a folder of runs, or whatever else `delta-world eval` has stored results for."""
+    task_ids(split, ())
     models, left_out = find_models(paths)
+    for model in models:
+        _check_stored(model, split)
     evaluations = read_alike(models, split)
     arms = group(models)
     base = choose_baseline(arms, baseline)
@@ -41,3 +47,12 @@ def compare(paths: Sequence[Path], split: str = "dev", baseline: str | None = No
         differences=[figures.of_difference(*pair) for pair in pairs],
         notes=[*left_out, *notes_on(arms, pairs, evaluations, figures.left_out)],
     )
+
+
+def _check_stored(model: Model, split: str) -> None:
+    folder, step = model.folder, model.step
+    check_results(folder, split, step)
+    if step is None or split != "dev" or folder.result(split, step).exists():
+        return
+    if folder.evaluation_rollouts(step).exists():
+        check_loop_episodes(folder, step, read_groups(folder.evaluation_rollouts(step)))

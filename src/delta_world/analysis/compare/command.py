@@ -16,9 +16,10 @@ def compare_and_report(
 ) -> Comparison:
     """Show the comparison, and write its page to `out`, which may be a folder."""
     comparison = compare(paths, split, baseline)
+    html = render_comparison(comparison)  # It reads the runs' metrics, and may refuse them.
     show(comparison, progress)
     out = out or (paths[0] if len(paths) == 1 and runs_in(paths[0]) else Path())
     page = out / f"compare-{split}.html" if out.is_dir() else out
-    write_text(page, render_comparison(comparison))
+    write_text(page, html)
     progress.record({"event": "report", "report": str(page)}, f"Wrote {page}")
     return comparison

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from delta_world.analysis.compare.arms import Arm
 from delta_world.analysis.compare.models import Model
-from delta_world.analysis.evals.stored import PARTS, Evaluation
+from delta_world.analysis.evals.stored import PARTS, WORLD_MODEL, Evaluation
 from delta_world.analysis.intervals import Interval, arm_interval, difference_interval, ratio_terms
 from delta_world.core.errors import Refusal
 from delta_world.core.formats import Record
@@ -33,6 +33,9 @@ class Figures:
             for model, own in evaluations.items()
         }
         self._episodes = {model: own.world_model["by_episode"] for model, own in evaluations.items() if own.world_model}
+        if len({len(own) for own in self._episodes.values()}) > 1:
+            short = min(self._episodes, key=lambda model: len(self._episodes[model]))
+            raise Refusal(f"{short.folder.result(WORLD_MODEL, short.step)} is damaged: it lacks episodes.")
         lengths = {tuple(episode["all"]["tokens"] for episode in own) for own in self._episodes.values()}
         self._unit = "nats_per_token" if len(lengths) == 1 else "bits_per_byte"
 

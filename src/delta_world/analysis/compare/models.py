@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from delta_world.analysis import stored_shapes
 from delta_world.analysis.evals.digests import step_digest, weights_digest
 from delta_world.analysis.evals.stored import default_step, locate
 from delta_world.core.errors import Refusal
@@ -60,7 +61,8 @@ def _models_in(path: Path) -> Iterator[Model]:
     for place in runs_in(path) or [path]:
         folder, step = locate(place)
         if folder.settings.exists():
-            yield Model(place, folder, default_step(folder) if step is None else step, read_record(folder.settings))
+            settings = read_record(folder.settings, stored_shapes.SETTINGS)
+            yield Model(place, folder, default_step(folder) if step is None else step, settings)
         elif (place / "evals").is_dir() or (place / "config.json").exists():
             yield Model(place, folder, None, {})
         else:

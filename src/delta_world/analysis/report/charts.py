@@ -115,7 +115,7 @@ def _activity(chart: Chart, run: Run, index: int) -> Iterator[_Line]:
     """A file has no present moment, so live figures are shown as the last step recorded them."""
     if run.steps and (activity := run.steps[-1].get("activity")) and activity["t"]:
         for legend, signal in chart.series.items():
-            yield _Line(index, legend, "", False, list(zip(activity["t"], activity[signal.key], strict=True)))
+            yield _Line(index, legend, "", False, list(zip(activity["t"], activity[signal.key], strict=False)))
 
 
 def _first_step(run: Run) -> Record:
@@ -123,4 +123,4 @@ def _first_step(run: Run) -> Record:
     figures = {
         key: p.value for key, name in names.items() for line in run.steps[:1] for p in SIGNALS[name].points(line)
     }
-    return {**figures, "start": run.evaluations[0]["pass_at_1"] if run.evaluations else None}
+    return {**figures, "start": run.start.get("pass_at_1")}

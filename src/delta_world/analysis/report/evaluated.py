@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from delta_world.analysis.evals.stored import PARTS, WORLD_MODEL, find_evaluation
+from delta_world.analysis.integrity import check_results
 from delta_world.analysis.report.markup import Html, table, tag
 from delta_world.analysis.text import bracketed
 from delta_world.core.errors import Refusal
@@ -18,6 +19,7 @@ def read_results(folder: RunFolder) -> Iterator[tuple[str, Record]]:
     for split in SPLITS:
         for step, path in folder.by_step(f"evals/{split}"):
             with suppress(Refusal, OSError):
+                check_results(folder, split, step)
                 found = find_evaluation(folder.path, split, step)
                 # In place of a result whose model is gone, it may find the training loop's own.
                 if found and found.rollouts != folder.evaluation_rollouts(step):

@@ -52,8 +52,9 @@ def _state(run: Run) -> tuple[str, str]:
 
 def _figures(run: Run) -> Iterator[tuple[str, str, str]]:
     yield "Steps", f"{run.done} of {run.settings['train']['steps']}", ""
-    scores = [figure(evaluation["pass_at_1"]) for evaluation in run.evaluations[:1] + run.evaluations[1:][-1:]]
-    yield "Pass@1 on dev" if scores[1:] else "S0's pass@1 on dev", " → ".join(scores) or figure(None), ""
+    latest = [evaluation for evaluation in run.evaluations if evaluation["step"]][-1:]
+    scores = [figure(evaluation.get("pass_at_1")) for evaluation in (run.start, *latest)]
+    yield "Pass@1 on dev" if scores[1:] else "S0's pass@1 on dev", " → ".join(scores), ""
     corrupted = sum(line.get("corrupted", 0) for line in run.steps)
     yield "Corrupted rollouts", f"{corrupted:,}", "bad" if corrupted else ""
     lost = sum(record["environment_errors"] for record in run.steps + run.evaluations)

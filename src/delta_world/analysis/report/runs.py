@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from delta_world.analysis import stored_shapes
 from delta_world.analysis.report.earlier import complete_steps
 from delta_world.analysis.report.evaluated import read_results
 from delta_world.analysis.report.packs import Pack, pack
 from delta_world.analysis.report.stored import Stored
 from delta_world.analysis.report.token_text import TokenText, find_token_text
 from delta_world.core.errors import Refusal
-from delta_world.core.formats import Record, read_record
+from delta_world.core.formats import Record, read_log, read_record
 from delta_world.core.run_folder import RunFolder
 from delta_world.signals.sink import Finding, read_findings
 
@@ -55,6 +56,11 @@ class Run:
         return self.steps[-1]["step"] if self.steps else 0
 
     @property
+    def start(self) -> Record:
+        """S0's evaluation; empty if there is none."""
+        return next((evaluation for evaluation in self.evaluations if evaluation["step"] == 0), {})
+
+    @property
     def finished(self) -> bool:
         """A run writes its last report before its summary."""
         last_part = self.evaluations if self.settings["eval"].get("enabled", True) else self.steps
@@ -79,9 +85,11 @@ def read_figures(folder: RunFolder) -> Run:
     """A run without its rollouts, which is quick to read."""
     if not folder.settings.is_file():
         raise Refusal(f"{folder.path} is not a run folder: {_why_not(folder.path)}")
-    settings, stored, evaluations = read_record(folder.settings), folder.read_metrics(), folder.read_evaluations()
+    settings, stored = read_record(folder.settings, stored_shapes.SETTINGS), folder.read_metrics(stored_shapes.STEP)
+    evaluations = folder.read_evaluations(stored_shapes.EVALUATION)
+    read_log(folder.findings, stored_shapes.FINDING)
     start = next((evaluation for evaluation in evaluations if evaluation["step"] == 0), {})
-    usages = stored[-1:] + ([read_record(folder.usage)] if folder.usage.exists() else [])
+    usages = stored[-1:] + ([read_record(folder.usage, stored_shapes.USAGE)] if folder.usage.exists() else [])
     return Run(
         name=folder.path.name,
         settings=settings,
