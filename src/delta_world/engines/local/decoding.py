@@ -94,7 +94,7 @@ def warn_if_cache_disagrees(network: Network, tolerance: float = 1e-3) -> None:
     _log.warning(
         f"Warning: with transformers {transformers.__version__}, the cached and full passes of "
         f"{type(network.model).__name__} {fault}, so the policy that is sampled is not quite the one that is trained. "
-        "A newer transformers may mend this (5.27.1 does for NemotronH)."
+        "A newer transformers may mend this."
     )
 
 
