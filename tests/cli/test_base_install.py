@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -61,7 +62,7 @@ def results(folder, service_url):
     failed = rollout(0.0, task="dev/E/0", kind="count", messages=opening_messages(get_task("dev/E/0").prompt))
     finished_run(folder / "a", "grpo", 1, rates)
     finished_run(folder / "b", "echo-0.02", 1, rates, groups=[[failed] * 2, *solved])
-    (folder / "b" / "evals" / "step-000000.json").unlink()
+    shutil.copy(folder / "b" / "evals" / "step-000002.jsonl.gz", folder / "b" / "evals" / "step-000000.jsonl.gz")
     given = {
         command: f"{command} --workspace {service_url}" if command.startswith(("audit", "teach")) else command
         for command in [*(f"{command} --json" for command in REFUSED), *WORKING]

@@ -81,7 +81,7 @@ def transcribe_those_that_fit(
                 f"agent.{over} is {getattr(limits, over)}, but the solver's episode of {episode['task']} takes"
                 f" {needed}. Raise it, as --preset pretrained does, in a new run folder."
             )
-        if over or not _reads_back(chat, episode, [turn for one in exchanges for turn in _turns(one)]):
+        if over or not all(_reads_back(chat, exchange, _turns(exchange)) for exchange in exchanges):
             faults[f"over agent.{over} ({getattr(limits, over)})" if over else _MARKUP] += 1
             continue
         transcripts += exchanges
@@ -125,9 +125,9 @@ def _turns(transcript: Transcript) -> list[list[int]]:
     return [[token for token, _ in stretch] for role, stretch in stretches if role == Role.ACTION]
 
 
-def _reads_back(chat: ChatFormat, episode: Record, turns: Sequence[Sequence[int]]) -> bool:
+def _reads_back(chat: ChatFormat, transcript: Transcript, turns: Sequence[Sequence[int]]) -> bool:
     """Whether the agent loop would let each turn run to its end, and find as many calls in it as the teacher made."""
-    said = [message for message in episode["messages"] if message["role"] == "assistant"]
+    said = [message for message in transcript.messages if message["role"] == "assistant"]
     return len(said) == len(turns) and all(
         chat.stop_tokens.isdisjoint(tokens[:-1])
         and len(parse_turn(chat.decode(tokens[:-1])).attempts) == len(calls_of(message))
