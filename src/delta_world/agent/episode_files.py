@@ -14,7 +14,7 @@ from delta_world.core.errors import Refusal
 from delta_world.core.formats import Record, unstamped
 from delta_world.core.rollout import Message
 from delta_world.core.settings.warm_start import SOLVER
-from delta_world.core.tools import TOOLS
+from delta_world.core.tools import SQL_TOOLS, TOOLS
 from delta_world.tasks import kind_of
 
 IMPORTED = "imported"
@@ -28,11 +28,12 @@ _FOLLOWERS = {
 }
 
 
-def episode_record(task: str, teacher: str, messages: list[Message]) -> Record:
+def episode_record(task: str, teacher: str, messages: list[Message], *, without_run_python: bool = False) -> Record:
     """One line of an episode file, short of its version."""
     kind = IMPORTED if re.fullmatch(rf"train/{IMPORTED}/[0-9]{{1,18}}", task) else kind_of(task)
     family = task.split("/")[1]
-    return {"task": task, "family": family, "kind": kind, "teacher": teacher, "messages": messages, "tools": TOOLS}
+    tools = SQL_TOOLS if without_run_python else TOOLS
+    return {"task": task, "family": family, "kind": kind, "teacher": teacher, "messages": messages, "tools": tools}
 
 
 def is_in_order(roles: list[str]) -> bool:
@@ -60,7 +61,8 @@ def _read_line(line: bytes, source: str) -> Record:
     try:
         if not isinstance(record.get("task"), str):
             raise ValueError("it has no `task`")
-        return episode_record(record["task"], str(record.get("teacher") or SOLVER), _messages(record.get("messages")))
+        teacher, messages = str(record.get("teacher") or SOLVER), _messages(record.get("messages"))
+        return episode_record(record["task"], teacher, messages, without_run_python=record.get("tools") == SQL_TOOLS)
     except (Refusal, ValueError) as fault:
         raise Refusal(f"{source} is damaged: {str(fault).rstrip('.')}. {advice}") from None
 

@@ -2,6 +2,7 @@
 
 from delta_world.core.environment import Episode, Verdict
 from delta_world.core.rollout import Ending, Message, Rollout
+from delta_world.core.tools import SQL_TOOLS
 from delta_world.tasks import kind_of
 
 
@@ -23,6 +24,7 @@ def judged(
         retries=retries + episode.replays,
         cache_hits=episode.cache_hits,
         cache_lookups=episode.cache_lookups,
+        without_run_python=episode.tools == SQL_TOOLS,
     )
 
 

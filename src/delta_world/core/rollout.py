@@ -59,6 +59,8 @@ class Rollout:
     cache_hits: int = 0
     cache_lookups: int = 0
     """How many statements and verdicts the service looked for in its cache. It found `cache_hits` of them."""
+    without_run_python: bool = False
+    """Its service could not confine Python, so the agent had only SQL."""
 
     @property
     def kept(self) -> bool:

@@ -72,7 +72,8 @@ async def play_api_teacher(
             lesson = played.lesson if rollout.reward == 1 else None
             reason = rollout.reason if played.lesson else _CUT_SHORT.get(rollout.ending, "It refused to go on.")
             if lesson:
-                append_to_log(path, episode_record(rollout.task, teacher, lesson))
+                record = episode_record(rollout.task, teacher, lesson, without_run_python=rollout.without_run_python)
+                append_to_log(path, record)
                 quest.kept += 1
                 advance()
             else:

@@ -19,7 +19,6 @@ from delta_world.core.rollout import Role
 from delta_world.core.seeds import derive_seed
 from delta_world.core.settings import Settings
 from delta_world.core.settings.guide import GuideSettings
-from delta_world.core.tools import TOOLS
 from delta_world.signals.history import tallies_of
 from delta_world.signals.sink import Groups
 from delta_world.signals.tally import Tally, pass_rates, tally
@@ -48,7 +47,7 @@ class Guide:
         self._settings = settings
         self._environment = environment
         self._progress = progress
-        self._chat = ChatFormat(tokenizer, TOOLS)
+        self._tokenizer = tokenizer
         self._rename = renamer_for(tokenizer)
         self._groups: dict[str, list[Tally]] = defaultdict(list)
         self._shown: dict[str, Transcript] = {}
@@ -87,10 +86,11 @@ class Guide:
     async def _play(self, task: str) -> None:
         agent = self._settings.agent
         try:
-            transcript = transcribe(self._chat, (await verified(self._environment, task, agent.retries)).messages)
+            shown = await verified(self._environment, task, agent.retries)
         except InfrastructureError as error:
             self._progress.line(f"warning: the guide leaves out {task}: {error}")
             return
+        transcript = transcribe(ChatFormat(self._tokenizer, shown.tools), shown.messages)
         if passed := passed_limit(transcript, agent):
             name, needed = passed
             self._too_long.add(task)

@@ -120,7 +120,7 @@ def _store_results(settings: Settings, folder: RunFolder) -> None:
         evaluation = read_record(folder.evaluation(step)) if settings.eval.enabled else {"families": {}}
         summary[f"{name}_pass_at_1"] = evaluation.get("pass_at_1")
         summary[f"{name}_by_family"] = {family: f["pass_at_1"] for family, f in evaluation["families"].items()}
-    summary["environment_errors"] = sum(
-        record["environment_errors"] for record in folder.read_metrics() + folder.read_evaluations()
-    )
+    records = folder.read_metrics() + folder.read_evaluations()
+    for count in ("environment_errors", "episodes_without_run_python"):
+        summary[count] = sum(record.get(count, 0) for record in records)
     write_record(folder.summary, summary)

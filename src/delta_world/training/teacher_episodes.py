@@ -15,6 +15,7 @@ from delta_world.core.progress import Progress
 from delta_world.core.rollout import Message
 from delta_world.core.settings import Settings
 from delta_world.core.settings.warm_start import SOLVER
+from delta_world.core.tools import SQL_TOOLS
 from delta_world.tasks import FAMILIES, kind_of
 
 OnAttempt = Callable[[Record], None]
@@ -89,7 +90,8 @@ async def play_solver(
 
         async def play(task: str) -> None:
             shown = await verified(environment, task, settings.agent.retries)
-            append_to_log(path, episode_record(task, SOLVER, shown.messages))
+            record = episode_record(task, SOLVER, shown.messages, without_run_python=shown.tools == SQL_TOOLS)
+            append_to_log(path, record)
             if on_attempt:
                 on_attempt({"task": task, "kind": shown.kind, **vars(shown.verdict), "kept": True})
             advance()

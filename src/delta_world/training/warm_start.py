@@ -12,7 +12,7 @@ from delta_world.core.files import atomic_folder, remove_folder
 from delta_world.core.formats import Record, write_log
 from delta_world.core.progress import Progress
 from delta_world.core.settings import Settings
-from delta_world.core.tools import TOOLS
+from delta_world.core.tools import SQL_TOOLS, TOOLS
 from delta_world.engines.shared import SharedEngine
 from delta_world.tasks import FAMILIES, get_task, task_ids
 from delta_world.training.supervised import Lessons, train_supervised
@@ -80,7 +80,8 @@ async def train_start_model(
         engine = shared.open(base, optimizer)
         given = given or await episodes()
         taught = [episode for episode in given if episode["kind"] not in settings.warm_start.left_out_kinds]
-        transcripts = transcribe_those_that_fit(ChatFormat(engine.tokenizer, TOOLS), taught, settings.agent, progress)
+        tools = SQL_TOOLS if all(episode.get("tools") == SQL_TOOLS for episode in taught) else TOOLS
+        transcripts = transcribe_those_that_fit(ChatFormat(engine.tokenizer, tools), taught, settings.agent, progress)
         if tiny:
             renamer = Renamer(engine.tokenizer)
             lessons = Lessons(transcripts, settings.seed, renamer, settings.warm_start.pretraining_steps)

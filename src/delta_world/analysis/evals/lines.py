@@ -28,6 +28,8 @@ def describe_passes(result: Record) -> str:
     lines = [f"{size}; temperature {alike['agent.temperature']}, {turns}; 95% intervals", "", *_pass_table(result), ""]
     ended = ", ".join(f"{ending} {count}" for ending, count in result["endings"].items() if count)
     lines.append(f"Endings: {ended}")
+    if without := result.get("episodes_without_run_python"):
+        lines.append(f"{without} episodes had no run_python, because their service cannot confine Python")
     if result["environment_errors"]:
         lines.append(f"Left out: {result['environment_errors']} lost to our own errors ({result['first_error']})")
     if result["corrupted"]:

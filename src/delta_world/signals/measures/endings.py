@@ -24,5 +24,6 @@ def measure(groups: Sequence[Sequence[Rollout]]) -> dict[str, Any]:
         "endings": {ending.value: counts[ending] for ending in Ending},
         "environment_errors": sum(rollout.reward is None for rollout in rollouts),
         "first_error": next((rollout.reason for rollout in rollouts if rollout.reward is None), None),
+        "episodes_without_run_python": sum(rollout.without_run_python for rollout in rollouts),
         "retries": sum(rollout.retries for rollout in rollouts),
     }
