@@ -120,6 +120,12 @@ async def test_only_episodes_with_the_same_seeds_and_limits_are_reused(run, play
     assert rollout.messages[0]["content"] == "Be brief."
 
 
+async def test_episodes_of_another_version_of_the_tasks_are_not_reused(run, play, monkeypatch):
+    assert (await play(run.path, "eval.samples=1"))[1] == 0
+    monkeypatch.setattr("delta_world.analysis.evals.evaluate.VERSION", 99)
+    assert (await play(run.path, "eval.samples=1"))[1] == 1
+
+
 async def test_lost_episodes_are_never_scored_and_are_played_again(run, play):
     with pytest.raises(InfrastructureError, match=r"lost 3 of 8 .* plays those episodes again"):
         await play(run.path, "eval.samples=8", failing={1, 2, 3})

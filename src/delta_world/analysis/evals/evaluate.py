@@ -12,7 +12,14 @@ from delta_world.analysis.evals import playing
 from delta_world.analysis.evals.digests import digest
 from delta_world.analysis.evals.episodes import open_episodes
 from delta_world.analysis.evals.figures import figures
-from delta_world.analysis.evals.stored import LIMITS, WORLD_MODEL, conditions, evaluated_in_training, read_groups
+from delta_world.analysis.evals.stored import (
+    LIMITS,
+    WORLD_MODEL,
+    conditions,
+    evaluated_in_training,
+    read_groups,
+    tasks_version,
+)
 from delta_world.analysis.evals.target import Target, find_target
 from delta_world.analysis.evals.world_model import HeldOut, world_model_score
 from delta_world.analysis.evaluation import evaluation_episodes
@@ -23,7 +30,7 @@ from delta_world.core.formats import Record, read_record, write_record
 from delta_world.core.progress import Progress
 from delta_world.core.settings import Settings
 from delta_world.signals.sink import Groups
-from delta_world.tasks import task_ids
+from delta_world.tasks import VERSION, task_ids
 
 
 async def evaluate(
@@ -50,7 +57,7 @@ async def evaluate(
     held_out = HeldOut.read(settings.eval.world_model_episodes) if settings.eval.world_model and model.weights else None
     limits, samples, path = _limits(model, settings), settings.eval.samples, model.result(split)
     prompt = {"system_prompt": digest(system_prompt)} if system_prompt else {}
-    stem = path.parent / "episodes" / digest([model.digest, settings.seed, limits, prompt])
+    stem = path.parent / "episodes" / digest([model.digest, settings.seed, limits, prompt, VERSION])
     record = {**model.stamp, "seed": settings.seed, "conditions": conditions(split, tasks, samples, limits) | prompt}
     planned = evaluation_episodes(tasks, samples, settings.seed)
     seeds = {(task, sample): seed for group in planned for sample, (task, seed) in enumerate(group)}
@@ -93,9 +100,11 @@ def _limits(model: Target, settings: Settings) -> Record:
 
 
 def _played_in_training(model: Target, seed: int, limits: Record) -> Groups:
-    """The run's own evaluation of this model, if it had these seeds and limits."""
+    """The run's own evaluation of this model, if it had these tasks, seeds and limits."""
     run, step = model.run, model.step
     if run is None or step is None or not evaluated_in_training(run, step):
+        return []
+    if tasks_version(read_record(run.evaluation(step))) != VERSION:
         return []
     stored = read_record(run.settings)
     wanted = ({"thinking": False} | limits).items()
