@@ -12,7 +12,7 @@ start: ""
 teacher: solver
 # -- Added to the name of the run folder, which is `RELEASE-ARM-seedN`, to start afresh.
 runSuffix: ""
-# -- Any other setting of `delta-world train`, as in `--set settings.train.learning_rate=2e-6`.
+# -- Any other setting of `delta-world train`, as in `--set settings.train.learning_rate=2e-6`. A run stops at `settings.cost.max_dollars`, which is 100 by default.
 settings: {}
 # -- Another release in this namespace, whose pool, volume, S0 and Prometheus this one uses.
 shareWith: ""

@@ -208,6 +208,18 @@ def test_a_budget_and_the_one_that_would_finish_the_run(budget):
     assert Replay(*(f"{key}={value}" for key, value in stop.remedy.items()), "train.steps=12").steps(12) == []
 
 
+@pytest.mark.parametrize("preset", ["h200", "pretrained"])
+def test_a_gpu_preset_has_a_budget_that_only_its_own_settings_lift(preset):
+    def findings(*overrides):
+        cost = load_settings(preset).cost
+        guard = Guard(Replay(f"cost.max_dollars={cost.max_dollars or ''}", *overrides).history)
+        figures = {"idle_s": 0, "spent_s": 63_000, "spent_gpu_s": 63_000, "spent_dollars": 100.6}
+        return named(guard.at(Moment(RunState.WARM_START, figures)))
+
+    assert findings() == findings("guard.stops=false") == [(0, "budget", "stop")]
+    assert findings("cost.max_dollars=null") == []
+
+
 def test_the_clock_lets_a_step_finish_on_a_spent_budget_but_not_a_warm_start():
     guard = Guard(Replay("cost.max_dollars=1").history)
     figures = {"idle_s": 0, "spent_s": 700, "spent_gpu_s": 700, "spent_dollars": 1.1}

@@ -10,7 +10,7 @@ from delta_world.agent.activity import Activity
 from delta_world.agent.concurrency import map_concurrently
 from delta_world.agent.messages import SYSTEM_PROMPT, assistant_message, opening_messages
 from delta_world.agent.outcomes import judged, lost
-from delta_world.agent.parsing import Malformed, parse_turn
+from delta_world.agent.parsing import Malformed
 from delta_world.agent.transcript import ChatFormat, Reply, Transcript
 from delta_world.core.engine import Sampler, SampleRequest
 from delta_world.core.environment import Environment, Episode
@@ -94,7 +94,7 @@ class Agent:
         self, episode: Episode, chat: ChatFormat, transcript: Transcript, seeds: Iterator[int]
     ) -> Ending:
         settings = self._settings
-        for _ in range(settings.max_turns):
+        for number in range(settings.max_turns):
             room = settings.context_tokens - len(transcript.tokens)
             request = SampleRequest(
                 tokens=list(transcript.tokens),
@@ -109,7 +109,7 @@ class Agent:
                 transcript.add_action(assistant_message(chat.decode(sample.tokens), []), sample.tokens, sample.logprobs)
                 return Ending.CONTEXT if room < settings.max_new_tokens else Ending.LENGTH
 
-            turn = parse_turn(chat.decode(sample.tokens[:-1]))
+            turn = chat.read(sample.tokens, first=number == 0)
             transcript.add_action(assistant_message(turn.content, turn.calls), sample.tokens, sample.logprobs)
             if not turn.attempts:
                 return Ending.NO_CALL
@@ -122,7 +122,7 @@ class Agent:
                 result = await self._wait_on(episode.call(attempt))
                 if result.done:
                     return Ending.SUBMITTED
-                replies.append(Reply(result.observation))
+                replies.append(Reply(result.observation, tool=attempt.tool))
             if not transcript.add_replies(replies, limit=settings.context_tokens - 1):
                 return Ending.CONTEXT
         return Ending.TURN_LIMIT
@@ -138,5 +138,5 @@ class Agent:
     def _format(self, tools: list[dict[str, Any]]) -> ChatFormat:
         key = json.dumps(tools)
         if key not in self._formats:
-            self._formats[key] = ChatFormat(self._tokenizer, tools)
+            self._formats[key] = ChatFormat(self._tokenizer, tools, self._settings.thinking)
         return self._formats[key]

@@ -2,9 +2,15 @@
 
 A rule is a file in `rules/` with a default `LEVEL` and any of five functions, each of which yields `Concern`s:
 `on_start(history, readiness)`, each time that a run stands before step 1 with S0 evaluated; `on_step(history)`;
+<<<<<<< ours
 `on_scored_evaluation(history, agreement)`, before an evaluation is stored; `on_evaluation(history, figures, tallies)`,
 after; and, about once a second, `on_clock(history, moment)`.
 It may also set `REPEAT_AFTER`, the steps before a warning is repeated, and `TREND`, if it reads the whole window.
+=======
+`on_evaluation(history, figures, tallies)`; and, about once a second, `on_clock(history, moment)`.
+It may also set `REPEAT_AFTER`, the steps before a warning is repeated, `TREND`, if it reads the whole window, and
+`ALWAYS_STOPS`, if `guard.stops=false` is not to lift it.
+>>>>>>> theirs
 """
 
 import difflib
@@ -38,7 +44,8 @@ def levels(settings: GuardSettings) -> dict[str, Level]:
         guess = "".join(f" Did you mean guard.rules.{near}?" for near in difflib.get_close_matches(name, RULES, n=1))
         raise Refusal(f"The guard has no rule named {name!r}. The rules are {', '.join(RULES)}.{guess}")
     chosen = {name: settings.rules.get(name, rule.LEVEL) for name, rule in RULES.items()}
-    return {name: "warn" if level == "stop" and not settings.stops else level for name, level in chosen.items()}
+    lifted = {name for name, rule in RULES.items() if not (settings.stops or getattr(rule, "ALWAYS_STOPS", False))}
+    return {name: "warn" if level == "stop" and name in lifted else level for name, level in chosen.items()}
 
 
 def repeat_after(rule: str) -> int:

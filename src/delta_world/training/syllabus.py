@@ -8,7 +8,6 @@ from pathlib import Path
 from delta_world.agent.datasets import read_dataset
 from delta_world.agent.episode_files import IMPORTED
 from delta_world.agent.messages import calls_of
-from delta_world.agent.parsing import parse_turn
 from delta_world.agent.transcript import ChatFormat, Transcript, transcribe
 from delta_world.core.errors import Refusal
 from delta_world.core.formats import Record
@@ -81,7 +80,11 @@ def transcribe_those_that_fit(
                 f"agent.{over} is {getattr(limits, over)}, but the solver's episode of {episode['task']} takes"
                 f" {needed}. Raise it, as --preset pretrained does, in a new run folder."
             )
+<<<<<<< ours
         if over or not all(_reads_back(chat, exchange, _turns(exchange)) for exchange in exchanges):
+=======
+        if over or not _reads_back(chat, transcript, _turns(transcript)):
+>>>>>>> theirs
             faults[f"over agent.{over} ({getattr(limits, over)})" if over else _MARKUP] += 1
             continue
         transcripts += exchanges
@@ -130,6 +133,6 @@ def _reads_back(chat: ChatFormat, transcript: Transcript, turns: Sequence[Sequen
     said = [message for message in transcript.messages if message["role"] == "assistant"]
     return len(said) == len(turns) and all(
         chat.stop_tokens.isdisjoint(tokens[:-1])
-        and len(parse_turn(chat.decode(tokens[:-1])).attempts) == len(calls_of(message))
+        and [*map(type, chat.read(tokens, first=tokens is turns[0]).attempts)] == [*map(type, calls_of(message))]
         for message, tokens in zip(said, turns, strict=True)
     )

@@ -48,6 +48,8 @@ def eval_command(model: Model, evaluation: Evaluation | None, wanted: Record) ->
             if (value := wanted[f"agent.{name}"]) not in (None, model.settings.get("agent", {}).get(name)):
                 key = _API_LIMITS.get(name) if _is_by_api(wanted) else None
                 words += ["--set", f"{key or f'agent.{name}'}={value}"]
+        if (thinking := "agent.thinking" in wanted) != model.settings.get("agent", {}).get("thinking", False):
+            words += ["--set", f"agent.thinking={json.dumps(thinking)}"]
     return shlex.join(words)
 
 

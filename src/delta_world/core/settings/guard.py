@@ -16,7 +16,7 @@ class GuardSettings(Section):
     rules: dict[str, _Level] = Field(default_factory=dict)
     """`off`, `warn` or `stop` for any [rule](signals.md#the-guard), as in `guard.rules.lost_family=stop`."""
     stops: bool = True
-    """With `false`, every rule that would stop the run only warns."""
+    """With `false`, every rule that would stop the run only warns, except `budget`."""
     window: int = Field(10, ge=1)
     """Steps that are pooled for the figures by family and kind, and for the rules on trends."""
     max_corrupted_share: float = Field(0.2, ge=0, le=1)

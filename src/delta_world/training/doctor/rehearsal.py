@@ -99,7 +99,7 @@ class _Rehearsal:
         self._scratch = scratch
         self._temperature = settings.agent.temperature
         self._has_reference = get_arm(settings).needs_reference
-        self.chat = ChatFormat(engine.tokenizer, TOOLS)
+        self.chat = ChatFormat(engine.tokenizer, TOOLS, settings.agent.thinking)
         self.lesson = transcribe(self.chat, messages)
         self._probe = _whole(self.lesson.tokens[: min(_PROBE_TOKENS, settings.agent.context_tokens)])
 
@@ -132,7 +132,8 @@ class _Rehearsal:
         folder.mkdir()
         self.engine.export(folder)
         model, tokenizer = load_pretrained(folder, torch.device("cpu"))
-        if transcribe(ChatFormat(tokenizer, TOOLS), self.lesson.messages).tokens != self.lesson.tokens:
+        exported = ChatFormat(tokenizer, TOOLS, self._settings.agent.thinking)
+        if transcribe(exported, self.lesson.messages).tokens != self.lesson.tokens:
             return Check("export", "failed", "the exported tokenizer or chat template writes an episode differently")
         tokens, wanted = (torch.from_numpy(row)[None] for row in (self._probe.tokens, self._probe.wanted))
         with torch.no_grad():
