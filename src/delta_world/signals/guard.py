@@ -2,15 +2,10 @@
 
 A rule is a file in `rules/` with a default `LEVEL` and any of five functions, each of which yields `Concern`s:
 `on_start(history, readiness)`, each time that a run stands before step 1 with S0 evaluated; `on_step(history)`;
-<<<<<<< ours
 `on_scored_evaluation(history, agreement)`, before an evaluation is stored; `on_evaluation(history, figures, tallies)`,
 after; and, about once a second, `on_clock(history, moment)`.
-It may also set `REPEAT_AFTER`, the steps before a warning is repeated, and `TREND`, if it reads the whole window.
-=======
-`on_evaluation(history, figures, tallies)`; and, about once a second, `on_clock(history, moment)`.
 It may also set `REPEAT_AFTER`, the steps before a warning is repeated, `TREND`, if it reads the whole window, and
 `ALWAYS_STOPS`, if `guard.stops=false` is not to lift it.
->>>>>>> theirs
 """
 
 import difflib

@@ -80,11 +80,7 @@ def transcribe_those_that_fit(
                 f"agent.{over} is {getattr(limits, over)}, but the solver's episode of {episode['task']} takes"
                 f" {needed}. Raise it, as --preset pretrained does, in a new run folder."
             )
-<<<<<<< ours
         if over or not all(_reads_back(chat, exchange, _turns(exchange)) for exchange in exchanges):
-=======
-        if over or not _reads_back(chat, transcript, _turns(transcript)):
->>>>>>> theirs
             faults[f"over agent.{over} ({getattr(limits, over)})" if over else _MARKUP] += 1
             continue
         transcripts += exchanges

@@ -49,7 +49,7 @@ async def make_start_model(
             path = episodes_file or own_file
             return await gather_episodes(settings, nullcontext(environment), path, progress, extra=extra)
         if not own_file.exists():  # With a copy, a resumed run learns from what it began with.
-            write_log(own_file, choose_episodes(plan.episodes, plan.per_family, settings))
+            write_log(own_file, choose_episodes(plan.episodes, plan.per_family, settings, progress))
         if extra:
             await collect(extra, environment, own_file, settings, progress)
         return read_episodes(own_file)

@@ -97,17 +97,13 @@ def find_evaluation(path: Path, split: str = "dev", step: int | None = None) -> 
 def conditions(split: str, tasks: Sequence[str], samples: int, agent: Record) -> Record:
     families = sorted({task.split("/")[1] for task in tasks})
     size = {"split": split, "families": families, "per_family": len(tasks) // len(families), "samples": samples}
-<<<<<<< ours
+    size |= {"agent.thinking": True} if agent.get("thinking") else {}
     return size | {f"agent.{name}": agent[name] for name in LIMITS} | {"tasks_version": VERSION}
 
 
 def tasks_version(evaluation: Record) -> int:
     """Of the tasks and verifiers behind a stored evaluation. Version 1 was not recorded."""
     return int(evaluation.get("tasks_version", 1))
-=======
-    size |= {"agent.thinking": True} if agent.get("thinking") else {}
-    return size | {f"agent.{name}": agent[name] for name in LIMITS}
->>>>>>> theirs
 
 
 def locate(path: Path, step: int | None = None) -> tuple[RunFolder, int | None]:

@@ -15,6 +15,7 @@ from delta_world.engines.nemo import require_nemo, sampler_python
 from delta_world.engines.nemo.config import gpus_needed
 from delta_world.engines.nemo.overrides import sampler_overrides
 from delta_world.engines.sampler_options import find_vllm, graphs_in_use, has_safe_full_graphs
+from delta_world.engines.versions import transformers_fault
 from delta_world.engines.vllm.command import check_sampler_settings, vllm_version
 from delta_world.training.doctor.check import GIB, Check, size
 from delta_world.training.doctor.disk import check_disk
@@ -37,7 +38,7 @@ def checks(settings: Settings, out: Path) -> Iterator[Check]:
         require_nemo()
     skip = settings.doctor.skip
     if "versions" not in skip:
-        yield _check_versions(settings)
+        yield _check_versions(settings, out)
     if settings.engine.name == "nemo" or settings.sampler.server:
         yield _check_sampler(settings)
     parameters = None if {"gpus", "memory", "disk"} <= set(skip) else count_parameters(find_model(settings, out))
@@ -68,9 +69,11 @@ def _version(package: str) -> str:
     return installed.version if installed else "from source"
 
 
-def _check_versions(settings: Settings) -> Check:
+def _check_versions(settings: Settings, out: Path) -> Check:
     versions = _versions(settings)
     listed = ", ".join(f"{name} {version}" for name, version in versions.items())
+    if settings.engine.name != "nemo" and (fault := transformers_fault(find_model(settings, out))):
+        return Check("versions", "failed", f"{listed}; {fault}")
     nemo = versions.get("nemo-rl", "from source")
     if not nemo.startswith((f"{_NEMO_RELEASE}.", "from source")):
         return Check("versions", "warning", f"{listed}; the nemo engine is written for NeMo RL {_NEMO_RELEASE}")

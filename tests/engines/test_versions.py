@@ -1,0 +1,48 @@
+"""Only the number of the release is changed here. Which releases are wrong was found by running each."""
+
+import sys
+
+import pytest
+from engine_models import open_local, write_model
+
+from delta_world.core.errors import Refusal
+from delta_world.core.settings import load_settings
+from delta_world.training.doctor import machine
+
+
+@pytest.fixture
+def install(monkeypatch):
+    return lambda version: monkeypatch.setattr(sys.modules["transformers"], "__version__", version)
+
+
+@pytest.mark.parametrize(
+    ("version", "fault"),
+    [("5.8.1", "wrong state"), ("5.14.1", "wrong state"), ("5.15.0", "clamps"), ("5.24.1", "clamps")],
+)
+def test_the_local_engine_refuses_nemotron_under_a_wrong_release(tiny_folder, install, version, fault):
+    install(version)
+    with pytest.raises(Refusal, match=f"transformers {version} computes NemotronH wrongly: .*{fault}.*>=5.25"):
+        open_local(tiny_folder)
+
+
+def test_other_models_and_later_releases_open(tiny_folder, tmp_path, install):
+    other = write_model(tmp_path, "gpt2")
+    install("5.8.1")
+    assert open_local(other).model.config.model_type == "gpt2"
+    install("5.25.0")
+    assert open_local(tiny_folder).model.config.model_type == "nemotron_h"
+
+
+def test_the_versions_check_fails_only_where_transformers_would_compute_nemotron(
+    tiny_folder, tmp_path, install, monkeypatch
+):
+    def status(*overrides):
+        return next(machine.checks(load_settings(overrides=overrides), tmp_path / "run")).status
+
+    other = write_model(tmp_path / "other", "gpt2")
+    monkeypatch.setattr(machine, "require_nemo", lambda: None)
+    install("5.8.1")
+    assert [status(), status(f"train.start={tiny_folder}"), status(f"model.name={tiny_folder}")] == ["failed"] * 3
+    assert [status(f"train.start={other}"), status("engine.name=nemo", f"train.start={tiny_folder}")] == ["ok"] * 2
+    install("5.25.0")
+    assert status() == "ok"
