@@ -20,8 +20,9 @@ groups:
     annotations:
       summary: 'The guard {{ if eq $labels.level "stop" }}stopped{{ else }}warns of{{ end }} the run {{ $labels.run
         }}: corruption{{ with $labels.subject }} ({{ . }}){{ end }}.'
-      description: Corrupted rollouts in two of five steps, or in too much of one. The study's came and went. Its
-        limit is guard.max_corrupted_share, 0.2 by default. The run's log and report.html say what to try.
+      description: Corrupted rollouts in two of five steps, or in too much of one step or evaluation. The study's
+        came and went. Its limit is guard.max_corrupted_share, 0.2 by default. The run's log and report.html say
+        what to try.
   - alert: DeltaWorldEntropy
     expr: (last_over_time(delta_world_guard_finding_active{rule="entropy", level="stop"}[12h]) or last_over_time(delta_world_guard_finding_active{rule="entropy",
       level="warn"}[15m])) == 1 and on (attempt) topk by (run) (1, last_over_time(delta_world_attempt_start_time_seconds[12h]))

@@ -31,7 +31,7 @@ def nemo_settings(*overrides):
 def require_nemo_rl(ray=False):
     """Call it at the top of a test module."""
     if find_spec("nemo_rl") is None:
-        pytest.skip("needs NeMo RL 0.7, which no registry has: see docs/h200.md", allow_module_level=True)
+        pytest.skip("needs NeMo RL 0.7, which no registry has: see docs/development.md", allow_module_level=True)
     isolated = [name for _, name in socket.if_nameindex()] == ["lo"]
     if ray and not (isolated and "nemo_stand_ins" in os.environ.get("PYTHONPATH", "")):
         pytest.skip("starts Ray, so it runs only through scripts/test-nemo", allow_module_level=True)

@@ -3,10 +3,12 @@
 import sys
 
 import pytest
+import torch
 from engine_models import open_local, write_model
 
 from delta_world.core.errors import Refusal
 from delta_world.core.settings import load_settings
+from delta_world.engines.local.loading import load_pretrained
 from delta_world.training.doctor import machine
 
 
@@ -31,6 +33,11 @@ def test_other_models_and_later_releases_open(tiny_folder, tmp_path, install):
     assert open_local(other).model.config.model_type == "gpt2"
     install("5.25.0")
     assert open_local(tiny_folder).model.config.model_type == "nemotron_h"
+
+
+def test_the_rehearsal_can_read_an_export_in_nemo_rl_s_image(tiny_folder, install):
+    install("5.8.1")
+    assert load_pretrained(tiny_folder, torch.device("cpu"))[0].config.model_type == "nemotron_h"
 
 
 def test_the_versions_check_fails_only_where_transformers_would_compute_nemotron(

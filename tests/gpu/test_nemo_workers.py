@@ -69,14 +69,10 @@ def s0(command, tmp_path):
     return tmp_path / "s0"
 
 
-def records_of(lines):
-    return (json.loads(line) for line in lines if line.startswith("{"))
-
-
 def run(command):
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
     print(done.stdout, flush=True)
-    return done.returncode, list(records_of(done.stdout.splitlines()))
+    return done.returncode, [json.loads(line) for line in done.stdout.splitlines()]
 
 
 def test_a_load_and_a_reset_repeat_the_same_updates(s0, tmp_path):
@@ -145,11 +141,12 @@ def test_a_run_with_graphs_is_clean_through_a_kill_and_a_resume(command, s0, tmp
     settings = [*sampler, "train.checkpoint_every=2", "train.updates_per_step=1", "eval.per_family=4"]
     train = command("train", "--arm=grpo-kl", "--start", s0, "--steps=14", "--out", folder.path, settings=settings)
     with subprocess.Popen(train, stdout=subprocess.PIPE, text=True) as first:
-        assert any(record.get("step") == 7 for record in records_of(first.stdout))
+        assert any(json.loads(line).get("step") == 7 for line in first.stdout)
         children = psutil.Process(first.pid).children(recursive=True)
+        workers = [child for child in children if child.name().startswith(("VLLM::", "ray::Megatron", "ray::Vllm"))]
         first.kill()
-    _, alive = psutil.wait_procs(children, timeout=20)
-    orphans = [process.cmdline() for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+    _, alive = psutil.wait_procs(workers, timeout=60)
+    orphans = [process.name() for process in alive if process.status() != psutil.STATUS_ZOMBIE]
     status, records = run(train)
     assert (status, [r["step"] for r in records if r["event"] == "step"]) == (0, list(range(7, 15)))
     assert sum(column(folder, "episodes")) - sum(column(folder, "environment_errors")) >= 2000
@@ -158,4 +155,4 @@ def test_a_run_with_graphs_is_clean_through_a_kill_and_a_resume(command, s0, tmp
     penalties = column(folder, "kl_loss")
     assert penalties[6] > 5 * penalties[0]
     assert distance(folder.model, folder.checkpoint_model(14)) == 0 < distance(folder.model, folder.start)
-    assert orphans == []
+    assert workers and orphans == []

@@ -1,6 +1,8 @@
 """Our configuration, our calls and our stand-ins, held against the source of the workers that cannot run on a CPU."""
 
 import ast
+import subprocess
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -111,3 +113,15 @@ def test_the_configuration_has_every_key_that_megatron_s_worker_reads(placement)
             branch = branch[key]
     # Each of these is read only once a feature that we leave off is on.
     assert missing - tested == {"linear_ce_fusion_chunk_size", "loss_weight", "mcore_generation_config"}
+
+
+def test_our_warnings_stay_off_standard_output_whatever_a_library_does_to_logging():
+    code = """
+import logging, sys
+from delta_world.engines.nemo.launch import import_grpo
+import_grpo()
+logging.basicConfig(stream=sys.stdout, force=True)
+logging.getLogger("delta_world.engines.nemo.deadline").warning("Still starting.")
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr.splitlines()[-1]) == ("", "Still starting.")

@@ -17,7 +17,7 @@ from delta_world.core.settings import Settings
 from delta_world.core.settings.schema import KEYS
 
 _LOCK = ".lock"
-_NOT_CONTENT = (_LOCK, "lost+found", RunFolder(Path()).nemo_log.name)
+_NOT_CONTENT = (_LOCK, "lost+found")
 """The log outlives a new run that is taken back, since it may say why."""
 
 

@@ -24,7 +24,6 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.findings = path / "findings.jsonl"
         self.usage = path / "usage.json"
-        self.nemo_log = path / "nemo.log"
         self.model = path / "model"
         self.report = path / "report.html"
         self.summary = path / "summary.json"

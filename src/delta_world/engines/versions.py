@@ -1,4 +1,4 @@
-"""The releases of transformers that compute NemotronH wrongly. The nemo engine computes nothing with transformers."""
+"""The releases of transformers that compute NemotronH wrongly. The nemo engine trains and samples without it."""
 
 from pathlib import Path
 

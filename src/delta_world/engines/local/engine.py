@@ -22,6 +22,7 @@ from delta_world.engines.local.sampler import LocalSampler
 from delta_world.engines.local.scoring import Scored, micro_batches
 from delta_world.engines.loss import weighted_loss
 from delta_world.engines.portable import make_portable
+from delta_world.engines.versions import require_right_transformers
 
 _LOSS_INPUTS = ("advantages", "old_logprobs", "reference_logprobs", "w_policy", "w_predict", "w_kl")
 
@@ -33,6 +34,7 @@ class LocalEngine:
         device = pick_device(settings.device)
         if settings.threads is not None:
             torch.set_num_threads(settings.threads)
+        require_right_transformers(model)
         self.model, self.tokenizer = load_pretrained(model, device)
         self._settings = settings
         self._network = Network(self.model, bfloat16=settings.precision == "bfloat16")

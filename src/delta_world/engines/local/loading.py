@@ -12,7 +12,6 @@ import transformers
 
 from delta_world.core.errors import Refusal
 from delta_world.core.files import expand_home
-from delta_world.engines.versions import require_right_transformers
 
 
 def silence_transformers() -> None:
@@ -39,7 +38,6 @@ def load_pretrained(source: str | Path, device: torch.device) -> tuple[Any, Any]
     """A model in float32 with dropout off, and its tokenizer. No code that comes with a model is run."""
     silence_transformers()
     name = locate(source)
-    require_right_transformers(name)
     with refusing(name):
         loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             name,

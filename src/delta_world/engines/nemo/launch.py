@@ -17,6 +17,9 @@ def import_grpo() -> Any:
     """Its modules turn on every library's logging as they are imported, which is undone."""
     root = logging.getLogger()
     handlers, level = root.handlers[:], root.level
+    # Starting the trainer imports a library that sends the root logger to standard output, which `--json` owns.
+    ours = logging.getLogger("delta_world")
+    ours.handlers[:], ours.propagate = [logging.lastResort or logging.StreamHandler()], False
     try:
         import nemo_rl
 
