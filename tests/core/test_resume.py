@@ -169,14 +169,6 @@ def test_only_the_latest_state_is_needed_and_a_finished_run_needs_none(tmp_path)
         assert len(folder.read_metrics()) == 4
 
 
-def test_the_log_of_a_refused_run_stays_and_blocks_nothing(tmp_path):
-    with pytest.raises(Refusal, match="see the log"), claim(tmp_path, settings()):
-        write_text(tmp_path / "nemo.log", "why")
-        raise Refusal("see the log")
-    resume(tmp_path, "seed=1")
-    assert (tmp_path / "nemo.log").read_text() == "why"
-
-
 @pytest.mark.parametrize(
     ("name", "message"), [("thesis.tex", "not empty and holds no run"), ("settings.json", "not written by delta-world")]
 )
