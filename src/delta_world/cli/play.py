@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 
 from delta_world.cli.solve import add_workspace_options, workspace_from
 from delta_world.core.environment import Call
+from delta_world.core.terminal import printable
 from delta_world.tasks import get_task
 
 _HELP = """\
@@ -35,11 +36,11 @@ def run(arguments: argparse.Namespace) -> None:
             stack.push_async_callback(episode.close)
             while call := _read_call():
                 result = runner.run(episode.call(call))
-                print(result.observation)
+                print(printable(result.observation))
                 if result.done:
                     break
             verdict = runner.run(episode.finish())
-            print(f"Reward {verdict.reward:g}. {verdict.reason}")
+            print(printable(f"Reward {verdict.reward:g}. {verdict.reason}"))
         finally:
             runner.run(stack.aclose())
 

@@ -12,6 +12,7 @@ from typing import Self
 from rich.console import Console
 
 from delta_world.core.errors import GuardStop
+from delta_world.core.terminal import printable
 
 GRACE_S = 30
 """How long a run that is cancelled gets to clean up."""
@@ -67,7 +68,7 @@ class Watchdog:
             return
         try:
             Console().show_cursor()
-            print(f"delta-world: {self._stop}", file=sys.stderr, flush=True)
+            print(printable(f"delta-world: {self._stop}"), file=sys.stderr, flush=True)
             self._give_up()
         finally:
             os._exit(GuardStop.EXIT_CODE)
