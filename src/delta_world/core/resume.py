@@ -18,7 +18,6 @@ from delta_world.core.settings.schema import KEYS
 
 _LOCK = ".lock"
 _NOT_CONTENT = (_LOCK, "lost+found")
-"""The log outlives a new run that is taken back, since it may say why."""
 
 
 @contextmanager
