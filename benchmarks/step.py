@@ -36,8 +36,7 @@ class SwitchableWorkers(Workers):
     offloads = False
 
     def replace_sampler(self, settings: Settings, name: str) -> None:
-        stop_tokens = self._config.policy["generation"]["stop_token_ids"]
-        generation = prepare(nemo_config(settings), self._model, stop_tokens)[0].policy["generation"]
+        generation = prepare(nemo_config(settings), self._model)[0].policy["generation"]
         if generation == self._config.policy["generation"]:
             return
         self._config.policy["generation"] = generation

@@ -140,6 +140,7 @@ async def test_lost_episodes_are_never_scored_and_are_played_again(run, play):
 async def test_a_corrupted_episode_is_left_out_and_counted(run, play):
     [group] = read_rollout_groups(run.evaluation_rollouts(2))
     group[1].sampler_logprobs[group[1].roles.index(Role.ACTION)] = -40.0
+    group[1].trainer_logprobs = []  # As a run of format 1 may have stored it.
     write_rollouts(run.evaluation_rollouts(2), [group])
     result, played = await play(run.path)
     assert (played, result["corrupted"], result["by_instance"][0]["kept"]) == (0, 1, 3)

@@ -32,7 +32,7 @@ class Workers:
 
     replicas = 4
 
-    def __init__(self, config, settings, model, stop_tokens):
+    def __init__(self, config, settings, model):
         self.calls = []
         self.model = open_local(model.folder).model
         self.weights = load_file(model.folder / "model.safetensors")

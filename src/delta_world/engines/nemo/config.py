@@ -188,9 +188,9 @@ def _generation(settings: Settings) -> Tree:
         "top_p": 1.0,
         "top_k": None,
         "max_new_tokens": settings.agent.max_new_tokens,
-        "stop_token_ids": None,
+        "stop_token_ids": [],  # Each request brings its own.
         "stop_strings": None,
-        "ignore_eos": True,  # Or vLLM adds the stop tokens of the model's generation_config.json to ours.
+        "ignore_eos": True,
         "colocated": {
             "enabled": colocated,
             "resources": {

@@ -8,13 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from delta_world.agent.transcript import ChatFormat
 from delta_world.core.batch import Batch, Floats
 from delta_world.core.engine import Sample, SampleRequest, ScoreRequest, Update
 from delta_world.core.errors import InfrastructureError, Refusal
 from delta_world.core.settings import Settings
 from delta_world.core.settings.engine import OptimizerSettings
-from delta_world.core.tools import TOOLS
 from delta_world.engines.nemo import in_worker
 from delta_world.engines.nemo.checkpoint import Checkpoint
 from delta_world.engines.nemo.config import length_multiple, nemo_config, rows_multiple
@@ -40,8 +38,7 @@ class NemoEngine:
         try:
             self._model = ModelFiles(model, self._scratch / "model")
             self.tokenizer = self._model.tokenizer
-            stop_tokens = ChatFormat(self.tokenizer, TOOLS).stop_tokens
-            self._workers = make_workers(config, settings.nemo, self._model, stop_tokens)
+            self._workers = make_workers(config, settings.nemo, self._model)
         except BaseException:
             shutil.rmtree(self._scratch)
             raise

@@ -76,6 +76,7 @@ def take_sampling_options(worker: Any) -> None:
     """NeMo RL's requests carry only stop strings. Ours put vLLM's own sampling options in their place."""
     from vllm.sampling_params import RequestOutputKind
 
+    # Without `ignore_eos`, vLLM adds the stop tokens of the model's generation_config.json to ours.
     def build(*, stop_strings: dict[str, Any], **_: Any) -> Any:
         return worker.SamplingParams(
             **stop_strings, logprobs=0, ignore_eos=True, output_kind=RequestOutputKind.FINAL_ONLY

@@ -2,7 +2,6 @@
 
 import copy
 import logging
-from collections.abc import Collection
 from typing import Any
 
 import pydantic
@@ -34,7 +33,7 @@ def import_grpo() -> Any:
     return grpo
 
 
-def prepare(config: Tree, model: ModelFiles, stop_tokens: Collection[int]) -> tuple[Any, Any]:
+def prepare(config: Tree, model: ModelFiles) -> tuple[Any, Any]:
     """The configuration and the tokenizer to give to `setup()`."""
     from nemo_rl.algorithms.grpo import MasterConfig
     from nemo_rl.models.generation import configure_generation_config
@@ -48,7 +47,7 @@ def prepare(config: Tree, model: ModelFiles, stop_tokens: Collection[int]) -> tu
         raise Refusal(f"NeMo RL rejects nemo.{key}: {detail['msg']}.") from None
     tokenizer = copy.deepcopy(model.tokenizer)
     if tokenizer.pad_token_id is None:
-        tokenizer.pad_token_id = min(stop_tokens)
+        tokenizer.pad_token_id = tokenizer.eos_token_id or 0
     policy = master.policy
     policy["model_name"] = policy["tokenizer"]["name"] = str(model.folder)
     policy["megatron_cfg"]["env_vars"]["NRL_MEGATRON_CHECKPOINT_DIR"] = str(model.folder.with_name("megatron"))
@@ -57,7 +56,6 @@ def prepare(config: Tree, model: ModelFiles, stop_tokens: Collection[int]) -> tu
     policy["generation"]["vllm_cfg"]["env_vars"] = modules | policy["generation"]["vllm_cfg"]["env_vars"]
     if _can_align(model.config, policy["generation"]):
         policy["generation"]["vllm_kwargs"].setdefault("mamba_cache_mode", "align")
-    policy["generation"]["stop_token_ids"] = sorted(stop_tokens)
     policy["generation"] = configure_generation_config(policy["generation"], tokenizer)
     return master, tokenizer
 

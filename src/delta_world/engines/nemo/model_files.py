@@ -43,6 +43,7 @@ class ModelFiles:
             self.config: Any = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
             self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
             self._shapes = _shapes(folder)
+        self.tokenizer.name_or_path = name  # Messages name the model by it.
         require_words(name, self.tokenizer)
         if not self._shapes:
             raise Refusal(f"Cannot load the model {name}: it has no .safetensors file.")

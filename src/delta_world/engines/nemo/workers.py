@@ -4,7 +4,7 @@ import asyncio
 import copy
 import gc
 import traceback
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import ray
@@ -42,7 +42,7 @@ class _Resident:
 class Workers:
     """A failure of the trainer ends them all. After one of the sampler alone, the trainer can still save."""
 
-    def __init__(self, config: Tree, settings: NemoSettings, model: ModelFiles, stop_tokens: Collection[int]) -> None:
+    def __init__(self, config: Tree, settings: NemoSettings, model: ModelFiles) -> None:
         self._settings = settings
         self._model = model
         self._log = open_log(settings.log_file)
@@ -51,7 +51,7 @@ class Workers:
         self._lost = "The workers have been stopped."
         with self._log.capturing():
             self._grpo = import_grpo()
-            self._config, self._tokenizer = prepare(config, model, stop_tokens)
+            self._config, self._tokenizer = prepare(config, model)
         cluster.connect(settings, config["cluster"], self._log)
 
     def start(self) -> None:
