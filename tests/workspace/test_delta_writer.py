@@ -12,6 +12,7 @@ from delta_world.tasks.checks import Unmet
 from delta_world.tasks.unchanged import require_unchanged
 from delta_world.workspace.fixture import Column, Commit, Fixture, Table, View
 from delta_world.workspace.inspection import Inspection
+from delta_world.workspace.statement import split_statements
 from delta_world.workspace.workspace import Workspace
 
 COLUMNS = (Column("id", "INT"), Column("s", "STRING"))
@@ -126,7 +127,8 @@ def test_the_server_keeps_no_log_of_its_work(sandbox):
 
 
 def test_a_fork_shares_nothing_that_changes(workspace, sandbox):
-    run(sandbox, "ALTER TABLE s.ours SET TBLPROPERTIES ('delta.checkpointInterval' = 1)")
+    [write] = split_statements("ALTER TABLE s.ours SET TBLPROPERTIES ('delta.checkpointInterval' = 1)")
+    assert sandbox.run(write).changed
     snapshot = sandbox.snapshot(workspace.new_folder())
     before = {path: path.read_bytes() for path in snapshot.folder.rglob("*") if path.is_file()}
     assert any(path.name == "_last_checkpoint" for path in before)
