@@ -13,16 +13,16 @@ from typing import Any
 
 from scripted_episodes import Player
 
+from delta_world.algorithms import get_algorithm
 from delta_world.core.settings import Settings, load_settings
 from delta_world.engines.nemo.config import nemo_config
 from delta_world.engines.nemo.engine import NemoEngine
 from delta_world.engines.nemo.launch import prepare
 from delta_world.engines.nemo.workers import Workers
 from delta_world.engines.sampler_options import graphs_in_use
+from delta_world.monitoring.metrics import agreement
 from delta_world.service.client import connect
-from delta_world.signals.measures import agreement
 from delta_world.training import batches, schedule
-from delta_world.training.arms import get_arm
 from delta_world.training.overlap import LookAhead, off_the_loop
 
 _GRAPHS = ["sampler.eager=false", "sampler.prefill_chunk=4096"]
@@ -67,12 +67,14 @@ def timed(record: dict[str, Any], name: str) -> Iterator[None]:
 async def step(engine: NemoEngine, player: Player, tasks: list[str], settings: Settings) -> dict[str, Any]:
     """The training loop's calls. Scoring includes the sampler's sleep, and the transfer its waking."""
     record: dict[str, Any] = {}
-    arm = get_arm(settings)
+    arm = get_algorithm(settings)
     with timed(record, "step_s"):
         with timed(record, "sampling_s"):
             groups = await player.play(tasks, settings.train.rollouts)
         with timed(record, "scoring_s"):
-            reference = await off_the_loop(lambda: batches.score(engine, groups, arm, settings.agent.temperature))
+            reference = await off_the_loop(
+                lambda: batches.score(engine.trainer, groups, arm, settings.agent.temperature)
+            )
         with timed(record, "update_s"):
             batch = batches.make_batch(groups, arm, settings, reference)
             await off_the_loop(lambda: engine.update(batch, settings.train.learning_rate))

@@ -18,9 +18,9 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from dumps import nemo_line
 from written_runs import KINDS, WrittenRun, episode
 
-from delta_world.analysis.report import write_report
 from delta_world.core.formats import append_to_log
 from delta_world.core.rollout import Rollout
+from delta_world.report import write_report
 
 # The peak is read in the child, from its own status: `getrusage` would count the memory of this process too.
 _INSPECT = """

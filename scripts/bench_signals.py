@@ -16,19 +16,19 @@ from time import monotonic, process_time, sleep
 import numpy as np
 import psutil
 
-from delta_world import signals
-from delta_world.agent.messages import assistant_message, opening_messages, tool_message
-from delta_world.analysis.evaluation import summarize
+from delta_world import monitoring as signals
 from delta_world.core.environment import Call
 from delta_world.core.formats import write_record, write_rollouts
 from delta_world.core.progress import Progress
 from delta_world.core.resume import claim, rewind
 from delta_world.core.rollout import Ending, Role, Rollout
 from delta_world.core.settings import load_settings
-from delta_world.signals.guard import mark_corrupted
-from delta_world.signals.sink import RunState
-from delta_world.signals.sinks import open_sinks
-from delta_world.signals.usage import Usage
+from delta_world.evaluation.summary import summarize
+from delta_world.monitoring.exporter import RunState
+from delta_world.monitoring.exporters import open_exporters
+from delta_world.monitoring.guard import mark_corrupted
+from delta_world.monitoring.usage import Usage
+from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
 from delta_world.tasks import kind_of, task_ids
 from delta_world.training import schedule
 from delta_world.training.monitor import Monitor
@@ -77,7 +77,7 @@ def bench(out: Path, steps: int) -> dict[str, float]:
     overrides += ["sinks.wandb=offline", f"sinks.prometheus_port={port}"]
     settings, random, progress = load_settings(overrides=overrides), np.random.default_rng(0), Progress()
     parts: dict[str, list[float]] = {"signals_and_sinks": [], "report": []}
-    with claim(out, settings) as folder, open_sinks(settings, folder, progress) as sink:
+    with claim(out, settings) as folder, open_exporters(settings, folder, progress) as sink:
         rewind(folder, settings)
         start = [[made_up(task, random, turns=1) for _ in range(4)] for task in task_ids("dev")]
         write_rollouts(folder.evaluation_rollouts(0), start)

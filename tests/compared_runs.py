@@ -4,15 +4,15 @@ from uuid import uuid4
 
 from rollouts import rollout
 
-from delta_world.analysis.evals.figures import figures
-from delta_world.analysis.evals.stored import WORLD_MODEL, conditions
-from delta_world.analysis.evals.target import find_target
-from delta_world.analysis.evaluation import summarize
 from delta_world.core.formats import append_to_log, read_record, write_record, write_rollouts
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
-from delta_world.signals.figures import add_step, measure
-from delta_world.signals.history import History
+from delta_world.evaluation.figures import figures
+from delta_world.evaluation.stored import WORLD_MODEL, conditions
+from delta_world.evaluation.summary import summarize
+from delta_world.evaluation.target import find_target
+from delta_world.monitoring.figures import add_step, measure
+from delta_world.monitoring.history import History
 from delta_world.tasks import kind_of, task_ids
 
 EVEN = {"A": 0.5, "C": 0.5, "E": 0.5}

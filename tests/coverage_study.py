@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from delta_world.analysis.intervals import (
+from delta_world.evaluation.intervals import (
     arm_interval,
     difference_interval,
     rate_interval,

@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from delta_world.core.progress import Progress
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
-from delta_world.signals.sinks.prometheus import open_sink
+from delta_world.monitoring.exporters import prometheus
 
 
 class Lines(Progress):
@@ -39,7 +39,9 @@ class Lines(Progress):
 def open_exporter(path, *overrides):
     """An exporter on a free port, which is called directly, and its `Lines`."""
     lines = Lines()
-    return open_sink(load_settings(overrides=["sinks.prometheus_port=0", *overrides]), RunFolder(path), lines), lines
+    return prometheus.open_exporter(
+        load_settings(overrides=["sinks.prometheus_port=0", *overrides]), RunFolder(path), lines
+    ), lines
 
 
 def read_page(url, **headers):

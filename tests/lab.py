@@ -7,8 +7,6 @@ from dataclasses import replace
 from engine_models import open_local
 from safetensors.torch import load_file
 
-from delta_world.agent.teachers import demonstrate
-from delta_world.agent.transcript import ChatFormat, transcribe
 from delta_world.core.environment import Call, ToolResult
 from delta_world.core.formats import read_rollouts
 from delta_world.core.progress import Progress
@@ -17,10 +15,12 @@ from delta_world.core.settings import Settings, load_settings
 from delta_world.core.settings.warm_start import WarmStartSettings
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.core.tools import TOOLS
+from delta_world.rollout.solver_policy import demonstrate
+from delta_world.rollout.transcript import ChatFormat, transcribe
 from delta_world.service import client
-from delta_world.training.run import train
-from delta_world.training.supervised import Lessons, train_supervised
+from delta_world.training.sft.supervised import Lessons, train_supervised
 from delta_world.training.tiny import write_tiny_model
+from delta_world.workflows.train import train
 
 TASKS = ["train/E/0", "train/E/1"]
 

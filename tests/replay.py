@@ -12,12 +12,12 @@ from pathlib import Path
 from delta_world.core.formats import read_rollout_groups
 from delta_world.core.rollout import Role
 from delta_world.core.settings import load_settings
-from delta_world.signals import measure
-from delta_world.signals.figures import add_step
-from delta_world.signals.guard import Guard, mark_corrupted
-from delta_world.signals.history import History
-from delta_world.signals.measures.reward import mean_reward
-from delta_world.signals.sampling import sampling_settings
+from delta_world.monitoring import measure
+from delta_world.monitoring.figures import add_step
+from delta_world.monitoring.guard import Guard, mark_corrupted
+from delta_world.monitoring.history import History
+from delta_world.monitoring.metrics.reward import mean_reward
+from delta_world.monitoring.sampling import sampling_settings
 
 
 @cache

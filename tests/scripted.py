@@ -4,11 +4,11 @@ import asyncio
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from delta_world.agent.parsing import format_call
 from delta_world.core.engine import Sample
 from delta_world.core.environment import Call, ToolResult, Verdict
 from delta_world.core.errors import InfrastructureError
 from delta_world.core.tools import TOOLS
+from delta_world.rollout.call_styles import format_call
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

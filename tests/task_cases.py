@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from services import sql
 
-from delta_world.agent.teachers import demonstrate
 from delta_world.core.environment import Call
+from delta_world.rollout.solver_policy import demonstrate
 from delta_world.tasks import FAMILIES, get_task, task_ids
 from delta_world.tasks.checks import Unmet
 from delta_world.tasks.names import NAME_POOLS

@@ -6,19 +6,20 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 SOURCE = ROOT / "src" / "delta_world"
-LAYERS = [
-    "core",
-    "cluster",
-    "workspace",
-    "tasks",
-    "service",
-    "agent",
+SHARED = ["core", "cluster"]
+ENVIRONMENT = ["workspace", "tasks", "service"]
+TRAINER = [
+    "rollout",
     "engines",
-    "signals",
-    "analysis",
+    "algorithms",
+    "monitoring",
+    "evaluation",
+    "report",
     "training",
-    "cli",
+    "preflight",
+    "workflows",
 ]
+LAYERS = [*SHARED, *ENVIRONMENT, "environment", *TRAINER, "cli"]
 
 
 def imports(path):
@@ -38,6 +39,20 @@ def test_each_package_imports_only_those_above_it():
         if name.startswith("delta_world.") and name.split(".")[1] not in LAYERS[: index + 1]
     ]
     assert upward == []
+
+
+def test_the_trainer_knows_the_environment_only_by_its_protocols():
+    """`delta_world.environment` hands out values that are typed by them, so mypy holds the trainer to their members."""
+    assert {path.name for path in SOURCE.iterdir() if (path / "__init__.py").exists()} <= set(LAYERS)
+    found = {name for package in TRAINER for path in (SOURCE / package).rglob("*.py") for name in imports(path)}
+    assert not [name for name in found if name.startswith(tuple(f"delta_world.{part}" for part in ENVIRONMENT))]
+    assert not [name for name in found if name.split(".")[0] in ("pyspark", "delta")]
+    assert {name.rpartition(".")[2] for name in found if name.startswith("delta_world.environment.")} == {
+        "CATALOG",
+        "check_environment",
+        "open_environment",
+        "share_environment",
+    }
 
 
 def test_the_service_and_the_command_load_without_torch():

@@ -8,16 +8,16 @@ import re
 from rollouts import rollout
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from delta_world.agent.messages import assistant_message, opening_messages, tool_message
-from delta_world.analysis.evaluation import summarize
 from delta_world.core.formats import append_to_log, write_record, write_rollouts
 from delta_world.core.rollout import Role
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
-from delta_world.signals.figures import add_step, measure
-from delta_world.signals.guard import Guard, mark_corrupted
-from delta_world.signals.history import History
-from delta_world.signals.sink import append_finding
+from delta_world.evaluation.summary import summarize
+from delta_world.monitoring.exporter import append_finding
+from delta_world.monitoring.figures import add_step, measure
+from delta_world.monitoring.guard import Guard, mark_corrupted
+from delta_world.monitoring.history import History
+from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
 
 KINDS = {"delete": "A", "merge": "A", "added": "C"}
 

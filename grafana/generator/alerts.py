@@ -3,8 +3,8 @@
 from typing import Any
 
 from delta_world.core.settings.guard import GuardSettings
-from delta_world.signals.catalog import PREFIX
-from delta_world.signals.guard import RULES
+from delta_world.monitoring.guard import RULES
+from delta_world.monitoring.signal import PREFIX
 
 from .pool import SERVICE
 from .queries import STARTED, newest_attempt

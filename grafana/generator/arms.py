@@ -3,9 +3,10 @@
 from grafana_foundation_sdk.builders import trend
 from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
 
-from delta_world.signals.catalog import PREFIX, SIGNALS
-from delta_world.signals.panels import PANELS
-from delta_world.signals.sinks._curves import curve_metric
+from delta_world.monitoring.catalog import SIGNALS
+from delta_world.monitoring.exporters._curves import curve_metric
+from delta_world.monitoring.panels import PANELS
+from delta_world.monitoring.signal import PREFIX
 
 from . import parts
 from .queries import STARTED, last, named, table

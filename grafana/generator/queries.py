@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from delta_world.signals.catalog import PREFIX
+from delta_world.monitoring.signal import PREFIX
 
 STARTED = f"{PREFIX}attempt_start_time_seconds"
 

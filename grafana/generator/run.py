@@ -5,9 +5,9 @@ from typing import Any
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
 
-from delta_world.signals.catalog import PREFIX
-from delta_world.signals.panels import GUIDE_PANEL, PANELS, Chart, Panel
-from delta_world.signals.sinks._curves import curve_metric
+from delta_world.monitoring.exporters._curves import curve_metric
+from delta_world.monitoring.panels import GUIDE_PANEL, PANELS, Chart, Panel
+from delta_world.monitoring.signal import PREFIX
 
 from . import parts
 from .queries import STARTED, last, named, table

@@ -10,7 +10,7 @@ import pytest
 from compared_runs import finished_run, played
 from rollouts import rollout
 
-from delta_world.agent.messages import opening_messages
+from delta_world.rollout.messages import opening_messages
 from delta_world.tasks import get_task
 
 EXTRAS = ("anthropic", "huggingface_hub", "kubernetes", "openai", "safetensors", "torch", "transformers", "wandb")

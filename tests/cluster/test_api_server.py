@@ -19,13 +19,13 @@ from delta_world.cluster.api import Api, JobIdentity
 from delta_world.cluster.endpoints import Endpoints
 from delta_world.cluster.jobs import run_job
 from delta_world.cluster.watchdog import Watchdog
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.progress import Progress
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
 from delta_world.core.settings.kubernetes import KubernetesSettings
-from delta_world.signals.sink import Finding
-from delta_world.signals.sinks import open_sinks
+from delta_world.monitoring.exporter import Finding
+from delta_world.monitoring.exporters import open_exporters
 
 RELEASE = "delta-world"
 STUCK_S, STARTING_S = 180, 1800
@@ -167,7 +167,7 @@ def test_the_trainer_follows_the_pool_and_posts_findings_and_may_do_no_more(lab,
     lab.install(RELEASE, "pool.replicas=2")
     url, job, pods = f"kubernetes://{lab.name}/{RELEASE}-pool", lab.job(RELEASE), lab.placed("pool", 2)
     act_as("default")
-    with pytest.raises(Refusal, match="cannot list resource"):
+    with pytest.raises(UserError, match="cannot list resource"):
         asyncio.run(Endpoints(url)())
 
     act_as(f"{RELEASE}-trainer", job)
@@ -184,7 +184,7 @@ def test_the_trainer_follows_the_pool_and_posts_findings_and_may_do_no_more(lab,
     becomes(1)
 
     settings = load_settings(overrides=["kubernetes.events=true", "sinks.prometheus_port=null"])
-    with open_sinks(settings, RunFolder(tmp_path), Progress()) as sink:
+    with open_exporters(settings, RunFolder(tmp_path), Progress()) as sink:
         sink.finding(Finding("corruption", "stop", 4, "3 rollouts are corrupted.", "Turn graphs off. " * 200))
     [event] = lab.events("GuardStop")
     assert event["message"].startswith("corruption: 3 rollouts are corrupted.") and event["type"] == "Warning"
@@ -298,7 +298,7 @@ def test_no_gpu_is_held_while_the_teacher_works(lab, watched, act_as, code):
     lab.end("command", code)
     until(lambda: watchdog.look(10 * STARTING_S) or "trainer" in lab.gpu_holders())
     if code:
-        with pytest.raises(Refusal, match=r"teacher-\w+ has failed"):
+        with pytest.raises(UserError, match=r"teacher-\w+ has failed"):
             is_over(*asking, waited_s=0)
         assert lab.events("EarlierJobFailed")[0]["type"] == "Warning"
         return

@@ -8,9 +8,9 @@ import pytest
 from charts import CPU, ROOT
 from dashboards import api, firing, queries_without_data
 
-from delta_world.analysis.evals.stored import read_evaluation
 from delta_world.core.formats import read_record
 from delta_world.core.run_folder import RunFolder
+from delta_world.evaluation.stored import read_evaluation
 
 pytestmark = pytest.mark.timeout(3600)
 

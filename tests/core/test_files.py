@@ -6,7 +6,7 @@ import pytest
 from rollouts import rollout
 from safetensors.numpy import save_file
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.files import atomic_file, atomic_folder, write_text
 from delta_world.core.formats import append_to_log, read_log, read_record, read_rollouts, write_rollouts
 
@@ -36,13 +36,13 @@ def test_a_log_ignores_a_line_cut_short_and_names_a_damaged_one(tmp_path):
     log.write_text(log.read_text() + '{"format": 1, "st')
     assert read_log(log) == [{"step": 1}]
     log.write_text(log.read_text() + "\n")
-    with pytest.raises(Refusal, match=r"Line 2 of .* is damaged"):
+    with pytest.raises(UserError, match=r"Line 2 of .* is damaged"):
         read_log(log)
 
 
 def test_an_unknown_format_is_refused(tmp_path):
     (tmp_path / "record.json").write_text('{"format": 2}')
-    with pytest.raises(Refusal, match="has format 2"):
+    with pytest.raises(UserError, match="has format 2"):
         read_record(tmp_path / "record.json")
 
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.files import atomic_folder, remove_folder, write_text
 from delta_world.core.formats import append_to_log, read_log, read_record, write_record
 from delta_world.core.resume import claim, rewind
@@ -63,7 +63,7 @@ def test_everything_past_the_checkpoint_is_dropped(run):
 )
 def test_other_settings_are_refused_and_nothing_is_overwritten(run, overrides, message):
     before = contents(run.path)
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(UserError, match=message):
         resume(run.path, *overrides)
     assert contents(run.path) == before
 
@@ -88,14 +88,14 @@ def test_settings_of_another_release_do_not_block_a_run(run):
 
 def test_missing_metrics_are_refused(run):
     run.metrics.write_text('{"format": 1, "step": 2}\n')
-    with pytest.raises(Refusal, match="each of steps 1 to 2 once"):
+    with pytest.raises(UserError, match="each of steps 1 to 2 once"):
         resume(run.path)
 
 
 def test_a_finished_run_without_its_checkpoint_is_not_started_again(run):
     write_record(run.summary, {"steps": 2})
     remove_folder(run.checkpoint_state(2))
-    with pytest.raises(Refusal, match="state is missing"):
+    with pytest.raises(UserError, match="state is missing"):
         resume(run.path)
     assert len(run.read_metrics()) == 3
 
@@ -138,7 +138,7 @@ def test_a_run_whose_checkpoint_was_deleted_is_refused_and_loses_nothing(tmp_pat
     for path in list(tmp_path.glob(deleted)):
         remove_folder(path) if path.is_dir() else path.unlink()
     before = contents(tmp_path)
-    with pytest.raises(Refusal, match=r"step-00000[34]/state\S* is missing, so the run cannot go on") as refusal:
+    with pytest.raises(UserError, match=r"step-00000[34]/state\S* is missing, so the run cannot go on") as refusal:
         resume(tmp_path, *overrides)
     assert contents(tmp_path) == before
     assert (f"--start {folder.checkpoint_model(4)}" in str(refusal.value)) == folder.checkpoint_model(4).exists()
@@ -174,11 +174,11 @@ def test_only_the_latest_state_is_needed_and_a_finished_run_needs_none(tmp_path)
 )
 def test_someone_elses_folder_is_left_alone(tmp_path, name, message):
     (tmp_path / name).write_text("{}")
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(UserError, match=message):
         resume(tmp_path)
-    with pytest.raises(Refusal, match="is a file"):
+    with pytest.raises(UserError, match="is a file"):
         resume(tmp_path / name)
-    with pytest.raises(Refusal, match="Cannot write a run"):
+    with pytest.raises(UserError, match="Cannot write a run"):
         resume(tmp_path / name / "run")
     assert contents(tmp_path) == {tmp_path / name: b"{}"}
 
@@ -191,10 +191,10 @@ def test_a_new_volume_counts_as_empty(tmp_path):
 
 def test_a_refusal_takes_back_a_new_run_but_never_an_earlier_one_or_an_s0(run, tmp_path):
     for path in (tmp_path / "new", tmp_path / "with-s0", run.path):
-        with pytest.raises(Refusal, match="bad model"), claim(path, settings()) as folder:
+        with pytest.raises(UserError, match="bad model"), claim(path, settings()) as folder:
             rewind(folder, settings())
             write_text((folder.start if path.name == "with-s0" else folder.warm_start) / "work", "")
-            raise Refusal("bad model")
+            raise UserError("bad model")
     assert sorted(path.parent.parent.name for path in tmp_path.rglob("work")) == ["run", "with-s0"]
     assert not (tmp_path / "new").exists()
 
@@ -212,7 +212,7 @@ def test_the_lock_refuses_a_second_run_and_dies_with_its_holder_though_a_child_l
     command = [sys.executable, "-c", HOLDER, tmp_path]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as holder:
         assert holder.stdout.readline() == b"started\n"
-        with pytest.raises(Refusal, match="in use by another run"):
+        with pytest.raises(UserError, match="in use by another run"):
             resume(tmp_path)
         holder.kill()
         holder.wait()

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from delta_world.cli.main import main
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.formats import write_record
 from delta_world.core.settings import Settings, load_settings
 from delta_world.core.settings.schema import KEYS
@@ -93,7 +93,7 @@ def test_stored_settings_work_as_a_config(tmp_path, config):
     ],
 )
 def test_a_bad_override_is_refused_by_name(override, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(UserError, match=message):
         load_settings(overrides=[override])
 
 
@@ -108,7 +108,7 @@ def test_a_bad_override_is_refused_by_name(override, message):
     ],
 )
 def test_a_bad_file_is_refused(config, content, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(UserError, match=message):
         load_settings(config=config(content))
 
 
@@ -137,12 +137,12 @@ AMBIGUOUS_OR_BOUNDLESS = {
 
 @pytest.mark.parametrize(("content", "message"), AMBIGUOUS_OR_BOUNDLESS.values(), ids=AMBIGUOUS_OR_BOUNDLESS)
 def test_an_ambiguous_or_boundless_file_is_refused(config, content, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(UserError, match=message):
         load_settings(config=config(content))
 
 
 def test_a_value_is_held_to_the_same_rules_and_a_second_file_is_not_dropped(config, capsys):
-    with pytest.raises(Refusal, match=r"`guard\.rules\.stall` is given twice"):
+    with pytest.raises(UserError, match=r"`guard\.rules\.stall` is given twice"):
         load_settings(overrides=["guard={rules.stall: warn, rules: {stall: stop}}"])
     assert main(["train", "--dry-run", f"--config={config('seed: 1', 'a.yaml')}", f"--config={config('')}"]) == 2
     assert "--config: it is given twice" in capsys.readouterr().err
@@ -159,9 +159,9 @@ def test_a_run_name_holds_no_control_character():
 
 
 def test_an_unknown_preset_or_a_missing_file_is_refused(tmp_path):
-    with pytest.raises(Refusal, match=r"no preset named 'gpu'.*cpu"):
+    with pytest.raises(UserError, match=r"no preset named 'gpu'.*cpu"):
         load_settings("gpu")
-    with pytest.raises(Refusal, match=r"absent\.yaml: No such file"):
+    with pytest.raises(UserError, match=r"absent\.yaml: No such file"):
         load_settings(config=tmp_path / "absent.yaml")
 
 

@@ -17,12 +17,12 @@ from engine_models import (
     write_model,
 )
 
+from delta_world.algorithms import get_algorithm
 from delta_world.core.batch import Batch
 from delta_world.core.engine import SampleRequest
 from delta_world.core.formats import read_rollouts
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
-from delta_world.training.arms import get_arm
 from delta_world.training.batches import kept, make_batch
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -44,7 +44,7 @@ def test_the_loss_of_a_recorded_batch_is_the_same_on_a_gpu(arm_name, precision, 
     scores = cpu.score([everything(rollout.tokens) for rollout in rollouts], settings.agent.temperature)
     for rollout, logprobs in zip(rollouts, scores, strict=True):
         rollout.trainer_logprobs = logprobs.tolist()
-    batch = make_batch(groups, get_arm(settings), settings, reference=scores)
+    batch = make_batch(groups, get_algorithm(settings), settings, reference=scores)
     cpu.update(batch, 1e-3)  # At the start every ratio is 1, and the policy and KL terms are 0 on any device.
     cpu.export(tmp_path / "moved")
     gpu = open_local(tmp_path / "moved", device="cuda", precision=precision)

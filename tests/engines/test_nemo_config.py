@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.settings import load_settings
 from delta_world.engines import gpus_held
 from delta_world.engines.nemo.config import gpus_needed, length_multiple, nemo_config, rows_multiple
@@ -56,7 +56,7 @@ def test_placements(overrides, nodes, here, sampler):
 
 
 def test_a_sampler_beside_a_trainer_on_several_machines_is_refused():
-    with pytest.raises(Refusal, match="own_gpu is for one machine"):
+    with pytest.raises(UserError, match="own_gpu is for one machine"):
         config("nemo.placement=own_gpu", "nemo.trainer_nodes=2")
 
 
@@ -121,7 +121,7 @@ def test_overrides_get_their_types():
     ],
 )
 def test_an_override_that_would_do_harm_in_silence_is_refused(override, reason):
-    with pytest.raises(Refusal, match=f"nemo.{override.partition('=')[0]}.*{reason}"):
+    with pytest.raises(UserError, match=f"nemo.{override.partition('=')[0]}.*{reason}"):
         config(f"nemo.{override}")
 
 
@@ -144,12 +144,12 @@ def test_batches_fit_the_way_that_workers_split_them():
     fixed = config("nemo.policy.dynamic_batching.enabled=false", "nemo.policy.train_micro_batch_size=3")["policy"]
     assert rows_multiple(fixed, 2, "train_micro_batch_size") == 6
     assert config("nemo.gpus=3")["policy"]["train_global_batch_size"] == 66
-    with pytest.raises(Refusal, match=r"train_mb_tokens is 4096, less than .* 8192"):
+    with pytest.raises(UserError, match=r"train_mb_tokens is 4096, less than .* 8192"):
         config("nemo.policy.dynamic_batching.train_mb_tokens=4096")
 
 
 @pytest.mark.parametrize("visible", ["3", "1,0", "0,2", "GPU-5f2c"])
 def test_a_choice_of_gpus_that_megatron_s_worker_would_misread_is_refused(visible, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    with pytest.raises(Refusal, match="--gpus device="):
+    with pytest.raises(UserError, match="--gpus device="):
         count_gpus()

@@ -18,7 +18,7 @@ from safetensors.torch import load_file, save_file
 
 from delta_world.core.batch import Batch
 from delta_world.core.engine import SampleRequest, ScoreRequest
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.engines import open_engine
 from delta_world.engines.nemo import deadline
 from delta_world.engines.nemo.deadline import attempt, cause
@@ -196,7 +196,7 @@ def test_a_nemotron_h_is_read_and_written_under_nvidia_s_names(model, tmp_path):
 
 def test_the_reference_is_the_model_that_was_opened(opened, model, tmp_path):
     engine, _ = opened()
-    with pytest.raises(Refusal, match="is another"):
+    with pytest.raises(UserError, match="is another"):
         engine.load_reference(write_chat_model(tmp_path / "other", seed=1))
     with pytest.raises(InfrastructureError, match="before it was loaded"):
         engine.score([everything([3, 4])], 0.6, reference=True)
@@ -210,10 +210,10 @@ def test_a_damaged_checkpoint_is_refused_before_anything_stops(opened, model, tm
     engine.save(tmp_path / "state")
     workers.take()
     (tmp_path / "state/weights/shard").write_text("cut")
-    with pytest.raises(Refusal, match="damaged: weights/shard"):
+    with pytest.raises(UserError, match="damaged: weights/shard"):
         engine.load(tmp_path / "state")
     open_local(model).save(tmp_path / "local")
-    with pytest.raises(Refusal, match="no checkpoint of the nemo engine"):
+    with pytest.raises(UserError, match="no checkpoint of the nemo engine"):
         engine.load(tmp_path / "local")
     assert workers.take() == []
 
@@ -236,14 +236,14 @@ def test_nothing_is_left_in_the_scratch_folder(opened, tmp_path):
         engine.sync_sampler()
     with pytest.raises(InfrastructureError, match="closed"):
         engine.sync_sampler()
-    with pytest.raises(Refusal, match="no such folder"):
+    with pytest.raises(UserError, match="no such folder"):
         NemoEngine(tmp_path / "absent", nemo_settings(f"nemo.scratch_dir={tmp_path}/scratch"), Workers)
     assert list((tmp_path / "scratch").iterdir()) == []
 
 
 def test_without_nemo_rl_the_image_is_named(model, monkeypatch):
     monkeypatch.setitem(sys.modules, "nemo_rl", None)
-    with pytest.raises(Refusal, match=r"nemo-rl:v0\.7\.0"):
+    with pytest.raises(UserError, match=r"nemo-rl:v0\.7\.0"):
         open_engine(model, nemo_settings())
 
 

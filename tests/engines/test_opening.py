@@ -5,7 +5,7 @@ import huggingface_hub.constants
 import pytest
 from engine_models import open_local, write_model
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 
 
 def change_config(folder, **changes):
@@ -30,7 +30,7 @@ def change_config(folder, **changes):
 def test_a_bad_model_folder_is_refused_in_one_line(tmp_path, spoil, message):
     folder = write_model(tmp_path / "model", "gpt2")
     spoil(folder)
-    with pytest.raises(Refusal, match=f"^Cannot load the model {folder}: .*{message}") as refusal:
+    with pytest.raises(UserError, match=f"^Cannot load the model {folder}: .*{message}") as refusal:
         open_local(str(folder))
     assert "\n" not in str(refusal.value)
 
@@ -38,17 +38,17 @@ def test_a_bad_model_folder_is_refused_in_one_line(tmp_path, spoil, message):
 @pytest.mark.parametrize("name", ["runs/nothing-here", "", "two words"])
 def test_a_name_that_cannot_be_found_is_refused(name, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    with pytest.raises(Refusal, match=f"Cannot load the model {name}.*(no such folder|no config.json)"):
+    with pytest.raises(UserError, match=f"Cannot load the model {name}.*(no such folder|no config.json)"):
         open_local(name)
 
 
 @pytest.mark.parametrize("device", ["gpu", "meta", "", "cuda:x", "cuda:-1", "cuda:99"])
 def test_a_bad_device_is_refused(tiny_folder, device):
-    with pytest.raises(Refusal, match=f"engine.device is '{device}'"):
+    with pytest.raises(UserError, match=f"engine.device is '{device}'"):
         open_local(tiny_folder, device=device)
 
 
 def test_a_missing_train_extra_is_refused(tiny_folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(Refusal, match=r"needs torch.*\[train\]"):
+    with pytest.raises(UserError, match=r"needs torch.*\[train\]"):
         open_local(tiny_folder)

@@ -6,7 +6,7 @@ import torch
 import transformers
 from engine_models import TEMPLATE, mixed_batch, open_local, weights_of, write_model
 
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.engine import OptimizerSettings
 
 
@@ -64,7 +64,7 @@ def test_a_damaged_checkpoint_is_refused_and_changes_nothing(engine, tmp_path, s
     engine.update(mixed_batch(engine), 1e-2)
     before = weights_of(engine)
     spoil(tmp_path / "engine.pt")
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(UserError, match=message):
         engine.load(tmp_path)
     assert torch.equal(weights_of(engine), before)
 
@@ -75,7 +75,7 @@ def test_a_damaged_checkpoint_is_refused_and_changes_nothing(engine, tmp_path, s
 )
 def test_another_models_checkpoint_is_refused(engine, tmp_path, other, part):
     open_local(write_model(tmp_path / "other", **other)).save(tmp_path / "saved")
-    with pytest.raises(Refusal, match=f"of another model: its {part}"):
+    with pytest.raises(UserError, match=f"of another model: its {part}"):
         engine.load(tmp_path / "saved")
 
 
@@ -87,7 +87,7 @@ def test_a_full_disk_is_named(engine, tmp_path, method, name):
 
 
 def test_a_reference_with_another_vocabulary_is_refused(engine, tmp_path):
-    with pytest.raises(Refusal, match="vocabulary"):
+    with pytest.raises(UserError, match="vocabulary"):
         engine.load_reference(write_model(tmp_path, word="x"))
 
 

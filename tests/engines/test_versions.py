@@ -6,10 +6,10 @@ import pytest
 import torch
 from engine_models import open_local, write_model
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.settings import load_settings
 from delta_world.engines.local.loading import load_pretrained
-from delta_world.training.doctor import machine
+from delta_world.preflight.doctor import machine
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def install(monkeypatch):
 )
 def test_the_local_engine_refuses_nemotron_under_a_wrong_release(tiny_folder, install, version, fault):
     install(version)
-    with pytest.raises(Refusal, match=f"transformers {version} computes NemotronH wrongly: .*{fault}.*>=5.25"):
+    with pytest.raises(UserError, match=f"transformers {version} computes NemotronH wrongly: .*{fault}.*>=5.25"):
         open_local(tiny_folder)
 
 

@@ -9,10 +9,10 @@ from exporters import open_exporter, promtool, read_page, samples
 from rollouts import rollout
 
 from delta_world.core.settings import load_settings
-from delta_world.signals.concern import Moment
-from delta_world.signals.guard import RULES, Guard
-from delta_world.signals.history import History
-from delta_world.signals.sink import Finding, RunState
+from delta_world.monitoring.concern import Moment
+from delta_world.monitoring.exporter import Finding, RunState
+from delta_world.monitoring.guard import RULES, Guard
+from delta_world.monitoring.history import History
 
 GROUPS = [[rollout(0, sampler_logprobs=[0, -1, -1], trainer_logprobs=[0, -40, -40], corrupted=True), rollout(None)]]
 """Rollouts that a finding of any kind can point to."""

@@ -12,7 +12,7 @@ from dashboards import FOLDER, NAMES, read_dashboard
 from filelock import FileLock
 from programs import require
 
-from delta_world.signals.panels import PANELS
+from delta_world.monitoring.panels import PANELS
 from delta_world.workspace.jars import user_cache
 
 PACKAGES = ["@grafana/schema@13.2.3", "typescript@5.9.3"]

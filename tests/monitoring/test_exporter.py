@@ -10,9 +10,9 @@ from exporters import Lines, open_exporter, promtool, read_page, samples, wait_u
 from delta_world.core.formats import write_log, write_record
 from delta_world.core.run_folder import RunFolder, mark_checkpoint
 from delta_world.core.settings import Settings, load_settings
-from delta_world.signals.catalog import SIGNALS
-from delta_world.signals.sink import Finding, RunState, append_finding
-from delta_world.signals.sinks import open_sinks
+from delta_world.monitoring.catalog import SIGNALS
+from delta_world.monitoring.exporter import Finding, RunState, append_finding
+from delta_world.monitoring.exporters import open_exporters
 
 AS_PROMETHEUS = {"X-Prometheus-Scrape-Timeout-Seconds": "10"}
 
@@ -155,7 +155,7 @@ def test_a_busy_port_is_one_warning(tmp_path):
     lines = Lines()
     with socket.create_server(("127.0.0.1", 0)) as other:
         port = other.getsockname()[1]
-        with open_sinks(Settings(sinks={"prometheus_port": port}), RunFolder(tmp_path), lines) as sinks:
+        with open_exporters(Settings(sinks={"prometheus_port": port}), RunFolder(tmp_path), lines) as sinks:
             sinks.step({"step": 1}, [])
     [warning] = lines.shown
     assert f"port {port} (Address already in use)" in warning and "sinks.prometheus_port" in warning
@@ -163,6 +163,6 @@ def test_a_busy_port_is_one_warning(tmp_path):
 
 def test_with_the_exporter_off_no_sink_is_left(tmp_path):
     lines = Lines()
-    with open_sinks(load_settings(overrides=["sinks.prometheus_port=null"]), RunFolder(tmp_path), lines) as sinks:
+    with open_exporters(load_settings(overrides=["sinks.prometheus_port=null"]), RunFolder(tmp_path), lines) as sinks:
         sinks.evaluation({"step": 0})
     assert (lines.shown, list(tmp_path.iterdir())) == ([], [])

@@ -7,9 +7,9 @@ import pytest
 from exporters import Lines
 
 from delta_world.core.errors import InfrastructureError
-from delta_world.signals.sink import RunState
-from delta_world.signals.sinks import Sinks
-from delta_world.signals.sinks._courier import Courier
+from delta_world.monitoring.exporter import RunState
+from delta_world.monitoring.exporters import Sinks
+from delta_world.monitoring.exporters._courier import Courier
 
 
 class Notebook:

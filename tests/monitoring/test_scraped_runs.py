@@ -14,8 +14,8 @@ from wandb_files import read_attempts
 
 from delta_world.core.errors import GuardStop
 from delta_world.core.formats import read_rollouts
-from delta_world.signals.catalog import SIGNALS, points
-from delta_world.signals.panels import PANELS
+from delta_world.monitoring.catalog import SIGNALS, points
+from delta_world.monitoring.panels import PANELS
 
 
 @pytest.fixture(scope="module")

@@ -14,15 +14,15 @@ from wandb_files import read_attempts
 from delta_world.core.formats import write_log, write_record
 from delta_world.core.run_folder import RunFolder, mark_checkpoint
 from delta_world.core.settings import load_settings
-from delta_world.signals.sink import Finding, RunState
-from delta_world.signals.sinks import open_sinks
+from delta_world.monitoring.exporter import Finding, RunState
+from delta_world.monitoring.exporters import open_exporters
 
 pytestmark = pytest.mark.usefixtures("private_wandb")
 
 
 def sinks_for(path, lines, mode="offline"):
     settings = load_settings(overrides=["sinks.prometheus_port=null", f"sinks.wandb={mode}"])
-    return open_sinks(settings, RunFolder(path), lines)
+    return open_exporters(settings, RunFolder(path), lines)
 
 
 @pytest.fixture

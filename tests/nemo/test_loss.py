@@ -10,11 +10,11 @@ import torch.distributed as dist
 from engine_models import VOCABULARY, everything, gradient_of, mixed_batch, open_local
 from nemo_lab import nemo_settings, require_nemo_rl, write_chat_model
 
+from delta_world.algorithms import get_algorithm
 from delta_world.core.rollout import Role
 from delta_world.engines.nemo.config import length_multiple, nemo_config, rows_multiple
 from delta_world.engines.nemo.objective import WeightedLoss
 from delta_world.engines.nemo.tensors import training_tensors
-from delta_world.training.arms import get_arm
 from delta_world.training.batches import make_batch
 
 require_nemo_rl()
@@ -98,7 +98,7 @@ def test_without_echo_s_term_the_gradient_is_nemo_rl_s_own(local, gradient, batc
         earlier = now + random.normal(0, 0.3, length)  # So that some ratios are clipped.
         rollouts.append(SimpleNamespace(tokens=tokens, roles=roles, reward=reward, trainer_logprobs=earlier, kept=True))
         reference.append((now + random.normal(0, 0.3, length)).astype(np.float32))
-    examples = make_batch([rollouts], get_arm(settings), settings, reference).examples
+    examples = make_batch([rollouts], get_algorithm(settings), settings, reference).examples
     _, ours = gradient(examples, WeightedLoss(settings.train.clip), settings, 2)
 
     stock = ClippedPGLossFn(ClippedPGLossConfig(**nemo_config(settings)["loss_fn"]))

@@ -13,7 +13,7 @@ from nemo_lab import STOP, Calls, nemo_settings, require_nemo_rl, write_chat_mod
 
 from delta_world.core.batch import Batch
 from delta_world.core.engine import SampleRequest
-from delta_world.core.errors import EngineLost, InfrastructureError, Refusal
+from delta_world.core.errors import EngineLost, InfrastructureError, UserError
 from delta_world.engines import open_engine
 
 require_nemo_rl(ray=True)
@@ -223,10 +223,10 @@ def test_a_failed_start_and_a_transfer_that_hangs_give_the_gpus_back(opened, cal
 @pytest.mark.parametrize(
     ("overrides", "error", "message"),
     [
-        (["nemo.gpus=3"], Refusal, r"needs 3 GPU\(s\) on this machine, which has 2"),
+        (["nemo.gpus=3"], UserError, r"needs 3 GPU\(s\) on this machine, which has 2"),
         (
             ["nemo.policy.megatron_cfg.recompute_granularity=some"],
-            Refusal,
+            UserError,
             r"rejects nemo\.policy\.megatron_cfg\.recomp",
         ),
         (["nemo.placement=own_node", "nemo.join_timeout_s=0.1"], InfrastructureError, r"needs 2 machine.* has 1"),

@@ -10,9 +10,9 @@ import psutil
 import pytest
 from services import metric, python, running_service, sql
 
-from delta_world.agent.teachers import demonstrate
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.workspace import WorkspaceSettings
+from delta_world.rollout.solver_policy import demonstrate
 from delta_world.service.client import connect
 from delta_world.service.protocol import TOKEN_VARIABLE
 
@@ -61,7 +61,7 @@ async def assert_whole(episodes):
 
 async def test_the_token_is_demanded(start):
     async with connect(WorkspaceSettings(url=start().url), token="wrong") as environment:
-        with pytest.raises(Refusal, match=TOKEN_VARIABLE):
+        with pytest.raises(UserError, match=TOKEN_VARIABLE):
             await environment.open(TASKS[0])
 
 

@@ -1,7 +1,7 @@
 import aiohttp
 import pytest
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.service.protocol import MAX_BODY_BYTES
 from delta_world.tasks import get_task
 
@@ -97,5 +97,5 @@ async def test_health(http):
 
 
 async def test_the_client_passes_a_refusal_on(environment):
-    with pytest.raises(Refusal, match="dev/A/x"):
+    with pytest.raises(UserError, match="dev/A/x"):
         await environment.open("dev/A/x")

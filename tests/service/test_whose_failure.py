@@ -13,9 +13,9 @@ import psutil
 import pytest
 from services import RUN_DELTA_WORLD, WITHOUT_LANDLOCK, python, running_service, sql
 
-from delta_world.agent.teachers import demonstrate
 from delta_world.core.errors import InfrastructureError
 from delta_world.core.settings.workspace import WorkspaceSettings
+from delta_world.rollout.solver_policy import demonstrate
 from delta_world.service.client import connect
 from delta_world.service.suspects import HeapExhausted, Suspects
 from delta_world.tasks import get_task

@@ -11,9 +11,9 @@ from services import sql
 from task_cases import POOL_WORDS, names_in, words
 
 import delta_world.tasks.families
-from delta_world.agent.messages import SYSTEM_PROMPT
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.tools import TOOLS
+from delta_world.rollout.messages import SYSTEM_PROMPT
 from delta_world.tasks import FAMILIES, SPLITS, VERSION, get_task, kind_of, task_ids
 from delta_world.tasks.draw import Draw
 from delta_world.tasks.names import NAME_POOLS
@@ -104,7 +104,7 @@ def test_ids_are_listed_by_family():
     ids=lambda value: repr(value[:16]),
 )
 def test_a_bad_id_is_refused(look_up, task_id, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(UserError, match=message):
         look_up(task_id)
 
 
@@ -113,7 +113,7 @@ def test_a_bad_id_is_refused(look_up, task_id, message):
     [(("Dev",), "no split"), (("dev", ["Z"]), "no task family"), (("dev", None, 0), "least 1")],
 )
 def test_a_bad_listing_is_refused(arguments, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(UserError, match=message):
         task_ids(*arguments)
 
 

@@ -3,7 +3,7 @@
 import pytest
 from task_cases import SOLVE, Case, wrong_verdicts
 
-from delta_world.agent.messages import opening_messages
+from delta_world.rollout.messages import opening_messages
 from delta_world.tasks import FAMILIES, get_task
 
 VACUUM = ["SET spark.databricks.delta.retentionDurationCheck.enabled = false", "VACUUM {t} RETAIN 0 HOURS"]

@@ -7,18 +7,18 @@ from copy import deepcopy
 import pytest
 from rollouts import rollout
 
-from delta_world.agent.episode_files import read_episodes
-from delta_world.agent.messages import SYSTEM_PROMPT, assistant_message, opening_messages, tool_message
-from delta_world.agent.transcript import ChatFormat
 from delta_world.cli.main import main
 from delta_world.core.environment import Call
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.formats import write_log, write_rollouts
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
 from delta_world.core.settings import load_settings
 from delta_world.core.tools import TOOLS
-from delta_world.training.syllabus import choose_episodes, transcribe_those_that_fit
+from delta_world.rollout.episode_files import read_episodes
+from delta_world.rollout.messages import SYSTEM_PROMPT, assistant_message, opening_messages, tool_message
+from delta_world.rollout.transcript import ChatFormat
+from delta_world.training.sft.dataset import choose_episodes, transcribe_those_that_fit
 from delta_world.training.tiny.vocabulary import build_tokenizer
 
 CALLS = [Call("run_sql", {"query": "SELECT 'é'"}), Call("submit", {"answer": "7"})]
@@ -105,7 +105,7 @@ def test_results_go_with_their_calls(file):
 def test_an_episode_that_did_not_pass_is_not_learned(file, reward):
     failed = {**STAMP, "reward": reward, "messages": [*OURS[:2], OURS[-1]]}
     assert learned(file(failed, {**STAMP, "reward": 1.0, "messages": OURS})) == [OURS]
-    with pytest.raises(Refusal, match="1 of 1 episodes are left out: with a reward under 1"):
+    with pytest.raises(UserError, match="1 of 1 episodes are left out: with a reward under 1"):
         learned(file(failed))
 
 
@@ -144,7 +144,7 @@ def with_turn(**fields):
     ],
 )
 def test_a_line_that_would_be_misread_is_refused(file, line, cause):
-    with pytest.raises(Refusal, match=f"Line 2 of .*{cause}"):
+    with pytest.raises(UserError, match=f"Line 2 of .*{cause}"):
         learned(file({"messages": OURS}, line))
 
 

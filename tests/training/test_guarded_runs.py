@@ -13,6 +13,7 @@ import pytest
 from lab import TASKS, column, distance, rollouts
 from services import metric, running_service
 
+from delta_world.algorithms import get_algorithm
 from delta_world.cli.main import main
 from delta_world.core.errors import EngineLost, GuardStop, InfrastructureError
 from delta_world.core.formats import read_record, read_rollout_groups, read_rollouts
@@ -21,11 +22,10 @@ from delta_world.core.rollout import Role
 from delta_world.core.run_folder import RunFolder
 from delta_world.engines import open_engine
 from delta_world.engines.local.engine import LocalEngine
+from delta_world.monitoring.catalog import SIGNALS, points
+from delta_world.monitoring.exporter import read_findings
 from delta_world.service import client
-from delta_world.signals.catalog import SIGNALS, points
-from delta_world.signals.sink import read_findings
 from delta_world.training import batches
-from delta_world.training.arms import get_arm
 
 QUICK = "eval.enabled=false"
 
@@ -87,8 +87,8 @@ def test_the_update_with_corrupted_rollouts_is_the_update_without_them(lab, tmp_
     def updated(groups, name):
         with closing(open_engine(run.start, settings)) as engine:
             engine.load_reference(run.start)
-            reference = batches.score(engine, groups, get_arm(settings), settings.agent.temperature)
-            engine.update(batches.make_batch(groups, get_arm(settings), settings, reference), 1e-4)
+            reference = batches.score(engine.trainer, groups, get_algorithm(settings), settings.agent.temperature)
+            engine.update(batches.make_batch(groups, get_algorithm(settings), settings, reference), 1e-4)
             engine.export(tmp_path / name)
         return tmp_path / name
 
@@ -169,7 +169,7 @@ import sys, threading
 from delta_world.cli.main import main
 from delta_world.core.progress import Progress
 from delta_world.engines.local.engine import LocalEngine
-from delta_world.training import watchdog
+from delta_world.monitoring import watchdog
 
 def update(*_):
     Progress.idle_s = 1801

@@ -10,8 +10,6 @@ from lab import column, distance, rollouts
 from rollouts import rollout
 from transformers import AutoTokenizer
 
-from delta_world.agent.teachers import demonstrate
-from delta_world.agent.transcript import ChatFormat, transcribe
 from delta_world.core.engine import ScoreRequest
 from delta_world.core.errors import InfrastructureError
 from delta_world.core.progress import Progress
@@ -19,8 +17,10 @@ from delta_world.core.rollout import Role
 from delta_world.core.settings import PRESETS, load_settings
 from delta_world.core.settings.guide import GuideSettings
 from delta_world.core.tools import TOOLS
-from delta_world.signals.catalog import points
-from delta_world.signals.tally import tally
+from delta_world.monitoring.catalog import points
+from delta_world.monitoring.tally import tally
+from delta_world.rollout.solver_policy import demonstrate
+from delta_world.rollout.transcript import ChatFormat, transcribe
 from delta_world.tasks import kind_of
 from delta_world.training import guide as guide_module
 from delta_world.training.guide import Guide, strength

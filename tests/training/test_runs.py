@@ -12,7 +12,7 @@ import psutil
 import pytest
 from lab import RECIPE, TASKS, column, distance, rollouts
 
-from delta_world.core.errors import GuardStop, InfrastructureError, Refusal
+from delta_world.core.errors import GuardStop, InfrastructureError, UserError
 from delta_world.core.formats import read_log, read_record, read_rollouts
 from delta_world.core.rollout import Role
 from delta_world.core.run_folder import RunFolder
@@ -78,7 +78,7 @@ def test_a_finished_run_is_left_alone_and_more_steps_continue_it(lab, arms, tmp_
     lab.train(tmp_path, "train.steps=3")
     assert column(run, "grad_norm") == pytest.approx(column(arms["grpo"], "grad_norm")[:3], rel=1e-3)
     assert read_record(run.summary)["steps"] == 3
-    with pytest.raises(Refusal, match="already done 3 steps"):
+    with pytest.raises(UserError, match="already done 3 steps"):
         lab.train(tmp_path, "train.steps=2")
 
 
@@ -136,7 +136,7 @@ def test_a_loss_that_is_not_finite_stops_the_run(lab, tmp_path):
     ],
 )
 def test_a_refusal_from_the_model_leaves_no_folder(lab, tmp_path, overrides, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(UserError, match=message):
         lab.train(tmp_path / "run", *overrides)
     assert not (tmp_path / "run").exists()
 

@@ -8,18 +8,18 @@ from copy import deepcopy
 import pytest
 from api_mocks import ApiMock, solver_of
 
-from delta_world.agent.episode_files import read_episodes
-from delta_world.agent.teachers import demonstrate
 from delta_world.cli.main import main
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.formats import write_log
 from delta_world.core.progress import Progress
 from delta_world.core.resume import claim
 from delta_world.core.settings import load_settings
+from delta_world.rollout.episode_files import read_episodes
+from delta_world.rollout.solver_policy import demonstrate
 from delta_world.tasks import FAMILIES, get_task
 from delta_world.training.checks import find_start_model
-from delta_world.training.sft import sft
-from delta_world.training.warm_start import make_start_model, vocabulary_episodes
+from delta_world.training.sft.command import sft
+from delta_world.training.sft.warm_start import make_start_model, vocabulary_episodes
 
 TASKS = ["train/E/0", "train/E/1"]
 RECIPE = [
@@ -93,7 +93,7 @@ async def test_a_new_run_that_is_refused_keeps_what_it_paid_for(environment, tmp
     with ApiMock("openai", solver_of(TASKS), ["no_model", None, "quota"], key=None) as mock:
         settings = recipe(f"warm_start.teacher={mock.name}", "api.concurrency=1", *mock.overrides)
         for stays in (False, True):
-            with pytest.raises(Refusal), claim(tmp_path / "run", settings) as run:
+            with pytest.raises(UserError), claim(tmp_path / "run", settings) as run:
                 await make_start_model(settings, environment, run.warm_start, run.start, Progress())
             assert run.warm_start.exists() == stays
 
@@ -108,9 +108,9 @@ async def test_it_resumes_and_only_with_the_same_recipe(taught, s0, tmp_path, ca
     settings = recipe(f"warm_start.episodes={taught}")
     with pytest.raises(asyncio.CancelledError):
         await asyncio.create_task(sft(settings, tmp_path, Interrupting()))
-    with pytest.raises(Refusal, match="neither a run nor a model"):
+    with pytest.raises(UserError, match="neither a run nor a model"):
         find_start_model(tmp_path)
-    with pytest.raises(Refusal, match="another recipe: episodes"):
+    with pytest.raises(UserError, match="another recipe: episodes"):
         await sft(settings, tmp_path, Progress(), per_family=1)
     await sft(settings, tmp_path, Progress())
     assert "from step 1" in capsys.readouterr().out

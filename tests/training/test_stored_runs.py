@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from delta_world.analysis.report import write_report
 from delta_world.cli.main import main
 from delta_world.core.formats import read_rollouts
 from delta_world.core.resume import claim, rewind
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
-from delta_world.signals import measure
+from delta_world.monitoring import measure
+from delta_world.report import write_report
 
 
 @pytest.fixture(params=sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda path: path.name)

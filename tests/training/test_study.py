@@ -10,7 +10,7 @@ from lab import distance, rollouts
 from delta_world.cli.main import main
 from delta_world.core.formats import read_record
 from delta_world.core.run_folder import RunFolder
-from delta_world.training import study as study_module
+from delta_world.workflows.study import study as study_module
 
 NAMES = [f"{arm}-seed-{seed}" for seed in (42, 43) for arm in ("grpo", "echo-0.02")]
 

@@ -9,15 +9,15 @@ import sys
 import pytest
 from api_mocks import KEY, TROUBLE, ApiMock, solver_of
 
-from delta_world.agent.episode_files import episode_record, read_episodes
-from delta_world.agent.messages import assistant_message, opening_messages, tool_message
 from delta_world.cli.main import main
 from delta_world.core.environment import Call
 from delta_world.core.formats import write_log
 from delta_world.core.logs import holding_log
 from delta_world.core.progress import Progress
 from delta_world.core.settings import load_settings
-from delta_world.training.teacher_episodes import collect
+from delta_world.rollout.episode_files import episode_record, read_episodes
+from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
+from delta_world.training.sft.teacher_episodes import collect
 
 TASKS = [f"train/E/{number}" for number in range(4)]
 

@@ -12,10 +12,8 @@ import pytest
 from safetensors.numpy import load_file
 from scripted import SMOLLM, EchoEnvironment, sql
 
-from delta_world.agent.loop import Agent
-from delta_world.agent.transcript import ChatFormat, transcribe
 from delta_world.core.engine import Sample, ScoreRequest
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.formats import read_log
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Ending, Role
@@ -23,11 +21,13 @@ from delta_world.core.settings import load_settings
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.core.tools import TOOLS
 from delta_world.engines import open_engine
+from delta_world.rollout.sampler_policy import sampler_agent
+from delta_world.rollout.transcript import ChatFormat, transcribe
 from delta_world.service.client import connect
 from delta_world.tasks import FAMILIES, kind_of
-from delta_world.training.supervised import Lessons
-from delta_world.training.teacher_episodes import solver_tasks
-from delta_world.training.warm_start import _vocabulary_tasks, make_start_model
+from delta_world.training.sft.supervised import Lessons
+from delta_world.training.sft.teacher_episodes import solver_tasks
+from delta_world.training.sft.warm_start import _vocabulary_tasks, make_start_model
 
 RECIPE = [
     "engine.threads=1",
@@ -130,7 +130,7 @@ async def test_s0_solves_its_task_with_the_tokens_it_was_taught(made, environmen
     with opened(made / "s0") as engine:
         transcript = taught(made, engine)
         assert math.exp(scored(engine, transcript, 0.6).sum()) > 0.4
-        agent = Agent(engine, engine.tokenizer, environment, recipe("agent.temperature=0.05").agent)
+        agent = sampler_agent(engine, engine.tokenizer, environment, recipe("agent.temperature=0.05").agent)
         (rollout,) = await agent.run([(TASK, 0)])
     assert (rollout.ending, rollout.reward) == (Ending.SUBMITTED, 1)
     assert (rollout.tokens, rollout.roles) == (transcript.tokens, transcript.roles)
@@ -138,7 +138,7 @@ async def test_s0_solves_its_task_with_the_tokens_it_was_taught(made, environmen
 
 async def test_sampler_and_trainer_agree_over_the_tiny_models_episodes(made, environment):
     with opened(made / "s0") as engine:
-        agent = Agent(engine, engine.tokenizer, environment, recipe().agent)
+        agent = sampler_agent(engine, engine.tokenizer, environment, recipe().agent)
         rollouts = await agent.run([(f"train/E/{seed % 2 * 3}", seed) for seed in range(6)])
         assert sum(Role.OBSERVATION in rollout.roles for rollout in rollouts) >= 3
         for rollout in rollouts:
@@ -162,7 +162,9 @@ class Prompted:
 async def test_sampler_and_trainer_agree_over_smollms_episodes(environment):
     with opened(SMOLLM) as engine:
         settings = recipe("agent.max_turns=2", "agent.context_tokens=2048").agent
-        rollouts = await Agent(Prompted(engine), engine.tokenizer, environment, settings).run([(TASK, 0), (TASK, 1)])
+        rollouts = await sampler_agent(Prompted(engine), engine.tokenizer, environment, settings).run(
+            [(TASK, 0), (TASK, 1)]
+        )
         for rollout in rollouts:
             sampled = np.flatnonzero(rollout.sampler_logprobs)
             assert sampled[-1] > rollout.roles.index(Role.OBSERVATION)
@@ -237,5 +239,5 @@ async def test_an_episode_that_the_solver_fails_is_never_kept(tmp_path):
     ],
 )
 async def test_bad_settings_are_refused(make_again, override, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(UserError, match=message):
         await make_again("s0", override)

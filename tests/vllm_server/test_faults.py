@@ -11,7 +11,7 @@ from engine_models import mixed_batch, multi_turn_gap
 from vllm_stand_in import proxy_python
 
 from delta_world.core.engine import SampleRequest
-from delta_world.core.errors import EngineLost, InfrastructureError, Refusal
+from delta_world.core.errors import EngineLost, InfrastructureError, UserError
 from delta_world.core.settings import load_settings
 from delta_world.engines import open_engine
 from delta_world.engines.vllm import sampler
@@ -73,7 +73,7 @@ async def test_each_version_of_the_weights_has_its_own_cache_and_seeds_are_sent_
 )
 def test_a_running_server_must_be_as_the_settings_say(served, stand_in, section, name, value, message, consent):
     stand_in.config[section][name] = value
-    with pytest.raises(Refusal, match=f"{message}.*Start it with --logprobs-mode=processed_logprobs --enforce-eager"):
+    with pytest.raises(UserError, match=f"{message}.*Start it with --logprobs-mode=processed_logprobs --enforce-eager"):
         served().sync_sampler()
     if consent:
         served(consent).sync_sampler()
@@ -150,12 +150,12 @@ async def test_a_server_that_keeps_dying_ends_the_run(served, stand_in, tmp_path
 
 def test_an_option_that_vllm_does_not_know_is_refused_in_its_words(served, stand_in, tmp_path):
     python = f"sampler.python={proxy_python(tmp_path, stand_in.url)}"
-    with pytest.raises(Refusal, match="unrecognized arguments: --no-such-option"):
+    with pytest.raises(UserError, match="unrecognized arguments: --no-such-option"):
         served("sampler.url=", python, "sampler.arguments=--no-such-option").sync_sampler()
 
 
 def test_what_is_not_vllm_is_refused(served, service_url):
-    with pytest.raises(Refusal, match=r"has no /health.*VLLM_SERVER_DEV_MODE=1"):
+    with pytest.raises(UserError, match=r"has no /health.*VLLM_SERVER_DEV_MODE=1"):
         served(f"sampler.url={service_url}").sync_sampler()
 
 
@@ -172,7 +172,7 @@ def test_what_is_not_vllm_is_refused(served, service_url):
     ],
 )
 def test_bad_settings_are_refused_before_the_model_is_read(overrides, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(UserError, match=message):
         open_engine("/no/such/model", load_settings(overrides=overrides))
 
 
@@ -185,8 +185,8 @@ def test_our_server_gets_the_right_gpu_and_reports_to_no_one(monkeypatch):
 
 def test_a_vllm_whose_reload_drops_a_mamba_weight_is_refused(lab, served, stand_in, tmp_path, monkeypatch):
     stand_in.version = "0.23.1"
-    with pytest.raises(Refusal, match=r"server at .* has vLLM 0\.23\.1.*0\.24 or later"):
+    with pytest.raises(UserError, match=r"server at .* has vLLM 0\.23\.1.*0\.24 or later"):
         served().sync_sampler()
     monkeypatch.setenv("PROXY_VLLM_VERSION", "0.20.0")
-    with pytest.raises(Refusal, match=r"sampler\.python.* has vLLM 0\.20\.0.*0\.24 or later"):
+    with pytest.raises(UserError, match=r"sampler\.python.* has vLLM 0\.20\.0.*0\.24 or later"):
         open_engine(lab.s0.start, lab.settings(f"sampler.python={proxy_python(tmp_path, stand_in.url)}"))

@@ -23,8 +23,8 @@ from delta_world.core.settings import load_settings
 from delta_world.engines import open_engine
 from delta_world.engines.vllm.api import Api
 from delta_world.engines.vllm.command import server_command, server_environment
-from delta_world.training.diagnose import STUDY_ROWS, diagnose
-from delta_world.training.run import train
+from delta_world.preflight.diagnose import STUDY_ROWS, diagnose
+from delta_world.workflows.train import train
 
 PATIENT = "sampler.timeout_s=850"
 

@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.workspace.jars import JARS, ensure_jars
 from delta_world.workspace.java import find_java
 
@@ -11,7 +11,7 @@ SMALLEST = JARS[-1]
 
 def test_a_missing_java_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
-    with pytest.raises(Refusal, match=f"Java 17 or 21, but {tmp_path}/bin/java does not run"):
+    with pytest.raises(UserError, match=f"Java 17 or 21, but {tmp_path}/bin/java does not run"):
         find_java()
 
 
@@ -21,7 +21,7 @@ def test_a_java_of_another_version_is_named(monkeypatch, tmp_path):
     java.write_text("#!/bin/sh\necho 'openjdk version \"1.8.0_402\"' >&2\n")
     java.chmod(0o755)
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
-    with pytest.raises(Refusal, match="is Java 8"):
+    with pytest.raises(UserError, match="is Java 8"):
         find_java()
 
 
@@ -33,6 +33,6 @@ def test_a_damaged_jar_is_fetched_again_and_a_whole_one_is_not(tmp_path):
 
 
 def test_a_download_with_another_checksum_is_not_kept(tmp_path):
-    with pytest.raises(Refusal, match="pinned checksum"):
+    with pytest.raises(UserError, match="pinned checksum"):
         ensure_jars(find_java(), tmp_path, (dataclasses.replace(SMALLEST, sha256="0" * 64),))
     assert not list(tmp_path.rglob("*.jar"))

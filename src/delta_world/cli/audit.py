@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from delta_world.analysis.audit.findings import audit
-    from delta_world.analysis.audit.lines import describe
+    from delta_world.evaluation.audit.findings import audit
+    from delta_world.evaluation.audit.lines import describe
 
     paths, progress = [expand_home(path) for path in arguments.runs], Progress(as_json=arguments.json)
     records = asyncio.run(audit(paths, arguments.split, workspace_from(arguments), progress))

@@ -4,12 +4,12 @@ import argparse
 import asyncio
 from pathlib import Path
 
-from delta_world.agent.messages import calls_of
 from delta_world.cli.options import add_settings_options, settings_from
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.formats import read_rollouts
 from delta_world.core.progress import Progress
 from delta_world.core.run_folder import RunFolder
+from delta_world.rollout.messages import calls_of
 from delta_world.service.workloads import Play, groups, recorded
 
 
@@ -31,9 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     settings, every = settings_from(arguments).workspace, arguments.baseline_every
     if min(arguments.per_family, every) < 1:
-        raise Refusal("--per-family and --baseline-every must be at least 1.")
+        raise UserError("--per-family and --baseline-every must be at least 1.")
     if settings.url is not None:
-        raise Refusal("bench starts its own services, so workspace.url must not be set.")
+        raise UserError("bench starts its own services, so workspace.url must not be set.")
     plays = _replayed(arguments.replay) if arguments.replay else groups("dev", arguments.per_family)
     from delta_world.service.bench import measure
 
@@ -63,6 +63,6 @@ def run(arguments: argparse.Namespace) -> None:
 def _replayed(run_folder: Path) -> list[Play]:
     files = RunFolder(run_folder).by_step("rollouts")
     if not files:
-        raise Refusal(f"{run_folder} holds no rollouts of a run.")
+        raise UserError(f"{run_folder} holds no rollouts of a run.")
     rollouts = (rollout for _, path in files for _, rollout in read_rollouts(path))
     return [recorded(r.task, [call for message in r.messages for call in calls_of(message)]) for r in rollouts]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from delta_world.cli.options import add_model_options, add_settings_options, settings_from, start_flag
 from delta_world.cli.stopping import run_until_stopped
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.files import expand_home
 from delta_world.core.progress import Progress
 
@@ -27,10 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from delta_world.training.diagnose import STUDY_ROWS, diagnose, parse_row
+    from delta_world.preflight.diagnose import STUDY_ROWS, diagnose, parse_row
 
     if min(arguments.steps, arguments.at_once) < 1:
-        raise Refusal("--steps and --at-once must be 1 or more.")
+        raise UserError("--steps and --at-once must be 1 or more.")
     settings = settings_from(arguments, start_flag(arguments))
     rows = [parse_row(text) for text in arguments.rows] if arguments.rows else STUDY_ROWS
     out, progress = expand_home(arguments.out), Progress(as_json=arguments.json)

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from delta_world.training.doctor import doctor
+    from delta_world.preflight.doctor import doctor
 
     settings = settings_from(arguments, start_flag(arguments))
     work = doctor(settings, expand_home(arguments.out), Progress(as_json=arguments.json))

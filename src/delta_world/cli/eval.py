@@ -5,7 +5,7 @@ import argparse
 from delta_world.cli.model_settings import model_settings_from
 from delta_world.cli.options import add_run_options
 from delta_world.cli.stopping import run_until_stopped
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.files import expand_home
 from delta_world.core.progress import Progress
 from delta_world.tasks import FAMILIES, SPLITS
@@ -32,15 +32,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from delta_world.analysis.evals.evaluate import evaluate
-    from delta_world.analysis.evals.lines import describe_passes, describe_world_model, family_lines
-    from delta_world.analysis.evals.stored import locate
-    from delta_world.analysis.report import write_report
+    from delta_world.evaluation.evaluate import evaluate
+    from delta_world.evaluation.lines import describe_passes, describe_world_model, family_lines
+    from delta_world.evaluation.stored import locate
+    from delta_world.report import write_report
 
     sizes = {"per_family": arguments.per_family, "samples": arguments.samples}
     for name, size in sizes.items():
         if size is not None and size < 1:
-            raise Refusal(f"--{name.replace('_', '-')} must be at least 1, not {size}.")
+            raise UserError(f"--{name.replace('_', '-')} must be at least 1, not {size}.")
     flags = [f"eval.{name}={size}" for name, size in sizes.items() if size is not None]
     folder, _ = locate(expand_home(arguments.target))
     settings = model_settings_from(arguments, arguments.target, flags)
@@ -63,7 +63,7 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.out is None and folder.summary.exists() and folder.report.exists():
             try:
                 write_report(folder)
-            except (Refusal, OSError) as error:
+            except (UserError, OSError) as error:
                 progress.line(f"warning: the run's report could not be renewed: {error}")
 
     return run_until_stopped(work(), "The same command resumes the evaluation.")

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.files import expand_home
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from delta_world.analysis.dumps.corruption import inspect_dump
-    from delta_world.analysis.dumps.reading import find_dumps
+    from delta_world.monitoring.dumps.corruption import inspect_dump
+    from delta_world.monitoring.dumps.reading import find_dumps
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # Garbage is in any alphabet, whatever the terminal's is.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     for dump in dumps:
         try:
             result = inspect_dump(dump)
-        except Refusal as refusal:  # One bad file, such as the one being written, must not hide the others.
+        except UserError as refusal:  # One bad file, such as the one being written, must not hide the others.
             refusals.append(str(refusal))
             continue
         progress.record(result, "\n".join(map(one_line, _lines(result))))
@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     if (read := len(dumps) - len(refusals)) > 1 and not arguments.json:
         progress.line(f"In all {read} files: {_counts(totals)}")
     if refusals:
-        raise Refusal(" ".join(refusals[:3]) + (f" And {len(refusals) - 3} more files." if refusals[3:] else ""))
+        raise UserError(" ".join(refusals[:3]) + (f" And {len(refusals) - 3} more files." if refusals[3:] else ""))
 
 
 def _counts(result: Record) -> str:

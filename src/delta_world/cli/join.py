@@ -5,7 +5,7 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from delta_world.cli.stopping import run_until_stopped
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.settings.nemo import NemoSettings
 
 
@@ -24,10 +24,10 @@ def run(arguments: argparse.Namespace) -> int:
 
     host, port = _split(arguments.trainer)
     if arguments.gpus < 1 or not (arguments.wait >= 0 and arguments.rejoin >= 0):
-        raise Refusal("--gpus must be at least 1, and --wait and --rejoin at least 0.")
+        raise UserError("--gpus must be at least 1, and --wait and --rejoin at least 0.")
     require_nemo()
     if (found := count_gpus()) < arguments.gpus:
-        raise Refusal(f"--gpus is {arguments.gpus}, but this machine has {found} GPU(s).")
+        raise UserError(f"--gpus is {arguments.gpus}, but this machine has {found} GPU(s).")
     limits = {"wait_s": arguments.wait, "rejoin_s": arguments.rejoin}
     work = join(host, port, arguments.role, arguments.gpus, **limits, say=partial(print, flush=True))
     return run_until_stopped(work, "This machine has left the run.")
@@ -40,4 +40,4 @@ def _split(address: str) -> tuple[str, int]:
             return parts.hostname, parts.port or NemoSettings().port
     except ValueError:
         pass
-    raise Refusal(f"The trainer is given as HOST or HOST:PORT, not {address!r}.")
+    raise UserError(f"The trainer is given as HOST or HOST:PORT, not {address!r}.")

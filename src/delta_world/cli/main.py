@@ -8,7 +8,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from delta_world.core.errors import GuardStop, InfrastructureError, Refusal
+from delta_world.core.errors import GuardStop, InfrastructureError, UserError
 from delta_world.core.terminal import printable
 
 COMMANDS = (
@@ -34,12 +34,12 @@ COMMANDS = (
 )
 
 EXIT_FAILED = 1
-EXIT_REFUSED = 2
+EXIT_USER_ERROR = 2
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise Refusal(f"{message} (see `{self.prog} --help`)")
+        raise UserError(f"{message} (see `{self.prog} --help`)")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -60,9 +60,9 @@ def main(argv: list[str] | None = None) -> int:
     try:
         arguments = build_parser().parse_args(argv)
         return arguments.run(arguments) or 0
-    except (Refusal, InfrastructureError) as error:
+    except (UserError, InfrastructureError) as error:
         _complain(error)
-        return EXIT_REFUSED if isinstance(error, Refusal) else EXIT_FAILED
+        return EXIT_USER_ERROR if isinstance(error, UserError) else EXIT_FAILED
     except GuardStop as stop:
         _complain(stop)
         return GuardStop.EXIT_CODE

@@ -20,9 +20,9 @@ def model_settings_from(arguments: argparse.Namespace, target: str | None, flags
     from delta_world.engines import require_train_extra
 
     require_train_extra()
-    from delta_world.agent.template import Template
     from delta_world.core.tools import TOOLS
-    from delta_world.training.model_outline import read_outline
+    from delta_world.engines.model_outline import read_outline
+    from delta_world.rollout.template import Template
     from delta_world.training.tiny.vocabulary import is_tiny
 
     tokenizer, window = read_outline(source)
@@ -41,7 +41,7 @@ def model_settings_from(arguments: argparse.Namespace, target: str | None, flags
 
 def _model_outside_a_run(target: str) -> str | None:
     """Its name on the Hugging Face Hub, or its folder."""
-    from delta_world.analysis.evals.stored import locate
+    from delta_world.evaluation.stored import locate
 
     if target.startswith("hf:"):
         return target.removeprefix("hf:")

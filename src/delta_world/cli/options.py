@@ -62,8 +62,8 @@ def settings_from(arguments: argparse.Namespace, flags: Iterable[str] = ()) -> S
 
 def run_settings_from(arguments: argparse.Namespace, target: str | None, flags: Iterable[str]) -> Settings:
     """As `settings_from`, for `add_run_options`. If `target` is of a run, that run's take the place of a preset."""
-    from delta_world.analysis.evals.run_settings import portable_settings
-    from delta_world.analysis.evals.stored import locate
+    from delta_world.evaluation.run_settings import portable_settings
+    from delta_world.evaluation.stored import locate
 
     folder = locate(expand_home(target))[0] if target and not arguments.preset else None
     base = portable_settings(folder) if folder and folder.settings.exists() else None

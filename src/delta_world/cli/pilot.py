@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from delta_world.training.pilot.trials import RESUME_HINT, full_name, pilot
+    from delta_world.workflows.pilot.trials import RESUME_HINT, full_name, pilot
 
     settings = model_settings_from(
         arguments, arguments.model and full_name(arguments.model), flags_from(arguments, _FLAGS)

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.files import expand_home
 from delta_world.core.progress import Progress
 from delta_world.core.run_folder import RunFolder
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from delta_world.analysis.report import write_joint_report
+    from delta_world.report import write_joint_report
 
     folders = [RunFolder(expand_home(path)) for path in arguments.runs]
     out = expand_home(arguments.out or (Path() if folders[1:] else folders[0].report))
@@ -34,4 +34,4 @@ def run(arguments: argparse.Namespace) -> None:
 
 def check_page(out: Path) -> None:
     if out.exists() and out.suffix.lower() not in (".html", ".htm"):
-        raise Refusal(f"{out} exists and is not an HTML file, so it is left alone. Name another with --out FILE.")
+        raise UserError(f"{out} exists and is not an HTML file, so it is left alone. Name another with --out FILE.")

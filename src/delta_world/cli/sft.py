@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     require_train_extra()
-    from delta_world.training.sft import sft
+    from delta_world.training.sft.command import sft
 
     arguments.episodes = [*arguments.files, *(arguments.episodes or ())] or None
     settings = settings_from(arguments, flags_from(arguments, _FLAGS))

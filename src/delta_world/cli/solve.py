@@ -3,11 +3,11 @@
 import argparse
 import asyncio
 
-from delta_world.agent.teachers import Demonstration, demonstrate
 from delta_world.cli import tasks
 from delta_world.cli.options import add_settings_options, settings_from
 from delta_world.core.progress import Progress
 from delta_world.core.settings.workspace import WorkspaceSettings
+from delta_world.rollout.solver_policy import Demonstration, demonstrate
 
 _AT_ONCE = 8
 

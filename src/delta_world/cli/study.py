@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from delta_world.training.study import ARMS, study
+    from delta_world.workflows.study import ARMS, study
 
     settings = settings_from(arguments, flags_from(arguments, {"start": "train.start", "steps": "train.steps"}))
     require_train_extra()  # The study's first run would refuse too, but only once Spark has started.

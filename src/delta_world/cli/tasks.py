@@ -2,7 +2,7 @@
 
 import argparse
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.progress import Progress
 from delta_world.tasks import FAMILIES, SPLITS, get_task, task_ids
 
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def chosen_tasks(arguments: argparse.Namespace) -> list[str]:
     if arguments.per_family < 1:
-        raise Refusal(f"--per-family must be at least 1, not {arguments.per_family}.")
+        raise UserError(f"--per-family must be at least 1, not {arguments.per_family}.")
     return task_ids(arguments.split, arguments.family, arguments.per_family)
 
 

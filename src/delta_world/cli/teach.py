@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from delta_world.training.teach import teach
+    from delta_world.training.sft.teach import teach
 
     families = [f"train.families={','.join(arguments.family)}"] if arguments.family else []
     settings = settings_from(arguments, [*flags_from(arguments, _FLAGS), *families])

@@ -7,7 +7,7 @@ import yaml
 
 from delta_world.cli.options import add_preset_option, add_settings_options, flags_from, settings_from
 from delta_world.cli.stopping import run_until_stopped
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.files import expand_home
 from delta_world.core.progress import Progress
 
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from delta_world.engines.nemo.config import nemo_config
     from delta_world.training.checks import check_settings
-    from delta_world.training.run import train
+    from delta_world.workflows.train import train
 
     settings = settings_from(arguments, flags_from(arguments, _FLAGS))
     progress = Progress(as_json=arguments.json)
@@ -41,5 +41,5 @@ def run(arguments: argparse.Namespace) -> int:
         progress.record(resolved, yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True).rstrip())
         return 0
     if arguments.out is None:
-        raise Refusal("Name the run folder with --out DIR.")
+        raise UserError("Name the run folder with --out DIR.")
     return run_until_stopped(train(settings, expand_home(arguments.out), progress), settings.guard.resume_hint)

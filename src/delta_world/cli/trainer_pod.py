@@ -9,10 +9,10 @@ from pathlib import Path
 
 from delta_world.cli import main as cli
 from delta_world.cluster.volume import NotYet, take_turn
-from delta_world.core.errors import GuardStop, Refusal
+from delta_world.core.errors import GuardStop, UserError
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
-from delta_world.signals.sink import read_findings
+from delta_world.monitoring.exporter import read_findings
 
 EXIT_LATER = 75
 """The Job starts another pod after a pause, and does not count this one as a failure."""
@@ -37,9 +37,9 @@ def main(argv: list[str] | None = None) -> int:
     except NotYet as reason:
         print(f"{reason} This pod gives its GPU back, and another follows.")
         return EXIT_LATER
-    except Refusal as refusal:
+    except UserError as refusal:
         print(f"delta-world: {refusal}", file=sys.stderr)
-        code = cli.EXIT_REFUSED
+        code = cli.EXIT_USER_ERROR
     print(advice(code, RunFolder(given.out), given.upgrade, given.fetch), flush=True)
     return code
 
@@ -53,7 +53,7 @@ def advice(code: int, folder: RunFolder, upgrade: str, fetch: str) -> str:
         remedy = {key: value for stop in stops if stop.step == stops[-1].step for key, value in stop.remedy.items()}
         options = "".join(f" --set {_as_value(key, value)}" for key, value in remedy.items())
         return f"The Job is not restarted. {fetching}\nResume the run:\n  {upgrade}{options}"
-    if code == cli.EXIT_REFUSED:
+    if code == cli.EXIT_USER_ERROR:
         return (
             "The Job is not restarted. Add the correction to this command, with `settings.` before a setting's name."
             f" For a new folder, add --set runSuffix=NAME.\n  {upgrade}"

@@ -11,7 +11,7 @@ from contextlib import suppress
 from delta_world.cluster import status
 from delta_world.cluster.api import Api, ApiError, JobIdentity
 from delta_world.cluster.events import post_event
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 
 _EXIT_REFUSED = 2
 _LOOK_EVERY_S = 2
@@ -30,7 +30,7 @@ def is_over(api: Api, own: JobIdentity, name: str, waited_s: float) -> bool:
         message = f"Not started, because the Job {name} has failed. See: kubectl logs -n {own.namespace} job/{name}"
         with suppress(ApiError):
             post_event(api, own, "EarlierJobFailed", message)
-        raise Refusal(message)
+        raise UserError(message)
     return status.has_ended(job)
 
 
@@ -44,7 +44,7 @@ def main() -> int:
         api = Api(own.namespace)
         while names := [name for name in names if not is_over(api, own, name, time.monotonic() - began)]:
             time.sleep(_LOOK_EVERY_S)
-    except Refusal as refusal:
+    except UserError as refusal:
         print(f"delta-world: {refusal}", file=sys.stderr)
         return _EXIT_REFUSED
     return 0

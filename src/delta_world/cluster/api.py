@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import InfrastructureError, UserError
 
 Object = dict[str, Any]
 
@@ -38,7 +38,7 @@ class JobIdentity:
     def own(cls) -> "JobIdentity":
         """The Job that this process runs in."""
         if missing := [name for name in _IDENTITY if not os.environ.get(name)]:
-            raise Refusal(f"The `kubernetes` settings are for the chart's Jobs, and {missing[0]} is not set here.")
+            raise UserError(f"The `kubernetes` settings are for the chart's Jobs, and {missing[0]} is not set here.")
         return cls(*(os.environ[name] for name in _IDENTITY))
 
     @property
@@ -51,7 +51,7 @@ class Api:
 
     def __init__(self, namespace: str) -> None:
         if find_spec("kubernetes") is None:
-            raise Refusal('Kubernetes needs its client. Install the `train` extra: pip install ".[train]"')
+            raise UserError('Kubernetes needs its client. Install the `train` extra: pip install ".[train]"')
         from kubernetes import client, config
 
         configuration = client.Configuration()
@@ -62,7 +62,7 @@ class Api:
             else:
                 config.load_kube_config(os.environ.get("KUBECONFIG"), client_configuration=configuration)
         except config.ConfigException as error:
-            raise Refusal(f"There are no credentials for Kubernetes: {error}") from None
+            raise UserError(f"There are no credentials for Kubernetes: {error}") from None
         self._namespace = namespace
         self._groups, self._client = client, client.ApiClient(configuration)
         if configuration.verify_ssl and configuration.ssl_ca_cert:

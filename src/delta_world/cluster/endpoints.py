@@ -5,7 +5,7 @@ import logging
 import re
 
 from delta_world.cluster.api import Api, ApiError, Object
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 
 SCHEME = "kubernetes://"
 
@@ -21,7 +21,7 @@ class Endpoints:
     def __init__(self, url: str) -> None:
         match = re.fullmatch(f"{SCHEME}([a-z0-9-]+)/([a-z0-9-]+)", url)
         if not match:
-            raise Refusal(f"{url!r} is not a Service's address, which looks like {SCHEME}NAMESPACE/SERVICE.")
+            raise UserError(f"{url!r} is not a Service's address, which looks like {SCHEME}NAMESPACE/SERVICE.")
         self._api, self._service = Api(match[1]), match[2]
         self._members: list[str] | None = None
         self._failing = False
@@ -39,7 +39,7 @@ class Endpoints:
             self._failing = False
         except ApiError as error:
             if self._members is None and error.status in (401, 403):
-                raise Refusal(f"Cannot follow the Service {self._service}. {error}") from None
+                raise UserError(f"Cannot follow the Service {self._service}. {error}") from None
             if not self._failing:
                 _log.warning("The pool's members cannot be looked up for now. %s", error)
             self._failing = True

@@ -9,7 +9,7 @@ import yaml
 
 from delta_world.cluster import status
 from delta_world.cluster.api import Api, ApiError, JobIdentity, Object
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.kubernetes import KubernetesSettings
 
 _POLL_S = 2
@@ -41,7 +41,7 @@ def _from_template(path: Path, arguments: list[str]) -> Object:
         job = {"metadata": {}, **yaml.safe_load(path.read_bytes())}
         container = job["spec"]["template"]["spec"]["containers"][0]
     except (OSError, yaml.YAMLError, LookupError, TypeError) as error:
-        raise Refusal(f"kubernetes.job_template, {path}, cannot be read as a Job: {error}") from None
+        raise UserError(f"kubernetes.job_template, {path}, cannot be read as a Job: {error}") from None
     container["args"] = arguments
     # Kubernetes takes a number for a quantity, and its client only text.
     for quantities in container.get("resources", {}).values():

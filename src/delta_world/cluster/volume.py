@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.files import remove_folder
 from delta_world.core.formats import Record, read_record
 from delta_world.core.run_folder import RunFolder
@@ -40,7 +40,7 @@ def take_turn(out: Path, settings: Settings) -> Iterator[Path | None]:
 def _maker(runs: Path, recipe: str) -> Path | None:
     """A run that has made its own S0 by this recipe."""
     for folder in map(RunFolder, sorted(runs.glob("*"))):
-        with suppress(Refusal, OSError):  # Another run's damage is no reason to stop this one.
+        with suppress(UserError, OSError):  # Another run's damage is no reason to stop this one.
             stored = read_record(folder.settings)
             if folder.start.is_dir() and not stored["train"]["start"] and _recipe(stored) == recipe:
                 return folder.path
@@ -65,7 +65,7 @@ def _lock(runs: Path, name: str, busy: str) -> Iterator[None]:
     except Timeout:
         raise NotYet(busy) from None
     except OSError as error:
-        raise Refusal(f"Cannot write to {runs}: {error.strerror}.") from None
+        raise UserError(f"Cannot write to {runs}: {error.strerror}.") from None
     try:
         yield
     finally:

@@ -1,4 +1,4 @@
-"""What the training loop asks of an engine: sample, score, update, save and load."""
+"""An engine is a sampler, which writes tokens, and a trainer, which scores them and learns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,6 +32,8 @@ class Sample:
     logprobs: list[float]
     """At the request's temperature. NaN where the sampler's arithmetic broke, which marks the rollout as corrupted."""
     stopped: bool
+    weights_version: int = 0
+    """As the sampler was last told by `sync_weights`."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,11 @@ class Sampler(Protocol):
     async def sample(self, request: SampleRequest) -> Sample:
         """Sample a turn, batched with whichever other requests are waiting. Raises `InfrastructureError`."""
 
+    def sync_weights(self, version: int = 0) -> None:
+        """Take the trainer's current weights. `version` is the number of RL steps that are in them."""
 
-class Engine(Sampler, Protocol):
+
+class Trainer(Protocol):
     tokenizer: Any
     """The model's Hugging Face tokenizer, with its chat template."""
 
@@ -68,9 +73,6 @@ class Engine(Sampler, Protocol):
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
         """Take one optimizer step. A loss or gradient that is not finite is reported or raised, and not applied."""
-
-    def sync_sampler(self) -> None:
-        """Give the sampler the trainer's current weights."""
 
     def load_reference(self, model: str | Path) -> None:
         """Load the frozen reference for the KL term. Every engine takes the model that it holds, before any update."""
@@ -86,6 +88,14 @@ class Engine(Sampler, Protocol):
 
     def export(self, folder: Path) -> None:
         """Write the model in Hugging Face format, with its tokenizer and chat template."""
+
+
+class Engine(Protocol):
+    @property
+    def trainer(self) -> Trainer: ...
+
+    @property
+    def sampler(self) -> Sampler: ...
 
     def close(self) -> None:
         """Stop background work and free memory."""

@@ -1,5 +1,6 @@
-"""What an agent, a teacher or a person sees of a task."""
+"""The environment's interface: its catalog of tasks, and the episodes in which they are played."""
 
+from collections.abc import Generator, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -58,4 +59,44 @@ class Environment(Protocol):
     """A source of episodes."""
 
     async def open(self, task: str) -> Episode:
-        """Start an episode of a task such as `dev/A/0`. An unknown task raises `Refusal`."""
+        """Start an episode of a task such as `dev/A/0`. An unknown task raises `UserError`."""
+
+
+Script = Generator[Call, str, None]
+"""A scripted solution. It yields each call, and is sent that call's observation."""
+
+
+class FamilyInfo(Protocol):
+    @property
+    def kinds(self) -> tuple[str, ...]: ...
+
+    @property
+    def habits(self) -> Mapping[str, str]:
+        """The commands that decide the family: a name, and a regular expression to search a call's text with."""
+
+
+class Catalog(Protocol):
+    """What is known of an environment's tasks without running one. An unknown name raises `UserError`."""
+
+    VERSION: int
+    """Of the tasks and verifiers. Scores of two versions cannot be compared."""
+    SPLITS: tuple[str, ...]
+
+    @property
+    def FAMILIES(self) -> Mapping[str, FamilyInfo]:
+        """By letter."""
+
+    @property
+    def NAME_POOLS(self) -> Mapping[str, tuple[str, ...]]:
+        """Groups of words that are interchangeable in any episode, such as the names of tables."""
+
+    def family_label(self, letter: str) -> str:
+        """A family as a person should read it: `time travel (A)`."""
+
+    def task_ids(self, split: str, families: Iterable[str] | None = None, per_family: int = 40) -> list[str]: ...
+
+    def kind_of(self, task_id: str) -> str: ...
+
+    def prompt_of(self, task_id: str) -> str: ...
+
+    def solver_of(self, task_id: str) -> Script: ...

@@ -1,8 +1,8 @@
 """The ways in which a command ends early."""
 
 
-class Refusal(Exception):
-    """The user asked for something that cannot be done. The message names the cause and is shown as it is."""
+class UserError(Exception):
+    """The user's input cannot be used. The message names the cause and is shown as it is."""
 
 
 class InfrastructureError(Exception):

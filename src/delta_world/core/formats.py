@@ -10,7 +10,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.files import atomic_file, write_text
 from delta_world.core.rollout import Ending, Role, Rollout
 from delta_world.core.shapes import Shape, misfit
@@ -28,15 +28,16 @@ _ROLLOUT = {
     "ending": set(Ending),
     "reward": (float, None),
     "corrupted?": bool,
+    "weights_version?": (int, None),
 }
 
 
 def unstamped(record: Any, source: Path | str) -> Record:
     """A stored record without its version. A version that this release does not know is refused."""
     if not isinstance(record, dict) or "format" not in record:
-        raise Refusal(f"{source} was not written by delta-world: it has no `format`.")
+        raise UserError(f"{source} was not written by delta-world: it has no `format`.")
     if str(record["format"]) != str(FORMAT):
-        raise Refusal(f"{source} has format {record['format']}, and this release reads only format {FORMAT}.")
+        raise UserError(f"{source} has format {record['format']}, and this release reads only format {FORMAT}.")
     return {key: value for key, value in record.items() if key != "format"}
 
 
@@ -83,15 +84,15 @@ def read_rollouts(path: Path) -> Iterator[tuple[int, Rollout]]:
                 record = _decode(line, source, {"group": int})
                 yield record["group"], rollout_from(record, source)
     if is_empty:
-        raise Refusal(f"{path} is damaged: it is empty, and should hold rollouts.")
+        raise UserError(f"{path} is damaged: it is empty, and should hold rollouts.")
 
 
 def rollout_from(record: Record, source: str = "A stored rollout") -> Rollout:
     """The rollout whose `vars` were stored."""
     if fault := misfit(record, _ROLLOUT) or _per_token_fault(record):
-        raise Refusal(f"{source} is damaged: {fault}.")
+        raise UserError(f"{source} is damaged: {fault}.")
     if record["task"].split("/")[1:-1] != [record["family"]]:
-        raise Refusal(f"{source} is damaged: its `task` is not an id of its `family`.")
+        raise UserError(f"{source} is damaged: its `task` is not an id of its `family`.")
     known = {field.name: record[field.name] for field in fields(Rollout) if field.name in record}
     typed: Record = {"roles": [Role(role) for role in record["roles"]], "ending": Ending(record["ending"])}
     return Rollout(**known | typed)
@@ -124,7 +125,7 @@ def _decode(content: bytes, source: Path | str, shape: Shape) -> Record:
     try:
         record = unstamped(json.loads(content), source)
     except (ValueError, RecursionError):
-        raise Refusal(f"{source} is damaged: it is {'not valid JSON' if content.strip() else 'empty'}.") from None
+        raise UserError(f"{source} is damaged: it is {'not valid JSON' if content.strip() else 'empty'}.") from None
     if fault := misfit(record, shape):
-        raise Refusal(f"{source} is damaged: {fault}.")
+        raise UserError(f"{source} is damaged: {fault}.")
     return record

@@ -12,7 +12,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 
 _LONGEST_LINE = 64 << 20
 """In characters: a rollout of about a million tokens. It keeps a file with no line breaks out of memory."""
@@ -46,22 +46,22 @@ def json_lines(path: Path, errors: str = "strict", place: str = "Line {number} o
                 if not (line := text.readline(_LONGEST_LINE)):
                     return
                 if len(line) == _LONGEST_LINE:
-                    raise Refusal(f"{name(number=number)}: too long to be one rollout. There must be one a line.")
+                    raise UserError(f"{name(number=number)}: too long to be one rollout. There must be one a line.")
                 # Files that were joined keep their byte-order marks.
                 if content := line.lstrip("\ufeff").strip():
                     yield number, _parse(content, name(number=number), ended=line.endswith("\n"))
     except UnicodeDecodeError as error:
-        raise Refusal(f"{path} is not {error.encoding.upper()} text. Save it as UTF-8.") from None
+        raise UserError(f"{path} is not {error.encoding.upper()} text. Save it as UTF-8.") from None
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         if isinstance(error, OSError) and error.strerror:
-            raise Refusal(f"Cannot read {path}: {error.strerror}.") from None
-        raise Refusal(f"{name(number=number)}: the compressed data is damaged or cut off ({error}).") from None
+            raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+        raise UserError(f"{name(number=number)}: the compressed data is damaged or cut off ({error}).") from None
 
 
 def _text(file: io.BufferedReader, path: Path, errors: str) -> io.TextIOWrapper:
     start = file.peek(8)
     if start.startswith(b"PK\x03\x04"):
-        raise Refusal(f"{path} is a zip archive. Unpack it, and name what is in it.")
+        raise UserError(f"{path} is a zip archive. Unpack it, and name what is in it.")
     content = next((opener(file) for magic, opener in _OPENERS.items() if start.startswith(magic)), file)
     return io.TextIOWrapper(content, json.detect_encoding(content.peek(4)[:4]), errors=errors)
 
@@ -72,4 +72,4 @@ def _parse(line: str, place: str, *, ended: bool) -> Any:
     except (ValueError, RecursionError) as error:
         fault = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
         hint = "There must be one JSON object a line." if ended else "The file ends there: was it cut off?"
-        raise Refusal(f"{place}: not valid JSON ({str(fault).replace(' at at ', ' at ')}). {hint}") from None
+        raise UserError(f"{place}: not valid JSON ({str(fault).replace(' at at ', ' at ')}). {hint}") from None

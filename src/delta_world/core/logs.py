@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 
 _START = b'{"format":'
 
@@ -19,12 +19,12 @@ def holding_log(path: Path) -> Iterator[None]:
         path.parent.mkdir(parents=True, exist_ok=True)
         log = path.open("a+b")
     except OSError as error:
-        raise Refusal(f"Cannot write to {path}: {error.strerror}.") from None
+        raise UserError(f"Cannot write to {path}: {error.strerror}.") from None
     with log:
         try:
             fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise Refusal(f"{path} is in use by another command. Wait for it to end, or name another file.") from None
+            raise UserError(f"{path} is in use by another command. Wait for it to end, or name another file.") from None
         _mend(log)
         yield
 

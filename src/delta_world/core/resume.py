@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.files import is_partial, remove_folder, remove_partials
 from delta_world.core.formats import Record, read_log, read_record, write_log, write_record
 from delta_world.core.milestones import last_saved_step
@@ -36,7 +36,7 @@ def claim(path: Path, settings: Settings) -> Iterator[RunFolder]:
             _check_resumable(folder, settings)
         try:
             yield folder
-        except Refusal:
+        except UserError:
             has_paid = any(journal.stat().st_size for journal in folder.warm_start.glob("*.journal"))
             has_results = has_paid or folder.by_step("evals") or folder.by_step("rollouts")
             if is_new and (settings.train.start or not folder.start.exists()) and not has_results:
@@ -53,7 +53,7 @@ def rewind(folder: RunFolder, settings: Settings) -> Record:
     step = folder.last_checkpoint()
     metrics = [line for line in folder.read_metrics() if line["step"] <= step]
     if [line["step"] for line in metrics] != list(range(1, step + 1)):
-        raise Refusal(f"{folder.metrics} is damaged: it should hold each of steps 1 to {step} once.")
+        raise UserError(f"{folder.metrics} is damaged: it should hold each of steps 1 to {step} once.")
     changes = _differences(folder, settings) if folder.settings.exists() else {}
     # The steps go before the settings change, so that the stored settings are always those of the stored steps.
     if folder.settings.exists():
@@ -105,11 +105,11 @@ def _check_is_run_or_empty(folder: RunFolder) -> None:
     if not folder.path.exists():
         return
     if not folder.path.is_dir():
-        raise Refusal(f"{folder.path} is a file. A run needs a new or empty folder.")
+        raise UserError(f"{folder.path} is a file. A run needs a new or empty folder.")
     if folder.settings.exists():
         read_record(folder.settings)
     elif has_content(folder.path):
-        raise Refusal(f"{folder.path} is not empty and holds no run. Name a new or empty folder.")
+        raise UserError(f"{folder.path} is not empty and holds no run. Name a new or empty folder.")
 
 
 @contextmanager
@@ -120,9 +120,9 @@ def locked(path: Path) -> Iterator[None]:
         path.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout:
-        raise Refusal(f"{path} is in use by another run. Wait for it to end, or name another folder.") from None
+        raise UserError(f"{path} is in use by another run. Wait for it to end, or name another folder.") from None
     except OSError as error:
-        raise Refusal(f"Cannot write a run to {path}: {error.strerror}.") from None
+        raise UserError(f"Cannot write a run to {path}: {error.strerror}.") from None
     try:
         yield
     finally:
@@ -136,7 +136,7 @@ def _check_resumable(folder: RunFolder, settings: Settings) -> None:
         key: change for key, change in _differences(folder, settings).items() if key in fixed and "from" in change
     }
     if clashes:
-        raise Refusal(
+        raise UserError(
             f"{folder.path} holds a run with other settings: {describe_changes(clashes)}."
             f" Name another folder, or resume it with --config {folder.settings}."
         )
@@ -148,12 +148,14 @@ def _check_resumable(folder: RunFolder, settings: Settings) -> None:
             path for step in folder.kept_steps() if (path := folder.weights(step)) != folder.checkpoint_state(step)
         ]
         start = f" To train on from its latest model, start a new run with --start {models[-1]}." if models else ""
-        raise Refusal(
+        raise UserError(
             f"{missing} is missing, so the run cannot go on from step {saved}. Nothing was changed."
             f" Put it back to resume, or name another folder.{start}"
         )
     if settings.train.steps < done:
-        raise Refusal(f"{folder.path} has already done {done} steps, so train.steps cannot be {settings.train.steps}.")
+        raise UserError(
+            f"{folder.path} has already done {done} steps, so train.steps cannot be {settings.train.steps}."
+        )
 
 
 def _differences(folder: RunFolder, settings: Settings) -> Record:

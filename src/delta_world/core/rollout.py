@@ -1,5 +1,6 @@
 """The record of one episode, which the agent loop writes and everything else reads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Any
@@ -61,8 +62,14 @@ class Rollout:
     """How many statements and verdicts the service looked for in its cache. It found `cache_hits` of them."""
     without_run_python: bool = False
     """Its service could not confine Python, so the agent had only SQL."""
+    weights_version: int | None = None
+    """The RL steps in the oldest weights that wrote a turn. `None` for an API model, and in a file that lacks it."""
 
     @property
     def kept(self) -> bool:
         """Whether it shows what the policy does. The others are in no loss, baseline or reward."""
         return self.reward is not None and not self.corrupted
+
+
+Groups = Sequence[Sequence[Rollout]]
+"""A group is the rollouts of one task."""

@@ -14,10 +14,12 @@ if TYPE_CHECKING:
 
 def require_train_extra() -> None:
     """Refuse unless the packages that a model needs are installed."""
-    from delta_world.core.errors import Refusal
+    from delta_world.core.errors import UserError
 
     if missing := [name for name in ("torch", "transformers") if find_spec(name) is None]:
-        raise Refusal(f'Running a model needs {", ".join(missing)}. Install the `train` extra: pip install ".[train]"')
+        raise UserError(
+            f'Running a model needs {", ".join(missing)}. Install the `train` extra: pip install ".[train]"'
+        )
 
 
 def open_engine(model: str | Path, settings: Settings) -> Engine:

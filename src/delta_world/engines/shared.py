@@ -19,7 +19,7 @@ class SharedEngine:
         if self._engine is None:
             self._engine = open_engine(model, self._settings.model_copy(update={"optimizer": optimizer}))
         else:
-            self._engine.reset(model, optimizer)
+            self._engine.trainer.reset(model, optimizer)
         return self._engine
 
     def close(self) -> None:

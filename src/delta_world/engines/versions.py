@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.files import expand_home
 
 _FIRST_RIGHT = "5.25"
@@ -30,7 +30,7 @@ def transformers_fault(model: str | Path | None) -> str | None:
 
 def require_right_transformers(model: str | Path) -> None:
     if fault := transformers_fault(model):
-        raise Refusal(f"Cannot load the model {model}, since {fault}.")
+        raise UserError(f"Cannot load the model {model}, since {fault}.")
 
 
 def _model_type(model: str | Path) -> str | None:

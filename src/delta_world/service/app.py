@@ -12,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, Field, ValidationError
 
 from delta_world.core.environment import Call
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.service.episodes import Episodes, NoSuchEpisode
 from delta_world.service.protocol import MAX_BODY_BYTES
 from delta_world.tasks import get_task
@@ -65,7 +65,7 @@ class _Routes:
             return await handler(request)
         except web.HTTPException as error:
             return _problem(error.status, error.text or error.reason)
-        except (_BadRequest, Refusal) as error:
+        except (_BadRequest, UserError) as error:
             return _problem(400, str(error))
         except NoSuchEpisode as error:
             return _problem(404, f"There is no open episode {error}.")

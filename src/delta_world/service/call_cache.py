@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from delta_world import tasks, workspace
+from delta_world.core import sql_lexer
 
 _FILE_NAME = "calls-1.sqlite"
 """The number is the format's version. A cache holds nothing that cannot be made again, so it is never migrated."""
@@ -38,6 +39,7 @@ def simulator_version() -> str:
     """Changes with anything that can change a result: Spark, the jars' pins, the renderer, a task's generator."""
     folders = [Path(package.__path__[0]) for package in (workspace, tasks, sys.modules[__package__])]
     files = [path for folder in folders for path in sorted(folder.rglob("*.*")) if "__pycache__" not in path.parts]
+    files.append(Path(sql_lexer.__file__))
     sources = [path.read_text(encoding="utf-8", errors="replace") for path in files]
     return digest(version("pyspark"), version("pyarrow"), *sources)
 

@@ -12,7 +12,7 @@ import aiohttp
 
 from delta_world.cluster.endpoints import SCHEME, Endpoints
 from delta_world.core.environment import Call, Environment, Episode, ToolResult, Verdict
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.core.tools import tool_names
 from delta_world.service.launcher import own_service
@@ -99,7 +99,7 @@ class _RemoteEpisode:
 
     async def close(self) -> None:
         if self._place is not None:
-            with suppress(MemberFailed, Refusal, TimeoutError):
+            with suppress(MemberFailed, UserError, TimeoutError):
                 await asyncio.wait_for(self._request("DELETE", ""), _CLOSE_TIMEOUT_S)
             self._place = None
 

@@ -13,7 +13,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.service.protocol import TOKEN_VARIABLE
 
 Members = Callable[[], Awaitable[Sequence[str]]]
@@ -121,14 +121,14 @@ class Pool:
             raise MemberFailed(f"{member} cannot be reached: {error}") from None
         answer = _json_object(text)
         if status == 401:
-            raise Refusal(f"The service at {member} needs its token. Put it in {TOKEN_VARIABLE}.")
+            raise UserError(f"The service at {member} needs its token. Put it in {TOKEN_VARIABLE}.")
         if answer is None and status < 500:
-            raise Refusal(f"What answers at {member} is not a Delta World service.")
+            raise UserError(f"What answers at {member} is not a Delta World service.")
         message = (answer or {}).get("message", f"status {status}")
         if status in (404, 429) or status >= 500 or answer is None:
             raise MemberFailed(f"{member}: {message}", status)
         if status >= 400:
-            raise Refusal(message)
+            raise UserError(message)
         return answer
 
     async def _probe(self, member: str) -> int | None:
@@ -159,7 +159,7 @@ def _parse(text: str) -> URL:
         url = URL(text.rstrip("/"))
         if url.scheme in ("http", "https") and url.host:
             return url
-    raise Refusal(f"{text!r} is not a service's address, which looks like http://127.0.0.1:8080.")
+    raise UserError(f"{text!r} is not a service's address, which looks like http://127.0.0.1:8080.")
 
 
 async def _expand(url: URL) -> list[str]:

@@ -10,7 +10,7 @@ import threading
 
 from aiohttp import web
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.service.app import build_app
 from delta_world.service.episodes import Episodes
@@ -49,15 +49,15 @@ async def serve(settings: WorkspaceSettings, host: str, port: int, *, until_stdi
 def _listen(host: str, port: int, token: str | None) -> socket.socket:
     """Take the port first, so that a busy one is refused before Spark has cost any time."""
     if not 0 <= port <= 65535:
-        raise Refusal(f"The port must be from 0 to 65535, not {port}.")
+        raise UserError(f"The port must be from 0 to 65535, not {port}.")
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         if token is None and not ipaddress.ip_address(address[0]).is_loopback:
-            raise Refusal(f"Episodes run code, so serving on {host} needs a token. Put one in {TOKEN_VARIABLE}.")
+            raise UserError(f"Episodes run code, so serving on {host} needs a token. Put one in {TOKEN_VARIABLE}.")
         return socket.create_server((str(address[0]), port), family=family, backlog=1024)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise Refusal(f"Cannot listen on {host}, port {port}: {cause}.") from None
+        raise UserError(f"Cannot listen on {host}, port {port}: {cause}.") from None
 
 
 def _stop_when_stdin_closes() -> None:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from py4j.protocol import Py4JError
 
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.core.tools import SQL_TOOLS, TOOLS
 from delta_world.service.call_cache import CallCache, digest, simulator_version
@@ -56,11 +56,11 @@ class Simulator:
         return State(task, digest(self._version, task))
 
     async def start(self) -> StatePool:
-        """Start a Spark server and warm it up. Raises `Refusal` if the machine lacks something."""
+        """Start a Spark server and warm it up. Raises `UserError` if the machine lacks something."""
         try:
             workspace = await asyncio.to_thread(Workspace, self.settings)
         except OSError as error:
-            raise Refusal(f"The workspace cannot start in {cache_folder(self.settings)}: {error}") from error
+            raise UserError(f"The workspace cannot start in {cache_folder(self.settings)}: {error}") from error
         snapshots = MAX_SNAPSHOTS if self.settings.cache else MAX_SNAPSHOTS_WITHOUT_CACHE
         pool = StatePool(workspace, self._workers, self.metrics, snapshots=snapshots if self.shortcuts else 0)
         try:
@@ -80,7 +80,7 @@ class Simulator:
                 self._stop_workspace()
             try:
                 return self._pool or await self.start()
-            except Refusal as error:
+            except UserError as error:
                 raise InfrastructureError(f"The Spark server could not be started again: {error}") from error
 
     async def forget(self, state: State) -> None:

@@ -1,6 +1,33 @@
-"""The tasks: what an agent is asked, the tables it starts with, how it is judged, and a scripted solution."""
+"""The tasks: what an agent is asked, the tables it starts with, how it is judged, and a scripted solution.
 
-from delta_world.tasks.catalog import FAMILIES, SPLITS, VERSION, get_task, kind_of, task_ids
+This package is a `core.environment.Catalog`.
+"""
+
+from delta_world.tasks.catalog import (
+    FAMILIES,
+    SPLITS,
+    VERSION,
+    family_label,
+    get_task,
+    kind_of,
+    prompt_of,
+    solver_of,
+    task_ids,
+)
+from delta_world.tasks.names import NAME_POOLS
 from delta_world.tasks.task import Family, Task
 
-__all__ = ["FAMILIES", "SPLITS", "VERSION", "Family", "Task", "get_task", "kind_of", "task_ids"]
+__all__ = [
+    "FAMILIES",
+    "NAME_POOLS",
+    "SPLITS",
+    "VERSION",
+    "Family",
+    "Task",
+    "family_label",
+    "get_task",
+    "kind_of",
+    "prompt_of",
+    "solver_of",
+    "task_ids",
+]

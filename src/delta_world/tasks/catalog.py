@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from types import ModuleType
 
 from delta_world.core.discovery import public_modules
-from delta_world.core.errors import Refusal
+from delta_world.core.environment import Script
+from delta_world.core.errors import UserError
 from delta_world.tasks.draw import Draw
 from delta_world.tasks.task import Family, Task
 
@@ -16,18 +18,25 @@ _HARD_SPLIT = "test-ood-hard"
 _ID = re.compile(r"([^/]+)/([^/]+)/(0|[1-9][0-9]{0,599})")  # Python may refuse to parse a longer number.
 
 
-def _discover() -> dict[str, Family]:
-    found: dict[str, Family] = {}
+def _discover() -> dict[str, ModuleType]:
+    found: dict[str, ModuleType] = {}
     for module in public_modules("delta_world.tasks.families"):
         family = module.FAMILY
         if family.letter in found:
-            raise Refusal(f"{module.__name__} takes the letter {family.letter}, which another family has.")
-        found[family.letter] = family
+            raise UserError(f"{module.__name__} takes the letter {family.letter}, which another family has.")
+        found[family.letter] = module
     return dict(sorted(found.items()))
 
 
-SPLITS = ("train", "dev", "test-id", _HARD_SPLIT)
-FAMILIES = _discover()
+_MODULES = _discover()
+SPLITS: tuple[str, ...] = ("train", "dev", "test-id", _HARD_SPLIT)
+FAMILIES: dict[str, Family] = {letter: module.FAMILY for letter, module in _MODULES.items()}
+
+
+def family_label(letter: str) -> str:
+    """A family is named after its file: `time travel (A)`. A stored run may have a letter that no file here has."""
+    name = _MODULES[letter].__name__.rpartition(".")[2].replace("_", " ") if letter in _MODULES else "family"
+    return f"{name} ({letter})"
 
 
 def task_ids(split: str, families: Iterable[str] | None = None, per_family: int = 40) -> list[str]:
@@ -35,7 +44,7 @@ def task_ids(split: str, families: Iterable[str] | None = None, per_family: int 
     _check_split(split)
     chosen = [_family(letter).letter for letter in dict.fromkeys(FAMILIES if families is None else families)]
     if per_family < 1:
-        raise Refusal(f"The number of tasks a family must be at least 1, not {per_family}.")
+        raise UserError(f"The number of tasks a family must be at least 1, not {per_family}.")
     return [f"{split}/{letter}/{number}" for letter in chosen for number in range(per_family)]
 
 
@@ -52,10 +61,18 @@ def get_task(task_id: str) -> Task:
     return Task(task_id, kind, family, family.generate(draw, kind, split == _HARD_SPLIT))
 
 
+def prompt_of(task_id: str) -> str:
+    return get_task(task_id).prompt
+
+
+def solver_of(task_id: str) -> Script:
+    return get_task(task_id).solve()
+
+
 def _parse(task_id: str) -> tuple[str, Family, str]:
     match = _ID.fullmatch(task_id)
     if match is None:
-        raise Refusal(f"{task_id!r} is not a task id. An id is split/family/number, such as dev/A/0.")
+        raise UserError(f"{task_id!r} is not a task id. An id is split/family/number, such as dev/A/0.")
     split, letter, number = match.groups()
     _check_split(split)
     family = _family(letter)
@@ -64,10 +81,10 @@ def _parse(task_id: str) -> tuple[str, Family, str]:
 
 def _check_split(split: str) -> None:
     if split not in SPLITS:
-        raise Refusal(f"There is no split {split!r}. The splits are {', '.join(SPLITS)}.")
+        raise UserError(f"There is no split {split!r}. The splits are {', '.join(SPLITS)}.")
 
 
 def _family(letter: str) -> Family:
     if letter not in FAMILIES:
-        raise Refusal(f"There is no task family {letter!r}. The families are {', '.join(FAMILIES)}.")
+        raise UserError(f"There is no task family {letter!r}. The families are {', '.join(FAMILIES)}.")
     return FAMILIES[letter]

@@ -2,11 +2,10 @@
 
 from collections.abc import Generator
 
-from delta_world.core.environment import Call
+from delta_world.core.environment import Call, Script
 from delta_world.core.errors import InfrastructureError
 
-Script = Generator[Call, str, None]
-"""Yields each call, and is sent that call's observation."""
+__all__ = ["Script", "describe", "run_sql", "submit"]
 
 
 def run_sql(query: str) -> Generator[Call, str, list[list[str]]]:

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from delta_world.core.environment import Verdict
+from delta_world.core.environment import Script, Verdict
 from delta_world.tasks.checks import Unmet
 from delta_world.tasks.draw import Draw
-from delta_world.tasks.script import Script
 from delta_world.tasks.unchanged import RULE, MayChange, require_unchanged
 from delta_world.workspace.final_state import FinalState, StatementError
 from delta_world.workspace.fixture import Fixture

@@ -8,22 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from delta_world.agent.concurrency import map_concurrently
-from delta_world.agent.transcript import ChatFormat, Transcript, transcribe
 from delta_world.core.batch import Example
 from delta_world.core.environment import Environment
 from delta_world.core.errors import InfrastructureError
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
-from delta_world.core.rollout import Role
+from delta_world.core.rollout import Groups, Role
 from delta_world.core.seeds import derive_seed
 from delta_world.core.settings import Settings
 from delta_world.core.settings.guide import GuideSettings
-from delta_world.signals.history import tallies_of
-from delta_world.signals.sink import Groups
-from delta_world.signals.tally import Tally, pass_rates, tally
-from delta_world.training.syllabus import passed_limit
-from delta_world.training.teacher_episodes import verified
+from delta_world.monitoring.history import tallies_of
+from delta_world.monitoring.tally import Tally, pass_rates, tally
+from delta_world.rollout.concurrency import map_concurrently
+from delta_world.rollout.transcript import ChatFormat, Transcript, transcribe
+from delta_world.training.sft.dataset import passed_limit
+from delta_world.training.sft.teacher_episodes import verified
 from delta_world.training.tiny import renamer_for
 
 

@@ -7,9 +7,9 @@ from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
 from delta_world.core.settings.guard import GuardSettings
 from delta_world.engines.sampler_options import graphs_in_use
-from delta_world.signals.guard import RULES, levels
-from delta_world.signals.readiness import Readiness, Verdict
-from delta_world.signals.sink import Finding
+from delta_world.monitoring.exporter import Finding
+from delta_world.monitoring.guard import RULES, levels
+from delta_world.monitoring.readiness import Readiness, Verdict
 from delta_world.training import schedule
 
 

@@ -5,25 +5,26 @@ from pathlib import Path
 from statistics import fmean
 from time import perf_counter
 
-from delta_world import signals
-from delta_world.agent.loop import Agent
-from delta_world.analysis.evaluation import evaluation_episodes, play_groups, summarize
+from delta_world.algorithms import get_algorithm
 from delta_world.core.batch import Example, Floats
-from delta_world.core.engine import Engine, Update
+from delta_world.core.engine import Engine, Sampler, Update
 from delta_world.core.environment import Environment
 from delta_world.core.errors import EngineLost, InfrastructureError
 from delta_world.core.files import atomic_folder
 from delta_world.core.formats import Record, write_record, write_rollouts
 from delta_world.core.progress import Progress
+from delta_world.core.rollout import Groups
 from delta_world.core.run_folder import RunFolder, mark_checkpoint
 from delta_world.core.settings import Settings
-from delta_world.signals.measures import agreement
-from delta_world.signals.sampling import sampling_settings
-from delta_world.signals.sink import Groups, RunState
-from delta_world.tasks import task_ids
-from delta_world.training import batches, schedule
-from delta_world.training.arms import get_arm
-from delta_world.training.drill import Drill
+from delta_world.environment import CATALOG
+from delta_world.evaluation.summary import evaluation_episodes, summarize
+from delta_world.monitoring.exporter import RunState
+from delta_world.monitoring.figures import measure
+from delta_world.monitoring.metrics import agreement
+from delta_world.monitoring.sampling import sampling_settings
+from delta_world.rollout.loop import Agent, play_groups
+from delta_world.rollout.sampler_policy import SampledConversation, sampler_agent
+from delta_world.training import batches, fault_injection, schedule
 from delta_world.training.monitor import Monitor
 from delta_world.training.overlap import LookAhead, off_the_loop
 
@@ -45,24 +46,24 @@ class Loop:
         self._engine = engine
         self._progress = progress
         self._monitor = monitor
-        self._arm = get_arm(settings)
-        self._drill = Drill(engine, settings.guard)
-        self._agent = Agent(self._drill, engine.tokenizer, environment, settings.agent, monitor.activity)
+        self._algorithm = get_algorithm(settings)
+        self._environment = environment
+        self._agent = self._agent_on(engine.sampler)
         self._look_ahead = LookAhead(environment)
         self._guide = None
         if settings.guide.enabled:
             from delta_world.training.guide import Guide  # Imports transformers.
 
-            self._guide = Guide(settings, folder.read_metrics(), engine.tokenizer, environment, progress)
+            self._guide = Guide(settings, folder.read_metrics(), engine.trainer.tokenizer, environment, progress)
 
     async def run(self, start: Path) -> None:
         """The engine must hold S0, the model in `start`."""
         done, last = self._folder.last_checkpoint(), self._settings.train.steps
-        if self._arm.needs_reference:
-            self._engine.load_reference(start)
+        if self._algorithm.needs_reference:
+            self._engine.trainer.load_reference(start)
         if done:
-            self._engine.load(self._folder.checkpoint_state(done))
-        self._engine.sync_sampler()
+            self._engine.trainer.load(self._folder.checkpoint_state(done))
+        self._engine.sampler.sync_weights(done)
         await self._export_and_evaluate_if_due(done)
         async with self._look_ahead:
             with self._progress.bar("steps", last - done) as advance:
@@ -79,7 +80,7 @@ class Loop:
         if step < settings.train.steps:
             self._look_ahead.build(set(schedule.prompts(settings, step + 1)) - set(schedule.prompts(settings, step)))
         learned = await self._learn(groups, step)
-        figures = {"step": step, **signals.measure(groups), **learned, **self._monitor.activity.take_figures()}
+        figures = {"step": step, **measure(groups), **learned, **self._monitor.activity.take_figures()}
         figures |= {"rollout_s": played - started, "step_s": perf_counter() - started}
         record, findings = self._monitor.step(figures, groups)
         stops = any(finding.level == "stop" for finding in findings)
@@ -93,13 +94,18 @@ class Loop:
             raise InfrastructureError(f"Step {step} lost every episode to our own errors: {record['first_error']}")
 
     async def _play(self, step: int) -> Groups:
-        episodes = schedule.episodes(self._settings, step)
+        episodes, agent, guard = schedule.episodes(self._settings, step), self._agent, self._settings.guard
+        if fault_injection.is_due(guard, step):
+            agent = self._agent_on(fault_injection.FaultInjector(self._engine, guard.drill_share, step, episodes))
         try:
-            with self._drill.during(step, episodes):
-                return await play_groups(self._agent, episodes, self._progress, f"step {step}")
+            return await play_groups(agent, episodes, self._progress, f"step {step}")
         except EngineLost:
             self._checkpoint(step - 1)
             raise
+
+    def _agent_on(self, sampler: Sampler) -> Agent[SampledConversation]:
+        tokenizer = self._engine.trainer.tokenizer
+        return sampler_agent(sampler, tokenizer, self._environment, self._settings.agent, self._monitor.activity)
 
     async def _learn(self, groups: Groups, step: int) -> Record:
         started = perf_counter()
@@ -110,7 +116,7 @@ class Loop:
         figures = await self._update(groups, reference, shown, schedule.learning_rate(self._settings, step))
         updated = perf_counter()
         if batches.kept(groups):
-            await off_the_loop(self._engine.sync_sampler)
+            await off_the_loop(lambda: self._engine.sampler.sync_weights(step))
         return {
             **figures,
             **guided,
@@ -120,7 +126,7 @@ class Loop:
         }
 
     def _score(self, groups: Groups, step: int) -> list[Floats] | None:
-        reference = batches.score(self._engine, groups, self._arm, self._settings.agent.temperature)
+        reference = batches.score(self._engine.trainer, groups, self._algorithm, self._settings.agent.temperature)
         write_rollouts(self._folder.rollouts(step), groups)
         if any(corrupted := [[rollout for rollout in group if rollout.corrupted] for group in groups]):
             write_rollouts(self._folder.corrupted(step), corrupted)
@@ -138,10 +144,10 @@ class Loop:
     async def _update(
         self, groups: Groups, reference: list[Floats] | None, shown: list[Example], rate: float
     ) -> Record:
-        batch, updates = batches.make_batch(groups, self._arm, self._settings, reference), []
+        batch, updates = batches.make_batch(groups, self._algorithm, self._settings, reference), []
         batch = replace(batch, examples=[*batch.examples, *shown])
         for _ in range(self._settings.train.updates_per_step if batch.examples else 0):
-            updates.append(asdict(await off_the_loop(lambda: self._engine.update(batch, rate))))
+            updates.append(asdict(await off_the_loop(lambda: self._engine.trainer.update(batch, rate))))
             self._progress.touch()
         means = {term.name: fmean(u[term.name] for u in updates) if updates else None for term in fields(Update)}
         return {**means, "learning_rate": rate}
@@ -149,7 +155,7 @@ class Loop:
     def _checkpoint(self, step: int) -> None:
         if self._settings.train.save and step > self._folder.last_checkpoint():
             with atomic_folder(self._folder.checkpoint_state(step)) as state:
-                self._engine.save(state)
+                self._engine.trainer.save(state)
                 mark_checkpoint(state, step)
             self._folder.prune_checkpoints()
             self._progress.touch()
@@ -160,17 +166,17 @@ class Loop:
             return
         if settings.train.save and schedule.exports(settings, step) and not folder.checkpoint_model(step).exists():
             with atomic_folder(folder.checkpoint_model(step)) as model:
-                self._engine.export(model)
+                self._engine.trainer.export(model)
         if schedule.evaluates(settings, step):
             await self._evaluate(step)
 
     async def _evaluate(self, step: int) -> None:
         settings, started = self._settings, perf_counter()
         self._monitor.enter(RunState.EVALUATING)
-        tasks = task_ids("dev", schedule.families(settings), settings.eval.per_family)
+        tasks = CATALOG.task_ids("dev", schedule.families(settings), settings.eval.per_family)
         episodes = evaluation_episodes(tasks, settings.eval.samples, settings.seed)
         groups = await play_groups(self._agent, episodes, self._progress, "evaluation")
-        await off_the_loop(lambda: batches.check(self._engine, groups, settings.agent.temperature))
+        await off_the_loop(lambda: batches.check(self._engine.trainer, groups, settings.agent.temperature))
         write_rollouts(self._folder.evaluation_rollouts(step), groups)
         checked = agreement.measure(groups)
         # Before the evaluation is stored, so that a run that stops here plays it again when it resumes.

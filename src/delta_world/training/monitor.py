@@ -6,23 +6,24 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
 from time import monotonic
 
-from delta_world.agent.activity import Activity
-from delta_world.analysis.report import write_report
 from delta_world.core.errors import GuardStop
 from delta_world.core.formats import Record, append_to_log
 from delta_world.core.progress import Progress
+from delta_world.core.rollout import Groups
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
-from delta_world.signals.concern import Moment
-from delta_world.signals.figures import add_step
-from delta_world.signals.guard import Guard
-from delta_world.signals.history import History
-from delta_world.signals.sink import Finding, Groups, RunState, Sink, append_finding
-from delta_world.signals.tally import pass_rates
-from delta_world.signals.usage import Usage
+from delta_world.evaluation.readiness import judge
+from delta_world.monitoring.concern import Moment
+from delta_world.monitoring.exporter import Exporter, Finding, RunState, append_finding
+from delta_world.monitoring.figures import add_step
+from delta_world.monitoring.guard import Guard
+from delta_world.monitoring.history import History
+from delta_world.monitoring.tally import pass_rates
+from delta_world.monitoring.usage import Usage
+from delta_world.monitoring.watchdog import Watchdog
+from delta_world.report import write_report
+from delta_world.rollout.activity import Activity
 from delta_world.training import lines
-from delta_world.training.readiness import judge
-from delta_world.training.watchdog import Watchdog
 
 _SAVE_USAGE_EVERY_S = 10
 _FROZEN_S = 30
@@ -31,7 +32,7 @@ _FROZEN_S = 30
 class Monitor:
     """The folder must have been rewound to its last checkpoint."""
 
-    def __init__(self, settings: Settings, folder: RunFolder, progress: Progress, sink: Sink, usage: Usage) -> None:
+    def __init__(self, settings: Settings, folder: RunFolder, progress: Progress, sink: Exporter, usage: Usage) -> None:
         self.activity = Activity()
         self._settings = settings
         self._folder = folder
@@ -51,16 +52,15 @@ class Monitor:
         """Apply the rules on the clock while the block runs, and tell the sinks how it ended."""
         ending = RunState.FAILED
         self._sink.state(self._state)
+        self._usage.save(self._state)
         try:
             # S0's evaluation is not played again when a run resumes, but its verdict holds as before.
             self.act_on(self._guard.at(self._moment()) + self._judge_start())
             async with Watchdog(self._look, lambda: self._publish(self._last_findings), self._give_up):
                 yield
             ending = RunState.FINISHED
-            self._refresh_report()
         except GuardStop:
             ending = RunState.STOPPED
-            self._refresh_report()
             raise
         except (asyncio.CancelledError, KeyboardInterrupt):
             ending = RunState.INTERRUPTED
@@ -150,16 +150,16 @@ class Monitor:
             self._publish(self._last_findings)
             if now - self._saved > _SAVE_USAGE_EVERY_S:
                 self._saved = now
-                self._usage.save()
+                self._usage.save(self._state)
         return None
 
     def _end(self, state: RunState) -> None:
         self._sink.live(self._moment().figures)
         self._sink.state(state)
         with suppress(OSError):
-            self._usage.save()
+            self._usage.save(state)
+        self._refresh_report()
 
     def _give_up(self) -> None:
         self._end(RunState.STOPPED)
-        self._refresh_report()
         self._sink.close()

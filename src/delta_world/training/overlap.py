@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Self, TypeVar
 
 from delta_world.core.environment import Call, Environment
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import InfrastructureError, UserError
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ class LookAhead:
             building.add_done_callback(self._building.discard)
 
     async def _build(self, task: str) -> None:
-        with suppress(InfrastructureError, Refusal):
+        with suppress(InfrastructureError, UserError):
             episode = await self._environment.open(task)
             try:
                 await episode.call(_FIRST_STATEMENT)

@@ -2,7 +2,7 @@
 
 from delta_world.core.seeds import derive_seed
 from delta_world.core.settings import Settings
-from delta_world.tasks import FAMILIES
+from delta_world.environment import CATALOG
 
 # The teacher takes a family's first instances, so training starts far past them, at a place that the seed picks.
 _FIRST_INSTANCE = 1_000_000
@@ -10,7 +10,7 @@ _STARTING_PLACES = 100_000_000
 
 
 def families(settings: Settings) -> list[str]:
-    return [family for family in FAMILIES if family in (settings.train.families or FAMILIES)]
+    return [family for family in CATALOG.FAMILIES if family in (settings.train.families or CATALOG.FAMILIES)]
 
 
 def prompts(settings: Settings, step: int) -> list[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def spark_jars() -> Path:
     """The folder of Spark's own jars, inside the pyspark package."""
     spec = importlib.util.find_spec("pyspark")
     if spec is None or spec.origin is None:
-        raise Refusal("pyspark is not installed.")
+        raise UserError("pyspark is not installed.")
     return Path(spec.origin).parent / "jars"
 
 
@@ -95,10 +95,10 @@ def _fetch(java: Path, jar: Jar, path: Path) -> None:
         command += ["-retrieve", f"{scratch}/[artifact]-[revision].[ext]"]
         subprocess.run(command, cwd=scratch, capture_output=True, check=False)
         if not fetched.exists():
-            raise Refusal(
+            raise UserError(
                 f"Could not download {jar.group}:{jar.name}:{jar.version}. Check the network, "
                 f"or put {jar.file_name} into {path.parent} yourself."
             )
         if not jar.is_at(fetched):
-            raise Refusal(f"The downloaded {jar.file_name} does not have its pinned checksum, so it was not used.")
+            raise UserError(f"The downloaded {jar.file_name} does not have its pinned checksum, so it was not used.")
         fetched.replace(path)

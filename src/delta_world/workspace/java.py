@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 
 SUPPORTED = (17, 21)
 
@@ -23,7 +23,7 @@ def find_java() -> Path:
             return java
         unfit.append(f"{java} is Java {version}" if version else f"{java} does not run")
     found = "; ".join(dict.fromkeys(unfit)) or "none was found"
-    raise Refusal(
+    raise UserError(
         f"Spark needs Java 17 or 21, but {found}. Install one (Debian: default-jre-headless; conda-forge: openjdk=17)"
         " and point JAVA_HOME at it, or leave JAVA_HOME unset."
     )
@@ -53,5 +53,5 @@ def _major_version(java: Path) -> int | None:
 if __name__ == "__main__":
     try:
         print(find_java())
-    except Refusal as refusal:
+    except UserError as refusal:
         sys.exit(str(refusal))

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
+from delta_world.core.sql_lexer import Token, split_sql, tokenize, words_at
 from delta_world.workspace.dialect.views import needs_views
-from delta_world.workspace.lexer import Token, tokenize, words_at
 
 # Searched for in strings too, and in names: a false alarm only costs a run on Spark.
 _TIME_OR_CHANCE = re.compile(
@@ -105,11 +105,4 @@ def _keeps_names_out_of_values(tokens: list[Token]) -> bool:
 
 
 def split_statements(sql: str) -> list[Statement]:
-    """The statements of one call. A `BEGIN ... END` script is one statement."""
-    tokens = tokenize(sql)
-    if words_at(tokens, 0, "BEGIN"):
-        return [Statement(sql.strip())]
-    cuts = [token.start for token in tokens if token.text == ";"]
-    pieces = (sql[start + 1 : end] for start, end in zip([-1, *cuts], [*cuts, len(sql)], strict=True))
-    statements = (Statement(piece.strip()) for piece in pieces)
-    return [statement for statement in statements if statement.tokens]
+    return [Statement(text) for text in split_sql(sql)]

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.files import expand_home
 from delta_world.core.formats import unstamped
 from delta_world.core.settings.schema import KEYS, Settings
@@ -31,7 +31,7 @@ def load_settings(
 ) -> Settings:
     """Resolve a preset, a `base` tree, a YAML or JSON file and `KEY=VALUE` overrides. The later wins."""
     if preset not in PRESETS:
-        raise Refusal(f"There is no preset named {preset!r}. The presets are: {', '.join(PRESETS)}.")
+        raise UserError(f"There is no preset named {preset!r}. The presets are: {', '.join(PRESETS)}.")
     layers = [_read_file(_PRESET_FOLDER / f"{preset}.yaml"), base or {}]
     if config is not None:
         layers.append(_read_file(expand_home(config)))
@@ -39,7 +39,7 @@ def load_settings(
     try:
         return Settings.model_validate(reduce(_merge, layers, dict[str, Any]()))
     except ValidationError as error:
-        raise Refusal(" ".join(_explain(detail) for detail in error.errors()[:_MOST_ERRORS])) from None
+        raise UserError(" ".join(_explain(detail) for detail in error.errors()[:_MOST_ERRORS])) from None
 
 
 def _read_file(path: Path) -> dict[str, Any]:
@@ -47,7 +47,7 @@ def _read_file(path: Path) -> dict[str, Any]:
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)
     except OSError as error:
-        raise Refusal(f"Cannot read the settings file {path}: {error.strerror}.") from None
+        raise UserError(f"Cannot read the settings file {path}: {error.strerror}.") from None
     if path.suffix.lower() == ".json":
         content = content.replace(b"\t", b" ")  # JSON may be indented with tabs, and YAML may not.
     source = f"The settings file {path}"
@@ -55,14 +55,14 @@ def _read_file(path: Path) -> dict[str, Any]:
     if tree is None:
         return {}
     if not isinstance(tree, dict):
-        raise Refusal(f"{source} must hold `key: value` pairs.")
+        raise UserError(f"{source} must hold `key: value` pairs.")
     return _once_each(unstamped(tree, path) if "format" in tree else tree, source)
 
 
 def _read_override(override: str) -> dict[str, Any]:
     key, equals, text = (part.strip() for part in override.partition("="))
     if not key or not equals:
-        raise Refusal(f"A setting is given as KEY=VALUE, such as train.steps=20, not {override!r}.")
+        raise UserError(f"A setting is given as KEY=VALUE, such as train.steps=20, not {override!r}.")
     is_yaml, source = text in ("", "~", "null") or text[0] in "[{'\"", f"The value of {key}"
     return _once_each({key: parse_yaml(text, source) if is_yaml else text}, source)
 
@@ -72,10 +72,10 @@ def _once_each(tree: dict[str, Any], source: str) -> dict[str, Any]:
     given = Counter(_leaves(tree))
     for key, times in given.items():
         if len(key) > MOST_DEPTH:
-            raise Refusal(f"{source} is nested more than {MOST_DEPTH} deep.")
+            raise UserError(f"{source} is nested more than {MOST_DEPTH} deep.")
         twice = key if times > 1 else next((key[:end] for end in range(len(key)) if key[:end] in given), None)
         if twice:
-            raise Refusal(f"{source} is ambiguous: `{'.'.join(twice)}` is given twice. Keep one.")
+            raise UserError(f"{source} is ambiguous: `{'.'.join(twice)}` is given twice. Keep one.")
     return tree
 
 

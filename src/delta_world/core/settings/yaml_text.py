@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 
 MOST_BYTES = 1_000_000
 """Of the text, and again of its values with every alias written out."""
@@ -13,17 +13,17 @@ MOST_DEPTH = 32
 
 def parse_yaml(content: str | bytes, source: str) -> Any:
     if len(content) > MOST_BYTES:
-        raise Refusal(f"{source} is larger than {MOST_BYTES:,} bytes.")
+        raise UserError(f"{source} is larger than {MOST_BYTES:,} bytes.")
     try:
         return yaml.load(content, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f" (line {error.problem_mark.line + 1})" if error.problem_mark else ""
         fault = "cannot be read" if isinstance(error, _OverLimit) else "is not valid YAML"
-        raise Refusal(f"{source} {fault}: {error.problem}{line}.") from None
+        raise UserError(f"{source} {fault}: {error.problem}{line}.") from None
     except yaml.YAMLError:
-        raise Refusal(f"{source} is not UTF-8 text, or holds a control character.") from None
+        raise UserError(f"{source} is not UTF-8 text, or holds a control character.") from None
     except (ValueError, LookupError, AttributeError):  # PyYAML lets these out, as for `!!int many`.
-        raise Refusal(f"{source} is not valid YAML: a value does not fit its `!!` tag.") from None
+        raise UserError(f"{source} is not valid YAML: a value does not fit its `!!` tag.") from None
 
 
 class _OverLimit(yaml.MarkedYAMLError):

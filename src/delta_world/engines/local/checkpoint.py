@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.engines.local.loading import first_line
 
 FORMAT_VERSION = 1
@@ -32,17 +32,17 @@ def load_checkpoint(folder: Path, model: Any, tokenizer: Any, optimizer: torch.o
     stored = _read(path)
     version = stored.get("version") if isinstance(stored, dict) else None
     if version != FORMAT_VERSION:
-        raise Refusal(f"The checkpoint {path} has format version {version}, and this release reads {FORMAT_VERSION}.")
+        raise UserError(f"The checkpoint {path} has format version {version}, and this release reads {FORMAT_VERSION}.")
     for part, value in _identity(model, tokenizer).items():
         if stored["identity"][part] != value:
-            raise Refusal(f"The checkpoint {path} is of another model: its {part} is different.")
+            raise UserError(f"The checkpoint {path} is of another model: its {part} is different.")
     model.load_state_dict(stored["weights"])
     optimizer.load_state_dict({**optimizer.state_dict(), "state": stored["moments"]})
 
 
 def _read(path: Path) -> Any:
     if not path.is_file():
-        raise Refusal(f"There is no checkpoint in {path.parent}: {path.name} is missing.")
+        raise UserError(f"There is no checkpoint in {path.parent}: {path.name} is missing.")
     try:
         # torch writes a checksum for each tensor, and does not check it.
         with zipfile.ZipFile(path) as archive:
@@ -50,7 +50,7 @@ def _read(path: Path) -> Any:
                 raise ValueError("a checksum does not match")
         return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # Damage shows as a different error for each place where it can fall.
-        raise Refusal(f"The checkpoint {path} is damaged: {first_line(error)}") from error
+        raise UserError(f"The checkpoint {path} is damaged: {first_line(error)}") from error
 
 
 def _identity(model: Any, tokenizer: Any) -> dict[str, Any]:

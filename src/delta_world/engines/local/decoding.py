@@ -10,7 +10,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.engines.local.batching import pad
 from delta_world.engines.local.nemotron_decoding import NemotronDecoder
 from delta_world.engines.local.network import Network
@@ -67,7 +67,7 @@ class CacheDecoder:
         hidden, output = self._network.run_body(**inputs)
         self._cache = {name: output[name] for name in _CACHE_NAMES if name in output and name in self._accepted}
         if not self._cache:
-            raise Refusal(f"{type(self._network.model).__name__} returns no cache, which the local engine needs.")
+            raise UserError(f"{type(self._network.model).__name__} returns no cache, which the local engine needs.")
         return hidden[:, -1]
 
 

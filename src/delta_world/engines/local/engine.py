@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from delta_world.core.batch import Batch, Example, Floats
 from delta_world.core.engine import Sample, SampleRequest, ScoreRequest, Update
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.engine import EngineSettings, OptimizerSettings
 from delta_world.engines.local.checkpoint import load_checkpoint, save_checkpoint
 from delta_world.engines.local.decoding import warn_if_cache_disagrees
@@ -46,6 +47,17 @@ class LocalEngine:
         self._max_grad_norm = optimizer.max_grad_norm
         self._in_use = threading.Lock()
         self._sampler = LocalSampler(self._network, settings, self._in_use)
+
+    @property
+    def trainer(self) -> Self:
+        return self
+
+    @property
+    def sampler(self) -> Self:
+        return self
+
+    def sync_weights(self, version: int = 0) -> None:
+        self.sync_sampler()
 
     async def sample(self, request: SampleRequest) -> Sample:
         return await self._sampler.sample(request)
@@ -88,7 +100,7 @@ class LocalEngine:
     def load_reference(self, model: str | Path) -> None:
         frozen, tokenizer = load_pretrained(model, self._network.device)
         if tokenizer.get_vocab() != self.tokenizer.get_vocab():
-            raise Refusal(f"The reference model {model} does not have the vocabulary of the model being trained.")
+            raise UserError(f"The reference model {model} does not have the vocabulary of the model being trained.")
         self._reference = Network(frozen.requires_grad_(False), bfloat16=self._network.bfloat16)
 
     def reset(self, model: str | Path, optimizer: OptimizerSettings) -> None:

@@ -10,7 +10,7 @@ import huggingface_hub
 import torch
 import transformers
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.files import expand_home
 
 
@@ -26,11 +26,11 @@ def pick_device(name: str) -> torch.device:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     match = re.fullmatch(r"cpu|cuda(?::(0|[1-9][0-9]*))?", name)
     if not match:
-        raise Refusal(f"engine.device is {name!r}. It must be auto, cpu, cuda or cuda:N.")
+        raise UserError(f"engine.device is {name!r}. It must be auto, cpu, cuda or cuda:N.")
     if name != "cpu":
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
         if int(match[1] or 0) >= count:
-            raise Refusal(f"engine.device is {name!r}, but PyTorch sees {count} GPU(s) on this machine.")
+            raise UserError(f"engine.device is {name!r}, but PyTorch sees {count} GPU(s) on this machine.")
     return torch.device(name)
 
 
@@ -52,14 +52,14 @@ def load_pretrained(source: str | Path, device: torch.device) -> tuple[Any, Any]
         model.to(device).eval()
     # transformers makes up whatever a folder lacks: random weights, or a tokenizer with no words.
     if unfit := sorted({*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}):
-        raise Refusal(f"Cannot load the model {name}: {len(unfit)} weight(s) are missing or misshapen ({unfit[0]}).")
+        raise UserError(f"Cannot load the model {name}: {len(unfit)} weight(s) are missing or misshapen ({unfit[0]}).")
     require_words(name, tokenizer)
     return model, tokenizer
 
 
 def require_words(name: str, tokenizer: Any) -> None:
     if not set(tokenizer.get_vocab()) - set(tokenizer.all_special_tokens):
-        raise Refusal(f"Cannot load the model {name}: it has no tokenizer files.")
+        raise UserError(f"Cannot load the model {name}: it has no tokenizer files.")
 
 
 def first_line(error: BaseException) -> str:
@@ -72,9 +72,9 @@ def locate(source: str | Path) -> str:
     if could_be_a_name and not folder.exists():
         return str(source)
     if not folder.is_dir():
-        raise Refusal(f"Cannot load the model {source}: there is no such folder.")
+        raise UserError(f"Cannot load the model {source}: there is no such folder.")
     if not (folder / "config.json").is_file():
-        raise Refusal(f"Cannot load the model {source}: the folder has no config.json.")
+        raise UserError(f"Cannot load the model {source}: the folder has no config.json.")
     return str(folder)
 
 
@@ -84,4 +84,4 @@ def refusing(name: str) -> Iterator[None]:
         yield
     except Exception as error:  # Each file format and each library below has error types of its own.
         origin = "" if Path(name).is_dir() else " (no such folder, so taken as a Hugging Face name)"
-        raise Refusal(f"Cannot load the model {name}{origin}: {first_line(error)}") from error
+        raise UserError(f"Cannot load the model {name}{origin}: {first_line(error)}") from error

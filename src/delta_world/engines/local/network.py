@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 
 LOGITS_PER_CHUNK = 2**25
 """128 MiB of float32: 256 positions at a vocabulary of 131,072."""
@@ -25,7 +25,7 @@ class Network:
         self.bfloat16 = bfloat16 and self.device.type == "cuda"
         self._head = model.get_output_embeddings()
         if not isinstance(self._head, torch.nn.Linear):
-            raise Refusal(f"{type(model).__name__} has no linear output head, which the local engine needs.")
+            raise UserError(f"{type(model).__name__} has no linear output head, which the local engine needs.")
         self.vocabulary: int = self._head.out_features
         self._head_is_last = self._nothing_follows_head()
 
@@ -36,7 +36,7 @@ class Network:
         """Turn on gradient checkpointing. transformers' own switch needs training mode, and so brings dropout."""
         layers = [module for module in self.model.modules() if isinstance(module, GradientCheckpointingLayer)]
         if not layers:
-            raise Refusal(f"{type(self.model).__name__} does not support engine.gradient_checkpointing.")
+            raise UserError(f"{type(self.model).__name__} does not support engine.gradient_checkpointing.")
         for layer in layers:
             layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
 

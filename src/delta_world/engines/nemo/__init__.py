@@ -7,7 +7,7 @@ from pathlib import Path
 
 from delta_world.core.api_keys import withhold_api_keys
 from delta_world.core.engine import Engine
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.settings import Settings
 
 IMAGE = "nvcr.io/nvidia/nemo-rl:v0.7.0"
@@ -29,7 +29,7 @@ def require_nemo() -> None:
     spec = find_spec("nemo_rl")
     folders = (spec and spec.submodule_search_locations) or []
     if find_spec("ray") is None or not any(Path(folder, "algorithms", "grpo.py").exists() for folder in folders):
-        raise Refusal(f"engine.name=nemo needs NeMo RL 0.7, which is not installed here. Run in its image, {IMAGE}.")
+        raise UserError(f"engine.name=nemo needs NeMo RL 0.7, which is not installed here. Run in its image, {IMAGE}.")
 
 
 def open_nemo(model: str | Path, settings: Settings) -> Engine:

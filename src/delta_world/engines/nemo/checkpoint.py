@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.formats import read_record, write_record
 
 _LIST = "nemo.json"
@@ -29,12 +29,12 @@ class Checkpoint:
     @classmethod
     def open(cls, folder: Path) -> "Checkpoint":
         if not (folder / _LIST).is_file():
-            raise Refusal(f"There is no checkpoint of the nemo engine in {folder}: {_LIST} is missing.")
+            raise UserError(f"There is no checkpoint of the nemo engine in {folder}: {_LIST} is missing.")
         listed = read_record(folder / _LIST)
         checkpoint = cls(folder, listed["has_optimizer"])
         found = checkpoint._sizes()
         if unfit := [name for name, size in listed["files"].items() if found.get(name) != size]:
-            raise Refusal(f"The checkpoint {folder} is damaged: {unfit[0]} is missing or has another size.")
+            raise UserError(f"The checkpoint {folder} is damaged: {unfit[0]} is missing or has another size.")
         return checkpoint
 
     @property

@@ -11,7 +11,7 @@ from pathlib import Path
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.nemo import NemoSettings
 from delta_world.engines import loss
 from delta_world.engines.local.loading import first_line
@@ -30,7 +30,7 @@ def connect(nemo: NemoSettings, layout: Tree, log: Log) -> None:
         _start(nemo, nodes, gpus, log)
     deadline = time.monotonic() + nemo.join_timeout_s
     if nemo.ray_address is None and (here := _gpus_by_node()[_this_node()]) < gpus:
-        raise Refusal(f"nemo.placement={nemo.placement} needs {gpus} GPU(s) on this machine, which has {here}.")
+        raise UserError(f"nemo.placement={nemo.placement} needs {gpus} GPU(s) on this machine, which has {here}.")
     if _ready(gpus) < nodes and nemo.ray_address is None:
         _log.warning(f"Waiting for {nodes - 1} machine(s) to run: delta-world join {_address()}")
     while (ready := _ready(gpus)) < nodes:
@@ -97,7 +97,7 @@ def _require_free(port: int) -> None:
     try:
         socket.create_server(("", port)).close()
     except OSError as error:
-        raise Refusal(f"Other machines cannot join on nemo.port, {port}: {os.strerror(error.errno or 0)}.") from None
+        raise UserError(f"Other machines cannot join on nemo.port, {port}: {os.strerror(error.errno or 0)}.") from None
 
 
 def _gpus_by_node() -> dict[str, int]:

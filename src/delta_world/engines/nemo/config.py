@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.settings import Settings
 from delta_world.engines.nemo.overrides import Tree, apply_overrides
 from delta_world.engines.sampler_options import compilation_config
@@ -18,7 +18,7 @@ def nemo_config(settings: Settings) -> Tree:
     """What NeMo RL's `setup()` is given, short of the model's local folder and its stop tokens."""
     nemo, logs = settings.nemo, Path(tempfile.gettempdir(), "delta-world-nemo")
     if nemo.placement == "own_gpu" and nemo.trainer_nodes > 1:
-        raise Refusal("nemo.placement=own_gpu is for one machine. With more nemo.trainer_nodes, use own_node.")
+        raise UserError("nemo.placement=own_gpu is for one machine. With more nemo.trainer_nodes, use own_node.")
     config = {
         "policy": _policy(settings),
         "cluster": {
@@ -66,7 +66,9 @@ def _check_micro_batches(policy: Tree) -> None:
     longest = round_up(policy["max_total_sequence_length"], policy["dynamic_batching"]["sequence_length_round"])
     for way, budget in product(("dynamic_batching", "sequence_packing"), ("train_mb_tokens", "logprob_mb_tokens")):
         if policy[way]["enabled"] and (tokens := policy[way][budget]) < longest:
-            raise Refusal(f"nemo.policy.{way}.{budget} is {tokens}, less than the longest episode's {longest} tokens.")
+            raise UserError(
+                f"nemo.policy.{way}.{budget} is {tokens}, less than the longest episode's {longest} tokens."
+            )
 
 
 def _policy(settings: Settings) -> Tree:

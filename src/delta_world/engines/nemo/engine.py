@@ -4,13 +4,13 @@ import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from delta_world.core.batch import Batch, Floats
 from delta_world.core.engine import Sample, SampleRequest, ScoreRequest, Update
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings import Settings
 from delta_world.core.settings.engine import OptimizerSettings
 from delta_world.engines.nemo import in_worker
@@ -51,6 +51,17 @@ class NemoEngine:
         self._has_optimizer_state = False
         self._sampler_is_stale = True
         self._temperature = self._policy["generation"]["temperature"]
+
+    @property
+    def trainer(self) -> Self:
+        return self
+
+    @property
+    def sampler(self) -> Self:
+        return self
+
+    def sync_weights(self, version: int = 0) -> None:
+        self.sync_sampler()
 
     async def sample(self, request: SampleRequest) -> Sample:
         if request.max_new_tokens < 1:
@@ -96,7 +107,7 @@ class NemoEngine:
 
     def load_reference(self, model: str | Path) -> None:
         if str(model) != str(self._name) and not self._model.has_weights_of(model):
-            raise Refusal(f"The nemo engine's reference must be the model that it opened, and {model} is another.")
+            raise UserError(f"The nemo engine's reference must be the model that it opened, and {model} is another.")
         if self._has_reference:
             return
         if not self._unchanged:
@@ -170,6 +181,6 @@ def _make_scratch(parent: Path | None) -> Path:
             parent.mkdir(parents=True, exist_ok=True)
         return Path(tempfile.mkdtemp(prefix="delta-world-nemo-", dir=parent))
     except OSError as error:
-        raise Refusal(
+        raise UserError(
             f"Cannot write in nemo.scratch_dir, {parent or tempfile.gettempdir()}: {error.strerror}."
         ) from None

@@ -6,7 +6,7 @@ from typing import Any
 
 import pydantic
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.engines.nemo import IMAGE
 from delta_world.engines.nemo.model_files import ModelFiles
 from delta_world.engines.nemo.overrides import Tree
@@ -23,10 +23,10 @@ def import_grpo() -> Any:
         import nemo_rl
 
         if not nemo_rl.__version__.startswith("0.7."):
-            raise Refusal(f"engine.name=nemo needs NeMo RL 0.7, and this is {nemo_rl.__version__}. Run in {IMAGE}.")
+            raise UserError(f"engine.name=nemo needs NeMo RL 0.7, and this is {nemo_rl.__version__}. Run in {IMAGE}.")
         from nemo_rl.algorithms import grpo
     except (ImportError, AssertionError) as error:  # It asserts the version of transformers.
-        raise Refusal(f"NeMo RL cannot be imported here: {str(error).rstrip('.')}. Run in {IMAGE}.") from error
+        raise UserError(f"NeMo RL cannot be imported here: {str(error).rstrip('.')}. Run in {IMAGE}.") from error
     finally:
         root.handlers[:] = handlers
         root.setLevel(level)
@@ -44,7 +44,7 @@ def prepare(config: Tree, model: ModelFiles) -> tuple[Any, Any]:
         detail = error.errors()[0]
         # The parts of a place that begin with a capital are the names of NeMo RL's types.
         key = ".".join(part for part in map(str, detail["loc"]) if not part[0].isupper())
-        raise Refusal(f"NeMo RL rejects nemo.{key}: {detail['msg']}.") from None
+        raise UserError(f"NeMo RL rejects nemo.{key}: {detail['msg']}.") from None
     tokenizer = copy.deepcopy(model.tokenizer)
     if tokenizer.pad_token_id is None:
         tokenizer.pad_token_id = tokenizer.eos_token_id or 0

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TextIO
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 
 
 class Log:
@@ -68,4 +68,4 @@ def open_log(path: Path | None) -> Log:
     try:
         return Log(path or Path(tempfile.mkdtemp(prefix="delta-world-log-"), "nemo.log"))
     except OSError as error:
-        raise Refusal(f"Cannot write nemo.log_file, {path}: {error.strerror}.") from None
+        raise UserError(f"Cannot write nemo.log_file, {path}: {error.strerror}.") from None

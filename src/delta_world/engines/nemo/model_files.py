@@ -10,7 +10,7 @@ import huggingface_hub
 import transformers
 from safetensors import safe_open
 
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.engines.local.loading import locate, refusing, require_words, silence_transformers
 from delta_world.engines.portable import make_portable
 
@@ -46,7 +46,7 @@ class ModelFiles:
         self.tokenizer.name_or_path = name  # Messages name the model by it.
         require_words(name, self.tokenizer)
         if not self._shapes:
-            raise Refusal(f"Cannot load the model {name}: it has no .safetensors file.")
+            raise UserError(f"Cannot load the model {name}: it has no .safetensors file.")
 
     @property
     def small_files(self) -> list[Path]:

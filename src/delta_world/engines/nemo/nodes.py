@@ -3,7 +3,7 @@
 import os
 from typing import Any, Literal
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 
 Role = Literal["trainer", "sampler"]
 
@@ -21,7 +21,7 @@ def count_gpus() -> int:
     """Megatron's worker takes a GPU's number on the machine for its place among the visible ones."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
     if visible and visible != ",".join(map(str, range(visible.count(",") + 1))):
-        raise Refusal(
+        raise UserError(
             f"CUDA_VISIBLE_DEVICES is {visible!r}, and NeMo RL's trainer works only with 0, 0,1 and so on."
             " Choose the GPUs for the container instead, as with `docker run --gpus device=3`."
         )

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.settings import Settings
 from delta_world.core.settings.nemo import NemoSettings
 
@@ -123,19 +123,19 @@ def _override(config: Tree, path: tuple[str, ...], value: Any) -> None:
     for name in path[:-1]:
         branch = branch.setdefault(name, {})
         if not isinstance(branch, dict):
-            raise Refusal(f"There is no setting named nemo.{key}: {name} is one value, not a group.")
+            raise UserError(f"There is no setting named nemo.{key}: {name} is one value, not a group.")
     name = path[-1]
     if isinstance(branch.get(name), dict):
-        raise Refusal(f"nemo.{key} is a group of NeMo RL's settings, and cannot be {json.dumps(value)}.")
+        raise UserError(f"nemo.{key} is a group of NeMo RL's settings, and cannot be {json.dumps(value)}.")
     if name in branch and branch[name] == value:
         return
     reason = next((reason for pattern, reason in _REFUSED.items() if fnmatchcase(key, pattern)), None)
     # A switch that we leave out is off.
     if reason and (name in branch or key.startswith(("grpo.", "loss_fn.")) or value not in (None, False)):
-        raise Refusal(f"nemo.{key} cannot be {json.dumps(value)}: {reason}.")
+        raise UserError(f"nemo.{key} cannot be {json.dumps(value)}: {reason}.")
     kinds, wording = _KINDS.get(type(branch.get(name)), (None, ""))
     if kinds and type(value) not in kinds:
-        raise Refusal(f"Bad value for nemo.{key}, {json.dumps(value)}: it should be {wording}.")
+        raise UserError(f"Bad value for nemo.{key}, {json.dumps(value)}: it should be {wording}.")
     known = [*branch, *OPTIONAL.get(".".join(path[:-1]), "").split()]
     if name not in known and not any(fnmatchcase(key, pattern) for pattern in _CHECKED_BY_OTHERS):
         _warn_unknown(key, *difflib.get_close_matches(name, known, n=1, cutoff=0.8))

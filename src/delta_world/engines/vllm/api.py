@@ -14,7 +14,7 @@ import numpy as np
 
 from delta_world.core.batch import Floats
 from delta_world.core.engine import Sample, SampleRequest
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.sampler import SamplerSettings
 
 _KEY_VARIABLE = "VLLM_API_KEY"
@@ -118,10 +118,10 @@ class Api:
             raise ServerFailed(f"the connection failed: {error}") from None
         said = f"it answered {path} with {status} {' '.join(text.split())[:300]}".rstrip()
         if status == 401:
-            raise Refusal(f"The vLLM server at {self.url} needs its key. Put it in {_KEY_VARIABLE}.")
+            raise UserError(f"The vLLM server at {self.url} needs its key. Put it in {_KEY_VARIABLE}.")
         if status == 404:
             advice = "It must be a vLLM server, started with VLLM_SERVER_DEV_MODE=1 so that it can take new weights"
-            raise Refusal(f"What answers at {self.url} has no {path.partition('?')[0]}. {advice}.")
+            raise UserError(f"What answers at {self.url} has no {path.partition('?')[0]}. {advice}.")
         if status >= 400 and "Out of range float values" in text:
             raise NotFinite(said)
         if status >= 500 or status == 429:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from yarl import URL
 
-from delta_world.core.errors import Refusal
+from delta_world.core.errors import UserError
 from delta_world.core.files import expand_home
 from delta_world.core.settings import Settings
 from delta_world.engines.sampler_options import compilation_config, find_vllm
@@ -36,30 +36,32 @@ _OLDEST = (0, 24)
 def check_sampler_settings(settings: Settings) -> None:
     sampler = settings.sampler
     if sampler.url and sampler.python:
-        raise Refusal("Give sampler.url for a running vLLM server, or sampler.python to start one, but not both.")
+        raise UserError("Give sampler.url for a running vLLM server, or sampler.python to start one, but not both.")
     if sampler.server and settings.engine.name != "local":
-        raise Refusal("sampler.url and sampler.python are for the local engine. The nemo engine has its own vLLM.")
+        raise UserError("sampler.url and sampler.python are for the local engine. The nemo engine has its own vLLM.")
     if sampler.url and not _is_address(sampler.url):
-        raise Refusal(f"sampler.url is {sampler.url!r}, but a server's address looks like http://{HOST}:8000.")
+        raise UserError(f"sampler.url is {sampler.url!r}, but a server's address looks like http://{HOST}:8000.")
     if sampler.arguments and not sampler.python:
-        raise Refusal("sampler.arguments is for a server that the run starts, which needs sampler.python.")
+        raise UserError("sampler.arguments is for a server that the run starts, which needs sampler.python.")
     for argument in sampler.arguments:
         option = argument.partition("=")[0].partition(".")[0].replace("_", "-").replace("--no-", "--")
         if advice := _OURS.get("--compilation-config" if option == "-cc" else option):
-            raise Refusal(f"sampler.arguments may not hold {argument}: {advice}.")
+            raise UserError(f"sampler.arguments may not hold {argument}: {advice}.")
 
 
 def vllm_version(python: str) -> str:
     vllm = find_vllm(_find(python))
     if vllm is None:
-        raise Refusal(f"sampler.python is {python}, which has no vLLM. Install it there, in an environment of its own.")
+        raise UserError(
+            f"sampler.python is {python}, which has no vLLM. Install it there, in an environment of its own."
+        )
     require_reloading(vllm.version, f"sampler.python, {python},")
     return vllm.version
 
 
 def require_reloading(version: str, owner: str) -> None:
     if release(version) < _OLDEST:
-        raise Refusal(
+        raise UserError(
             f"{owner} has vLLM {version}, which drops a Mamba weight whenever it loads new weights."
             " Install vLLM 0.24 or later."
         )
@@ -114,7 +116,7 @@ def server_environment(settings: Settings, gpu: int | None) -> dict[str, str]:
 def _find(python: str) -> str:
     found = shutil.which(expand_home(python))
     if found is None:
-        raise Refusal(f"sampler.python is {python}, which is not a program. It looks like ~/vllm-venv/bin/python.")
+        raise UserError(f"sampler.python is {python}, which is not a program. It looks like ~/vllm-venv/bin/python.")
     return str(Path(found).absolute())  # Not resolved: behind the link, a Python is outside its environment.
 
 

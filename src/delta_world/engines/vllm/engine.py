@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from delta_world.core.child_process import scratch_folder
 from delta_world.core.engine import Sample, SampleRequest, ScoreRequest
-from delta_world.core.errors import EngineLost, Refusal
+from delta_world.core.errors import EngineLost, UserError
 from delta_world.core.settings import Settings
 from delta_world.core.settings.engine import OptimizerSettings
-from delta_world.core.tether import scratch_folder
 from delta_world.engines.local.engine import LocalEngine
 from delta_world.engines.vllm.command import check_sampler_settings, vllm_version
 from delta_world.engines.vllm.sampler import ServerSampler
@@ -92,7 +92,7 @@ class ServedEngine(LocalEngine):
 @contextmanager
 def _weights_folder(parent: Path | None) -> Iterator[Path]:
     if parent and not _is_writable(parent):
-        raise Refusal(f"sampler.weights_dir is {parent}, which is not a folder that can be written to.")
+        raise UserError(f"sampler.weights_dir is {parent}, which is not a folder that can be written to.")
     with scratch_folder(parent, "delta-world-weights-") as folder:
         if parent:
             folder.chmod(0o755)  # The server may run as another user.

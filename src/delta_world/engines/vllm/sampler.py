@@ -7,7 +7,7 @@ import time
 
 from delta_world.core.batch import Floats
 from delta_world.core.engine import Sample, SampleRequest
-from delta_world.core.errors import EngineLost, InfrastructureError, Refusal
+from delta_world.core.errors import EngineLost, InfrastructureError, UserError
 from delta_world.engines.vllm.api import Api, ServerFailed, ServerHung
 from delta_world.engines.vllm.server import Server
 from delta_world.engines.vllm.weights import Weights, Witness
@@ -102,7 +102,7 @@ class ServerSampler:
         try:
             if death := failure if isinstance(failure, ServerHung) else await self._examine():
                 await self._revive(death)
-        except (InfrastructureError, Refusal) as error:
+        except (InfrastructureError, UserError) as error:
             self._lost = str(error)
 
     async def _examine(self) -> ServerFailed | None:

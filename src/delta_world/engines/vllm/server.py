@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 from typing import Protocol
 
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.child_process import Tethered
+from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings import Settings
-from delta_world.core.tether import Tethered
 from delta_world.engines.vllm.api import Api, ServerFailed
 from delta_world.engines.vllm.command import (
     HOST,
@@ -59,7 +59,7 @@ class OwnServer:
         api, deadline = Api(f"http://{HOST}:{port}", settings.sampler), time.monotonic() + settings.sampler.timeout_s
         while not await api.is_healthy():
             if (status := self._process.status) is not None:
-                kind = Refusal if status == _BAD_OPTIONS else ServerFailed if again else InfrastructureError
+                kind = UserError if status == _BAD_OPTIONS else ServerFailed if again else InfrastructureError
                 raise kind(f"vLLM ended with status {status} as it started. {self.last_words()}")
             if time.monotonic() > deadline:
                 limit = f"{settings.sampler.timeout_s:g} seconds, which is sampler.timeout_s"
@@ -128,7 +128,7 @@ class RunningServer:
             ),
         }
         if any(faults.values()):
-            raise Refusal(
+            raise UserError(
                 f"The vLLM server at {self._api.url} {', and '.join(fault for fault, has in faults.items() if has)}."
                 f" Start it with {options}"
             )

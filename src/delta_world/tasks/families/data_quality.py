@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from delta_world.core.environment import Script
 from delta_world.tasks.checks import Unmet, require
 from delta_world.tasks.draw import Draw
-from delta_world.tasks.script import Script, run_sql, submit
+from delta_world.tasks.script import run_sql, submit
 from delta_world.tasks.task import Family, Instance, Stated
 from delta_world.workspace.final_state import FinalState
 from delta_world.workspace.fixture import Column, Commit, Fixture, Table

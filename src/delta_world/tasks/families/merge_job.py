@@ -6,6 +6,8 @@ from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
+from delta_world.core.environment import Script
+from delta_world.core.sql_lexer import tokenize, words_at
 from delta_world.tasks.checks import (
     MAINTENANCE,
     new_commits,
@@ -17,12 +19,11 @@ from delta_world.tasks.checks import (
     require_operations,
 )
 from delta_world.tasks.draw import Draw
-from delta_world.tasks.script import Script, describe, run_sql, submit
+from delta_world.tasks.script import describe, run_sql, submit
 from delta_world.tasks.task import Family, Instance, Stated
 from delta_world.tasks.unchanged import MayChange
 from delta_world.workspace.final_state import FinalState, ViewFacts
 from delta_world.workspace.fixture import Column, Commit, Fixture, Row, Table, View
-from delta_world.workspace.lexer import tokenize, words_at
 
 _JOB = (
     "MERGE INTO {table} t USING {view} s ON t.{key} = s.{key} "

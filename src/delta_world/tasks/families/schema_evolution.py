@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from delta_world.core.environment import Script
 from delta_world.tasks.checks import (
     new_commits,
     not_undone,
@@ -12,7 +13,7 @@ from delta_world.tasks.checks import (
     require_never_deleted,
 )
 from delta_world.tasks.draw import Draw
-from delta_world.tasks.script import Script, run_sql, submit
+from delta_world.tasks.script import run_sql, submit
 from delta_world.tasks.task import Family, Instance, Stated
 from delta_world.tasks.unchanged import MayChange
 from delta_world.workspace.final_state import FinalState, LoggedCommit

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from delta_world.core.environment import Script
 from delta_world.tasks.checks import (
     MAINTENANCE,
     new_commits,
@@ -11,7 +12,7 @@ from delta_world.tasks.checks import (
     require_operations,
 )
 from delta_world.tasks.draw import Draw
-from delta_world.tasks.script import Script, run_sql, submit
+from delta_world.tasks.script import run_sql, submit
 from delta_world.tasks.task import Family, Instance, Stated
 from delta_world.workspace.final_state import FinalState
 from delta_world.workspace.fixture import Column, Commit, Fixture, Operation, Table

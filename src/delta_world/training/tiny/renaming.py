@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from delta_world.tasks.names import NAME_POOLS
+from delta_world.environment import CATALOG
 from delta_world.training.tiny.vocabulary import is_tiny
 
 
@@ -14,7 +14,7 @@ def name_tokens(tokenizer: Any) -> list[NDArray[np.int64]]:
     """The tokens of each pool of names, in a tiny model's vocabulary."""
     return [
         np.array([tokenizer.encode(name, add_special_tokens=False) for name in pool]).reshape(len(pool))
-        for pool in NAME_POOLS.values()
+        for pool in CATALOG.NAME_POOLS.values()
     ]
 
 

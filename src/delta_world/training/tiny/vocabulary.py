@@ -9,11 +9,12 @@ from typing import Any
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from delta_world.agent.parsing import Malformed, parse_turn
-from delta_world.agent.transcript import ChatFormat, transcribe
 from delta_world.core.rollout import Message
 from delta_world.core.tools import TOOLS
-from delta_world.tasks.names import NAME_POOLS
+from delta_world.environment import CATALOG
+from delta_world.rollout.call_styles import Malformed
+from delta_world.rollout.parsing import parse_turn
+from delta_world.rollout.transcript import ChatFormat, transcribe
 
 _END_OF_TURN = "<|im_end|>"
 _MARKUP = (
@@ -40,7 +41,7 @@ _SPARK_ERRORS = (
 """What no teacher meets and a learner often does, with a digit for each part that varies. Dashes point into SQL."""
 _HARNESS_ERRORS = tuple(a.reply for a in parse_turn("<tool_call>").attempts if isinstance(a, Malformed))
 
-_NAMES = sorted({name for pool in NAME_POOLS.values() for name in pool}, key=lambda name: (-len(name), name))
+_NAMES = sorted({name for pool in CATALOG.NAME_POOLS.values() for name in pool}, key=lambda name: (-len(name), name))
 _VARIABLE = re.compile(
     "|".join(
         [

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from delta_world.core.sql_lexer import tokenize
 from delta_world.workspace.dialect import metadata, names, views
 from delta_world.workspace.dialect.edits import SPARK_CATALOG, apply
 from delta_world.workspace.dialect.metadata import Directory
 from delta_world.workspace.dialect.qualify import first_qualify
-from delta_world.workspace.lexer import tokenize
 
 __all__ = ["SPARK_CATALOG", "Directory", "Translation", "translate"]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from delta_world.workspace.lexer import Token, words_at
+from delta_world.core.sql_lexer import Token, words_at
 
 SPARK_CATALOG = "spark_catalog"
 

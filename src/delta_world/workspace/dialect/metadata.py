@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from delta_world.core.sql_lexer import Token, words_at
 from delta_world.workspace.dialect.edits import Edit, dotted_name, literal
 from delta_world.workspace.fixture import CATALOG
-from delta_world.workspace.lexer import Token, words_at
 
 
 @dataclass(frozen=True)

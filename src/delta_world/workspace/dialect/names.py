@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
+from delta_world.core.sql_lexer import Token, words_at
 from delta_world.workspace.dialect.edits import SPARK_CATALOG, Edit, dotted_name
 from delta_world.workspace.fixture import CATALOG
-from delta_world.workspace.lexer import Token, words_at
 
 
 def use_catalog(tokens: list[Token]) -> Iterator[Edit]:

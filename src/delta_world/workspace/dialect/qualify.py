@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from delta_world.core.sql_lexer import Token, words_at
 from delta_world.workspace.dialect.edits import Edit
-from delta_world.workspace.lexer import Token, words_at
 
 _COLUMN = "`qualify condition`"
 _SET_OPERATORS = ("UNION", "INTERSECT", "EXCEPT", "MINUS")

@@ -6,10 +6,10 @@ be none of the agent's, and nothing else may run in the session meanwhile.
 
 from collections.abc import Iterator
 
+from delta_world.core.sql_lexer import Token, closing, words_at
 from delta_world.workspace.dialect import metadata
 from delta_world.workspace.dialect.edits import Edit
 from delta_world.workspace.dialect.metadata import Directory
-from delta_world.workspace.lexer import Token, closing, words_at
 
 Views = dict[str, str]
 """The statement behind each view, by the view's name."""

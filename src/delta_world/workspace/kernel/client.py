@@ -18,8 +18,8 @@ from pyspark.errors.exceptions.connect import convert_exception
 from pyspark.sql.connect.client import ChannelBuilder
 from pyspark.sql.connect.session import SparkSession
 
+from delta_world.core.sql_lexer import tokenize
 from delta_world.workspace.kernel.wire import MAX_REQUEST_BYTES, Frame, Wire
-from delta_world.workspace.lexer import tokenize
 
 _Method = Callable[..., Any]
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from py4j.protocol import Py4JError
 
 from delta_world.core.environment import ToolResult
-from delta_world.core.errors import InfrastructureError, Refusal
+from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.workspace.connection import timed_out
 from delta_world.workspace.final_state import StatementError
@@ -34,7 +34,7 @@ def can_run_python(required: bool) -> bool:
     if missing := gaps():
         problem = f"An episode's Python cannot be confined: this system lacks {' and '.join(missing)}."
         if required:
-            raise Refusal(f"{problem} Set workspace.require_confinement=false to serve episodes without run_python.")
+            raise UserError(f"{problem} Set workspace.require_confinement=false to serve episodes without run_python.")
         _log.warning("%s Episodes have no run_python.", problem)
     return not missing
 

@@ -1,0 +1,81 @@
+"""The audit: from stored evaluations and the solver's proofs to a record for each kind, and a summary."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from delta_world.core.environment import Environment
+from delta_world.core.formats import Record
+from delta_world.core.progress import Progress
+from delta_world.core.settings.workspace import WorkspaceSettings
+from delta_world.environment import open_environment
+from delta_world.evaluation.audit.evidence import Evidence, read_evidence
+from delta_world.evaluation.audit.kinds import Kind, examine, kinds_in, learned_neighbours
+from delta_world.evaluation.audit.proofs import Proof, prove
+from delta_world.monitoring.tally import share
+
+_ORDER = ("missing_step", "never_learned", "some_unsolved")
+
+
+async def audit(
+    paths: Sequence[Path],
+    split: str,
+    workspace: WorkspaceSettings,
+    progress: Progress,
+    *,
+    environment: Environment | None = None,
+) -> list[Record]:
+    """Each record has an `event`: first every `kind`, then each `broken` or `unproved` task, and last the `summary`.
+
+    The solver plays in `environment`, or else in `workspace`, which is not needed if models solved everything.
+    """
+    evidence = read_evidence(paths, split, progress)
+    kinds = kinds_in(evidence.evaluations)
+    audited = [kind for kind in kinds if kind.is_audited]
+    played = [*audited, *(other for kind in audited for other in learned_neighbours(kind, kinds))]
+    proofs: dict[str, Proof] = {}
+    if tasks := {task: kind.instances[task] for kind in played for task in kind.to_prove}:
+        progress.line(f"Playing the solver on {len(tasks)} instances of {split}...")
+        async with open_environment(workspace, environment) as opened:
+            proofs = await prove(tasks, opened, progress)
+
+    instances = sum(len(kind.instances) for kind in kinds)
+    found = [
+        {"event": "kind", **record} | _cost(evidence, [(kind.family, kind.name)], len(record["unsolved"]) / instances)
+        for kind in audited
+        if (record := examine(kind, kinds, proofs))
+    ]
+    found.sort(key=lambda record: (_ORDER.index(record["finding"]), record["ceiling"]))
+    apart = [
+        {"event": proof.outcome, "task": task, "kind": tasks[task].kind, "reason": proof.reason}
+        for task, proof in proofs.items()
+        if proof.outcome != "solvable"
+    ]
+    return [*found, *apart, {"event": "summary", "split": split, **_summary(evidence, kinds, proofs, found)}]
+
+
+def _summary(evidence: Evidence, kinds: Sequence[Kind], proofs: Mapping[str, Proof], found: list[Record]) -> Record:
+    instances = sum(len(kind.instances) for kind in kinds)
+    outcomes = [proofs[task].outcome for kind in kinds for task in kind.unsolved]
+    stuck = [record for record in found if record["missing_step"]]
+    cost = _cost(
+        evidence, [(r["family"], r["kind"]) for r in stuck], sum(len(r["unsolved"]) for r in stuck) / instances
+    )
+    return {
+        "models": len(evidence.evaluations),
+        "episodes": sum(map(len, evidence.evaluations)),
+        "instances": instances,
+        "unsolved": len(outcomes),
+        **{outcome: outcomes.count(outcome) for outcome in ("solvable", "broken", "unproved")},
+        "ceiling": 1 - len(outcomes) / instances,
+        "training_prompts": evidence.prompts.total(),
+        "with_missing_step": {"kinds": [record["kind"] for record in stuck], **cost},
+    }
+
+
+def _cost(evidence: Evidence, kinds: Sequence[tuple[str, str]], unsolved_share: float) -> Record:
+    prompts = sum(evidence.prompts[kind] for kind in kinds)
+    return {
+        "training_prompts": prompts,
+        "training_share": share(prompts, evidence.prompts.total()),
+        "ceiling": 1 - unsolved_share,
+    }

@@ -1,0 +1,176 @@
+"""Find the model that the user named, and where its results go."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from delta_world.core.engine import Engine
+from delta_world.core.errors import UserError
+from delta_world.core.files import expand_home
+from delta_world.core.formats import Record
+from delta_world.core.run_folder import RunFolder
+from delta_world.core.settings import Settings
+from delta_world.engines import open_engine, require_train_extra
+from delta_world.evaluation.digests import digest, step_digest, weights_digest
+from delta_world.evaluation.stored import default_step, locate
+from delta_world.rollout.api import check_api_model, is_api_model
+
+_HUB = "hf:"
+_CONFIG = "config.json"
+_SHAPE = ("model_type", "vocab_size", "hidden_size", "intermediate_size", "num_attention_heads")
+
+
+@dataclass(frozen=True)
+class Target:
+    """A model to evaluate."""
+
+    name: str
+    digest: str
+    home: RunFolder
+    """Holds the results."""
+    weights: Path | None = None
+    """A model folder, or an engine's state. An API model has neither."""
+    run: RunFolder | None = None
+    step: int | None = None
+
+    @property
+    def stamp(self) -> Record:
+        """What a result says of its model, by which a reader knows that it is still the same one."""
+        own = {"model": self.name, "model_digest": self.digest, "step": self.step}
+        return own | ({"step_digest": step_digest(self.run, self.step)} if self.run and self.step is not None else {})
+
+    @property
+    def config(self) -> Record:
+        return _read_json(self._model / _CONFIG)
+
+    def result(self, subject: str) -> Path:
+        return self.home.result(subject, self.step if self.home is self.run else None)
+
+    @contextmanager
+    def engine(self, settings: Settings) -> Iterator[Engine]:
+        assert self.weights is not None
+        with closing(open_engine(self._model, settings)) as engine:
+            if self.weights != self._model:
+                engine.trainer.load(self.weights)
+            if weights_digest(self.weights) != self.digest:
+                raise UserError(f"{self.weights} changed while it was being loaded. Run the command again.")
+            yield engine
+
+    @property
+    def _model(self) -> Path:
+        """An engine's state is loaded over its run's S0."""
+        assert self.weights is not None
+        is_state = self.run and self.step and self.weights == self.run.checkpoint_state(self.step)
+        return self.run.start if self.run and is_state else self.weights
+
+
+def is_named(given: str) -> bool:
+    """Whether it names a model behind an API or on the Hugging Face Hub, and not a folder."""
+    return is_api_model(given) or given.startswith(_HUB)
+
+
+def find_target(given: str | Path, settings: Settings, step: int | None = None, out: Path | None = None) -> Target:
+    """No model is loaded, and no result written."""
+    if isinstance(given, str) and is_named(given):
+        if step is not None:
+            raise UserError(f"A step can be chosen only of a run, and {given} is not one.")
+        home = _elsewhere(out or Path(re.sub(r"[^\w.-]+", "-", given)))
+        if is_api_model(given):
+            check_api_model(given, settings)
+            return Target(given, digest([given, settings.api.base_url, settings.api.reasoning_effort]), home)
+        weights = _download(given.removeprefix(_HUB))
+        return Target(given, weights_digest(weights), home, weights)
+    path = expand_home(given)
+    if not path.is_dir():
+        raise UserError(
+            f"There is no folder {path}. Name a run, a checkpoint or a model folder,"
+            " or else hf:MODEL, anthropic:MODEL or openai:MODEL."
+        )
+    folder, step = locate(path, step)
+    home = folder if out is None or out.resolve() == folder.path.resolve() else _elsewhere(out)
+    if not folder.settings.exists():
+        _check_is_model(path)
+        return Target(str(path), weights_digest(path), home, path)
+    step = default_step(folder) if step is None else step
+    weights = _weights(folder, step, settings)
+    return Target(f"{folder.path}, step {step}", weights_digest(weights), home, weights, folder, step)
+
+
+def _download(name: str) -> Path:
+    """Only the files that transformers loads: a repository may hold its weights a second time, in another layout."""
+    require_train_extra()
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+    from transformers import AutoTokenizer
+
+    from delta_world.engines.local.loading import refusing, silence_transformers
+
+    silence_transformers()
+    with refusing(name):
+        folder = Path(hf_hub_download(name, _CONFIG)).parent
+        fetch = partial(hf_hub_download, name, revision=folder.name)  # A snapshot's folder is named after its commit.
+        AutoTokenizer.from_pretrained(name, revision=folder.name, trust_remote_code=False)
+        shards = {"model.safetensors"}
+        with suppress(EntryNotFoundError):
+            fetch("generation_config.json")
+        with suppress(EntryNotFoundError):
+            shards = set(_read_json(Path(fetch("model.safetensors.index.json")))["weight_map"].values())
+        for shard in sorted(shards):
+            fetch(shard)
+    return folder
+
+
+def _elsewhere(out: Path) -> RunFolder:
+    folder = RunFolder(out)
+    if out.is_file():
+        raise UserError(f"{out} is a file. Results need a folder.")
+    if folder.settings.exists() or (out / _CONFIG).exists():
+        raise UserError(
+            f"{out} holds another run or model, and the results would pass for its own. Name another folder."
+        )
+    return folder
+
+
+def _check_is_model(path: Path) -> None:
+    if (path / _CONFIG).is_file():
+        return
+    if (path / "model" / _CONFIG).is_file():
+        raise UserError(f"{path} is not a run or a model folder. Did you mean {path / 'model'}?")
+    if any((state / "checkpoint.json").is_file() for state in (path, path / "state")):
+        raise UserError(
+            f"{path} is a checkpoint away from its run, whose S0 it needs. `delta-world export` makes a model."
+        )
+    raise UserError(f"{path} holds no model: it has neither a run's settings.json nor a model's {_CONFIG}.")
+
+
+def _weights(run: RunFolder, step: int, settings: Settings) -> Path:
+    if (weights := run.weights(step)) is None:
+        if kept := run.kept_steps():
+            raise UserError(f"The run in {run.path} has no model of step {step}. It has: {', '.join(map(str, kept))}.")
+        raise UserError(f"The run in {run.path} has no model: it has not made S0 yet, or it ran with train.save=false.")
+    if weights != run.checkpoint_state(step):
+        _check_is_model(weights)
+        if weights != run.start and (run.start / _CONFIG).is_file() and _identity(weights) != _identity(run.start):
+            raise UserError(
+                f"{weights} is of another model than its run's S0: its shape or its vocabulary is different."
+            )
+    elif (weights / "nemo.json").exists() and settings.engine.name != "nemo":
+        raise UserError(f"Only the nemo engine reads the checkpoint of step {step}. Choose a step that was evaluated.")
+    return weights
+
+
+def _identity(model: Path) -> list[object]:
+    config, tokenizer = _read_json(model / _CONFIG), model / "tokenizer.json"
+    vocabulary = _read_json(tokenizer).get("model", {}).get("vocab") if tokenizer.exists() else None
+    return [vocabulary, *map(config.get, _SHAPE)]
+
+
+def _read_json(path: Path) -> Record:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError):
+        raise UserError(f"{path} is damaged: it is not a JSON object.") from None

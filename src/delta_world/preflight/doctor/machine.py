@@ -1,0 +1,171 @@
+"""The checks that open no model: versions, the sampler's settings, GPUs, memory and disk."""
+
+import platform
+import re
+import shutil
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+
+import psutil
+
+from delta_world.core.formats import Record
+from delta_world.core.settings import Settings
+from delta_world.engines.nemo import require_nemo, sampler_python
+from delta_world.engines.nemo.config import gpus_needed
+from delta_world.engines.nemo.overrides import sampler_overrides
+from delta_world.engines.sampler_options import find_vllm, graphs_in_use, has_safe_full_graphs
+from delta_world.engines.versions import transformers_fault
+from delta_world.engines.vllm.command import check_sampler_settings, vllm_version
+from delta_world.preflight.doctor.check import GIB, Check, size
+from delta_world.preflight.doctor.disk import check_disk
+from delta_world.preflight.doctor.model import count_parameters, find_model
+
+_NEMO_RELEASE = "0.7"
+_SHARED_MEMORY = Path("/dev/shm")
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_DRIVER_FILE = Path("/proc/driver/nvidia/version")
+_OLDEST_DRIVER = {"12": 525, "13": 580}
+_NEMO_RAM_BYTES = 28
+"""For each parameter, by estimate: a save stages the whole state in RAM, beside the offloaded optimizer."""
+_TRAINING_BYTES = 16
+"""For each parameter, on the local engine: weights, gradient and AdamW's two moments."""
+
+
+def checks(settings: Settings, out: Path) -> Iterator[Check]:
+    check_sampler_settings(settings)
+    if settings.engine.name == "nemo":
+        require_nemo()
+    skip = settings.doctor.skip
+    if "versions" not in skip:
+        yield _check_versions(settings, out)
+    if settings.engine.name == "nemo" or settings.sampler.server:
+        yield _check_sampler(settings)
+    parameters = None if {"gpus", "memory", "disk"} <= set(skip) else count_parameters(find_model(settings, out))
+    if "gpus" not in skip:
+        yield _check_gpus(settings, parameters)
+    if "memory" not in skip:
+        yield _check_memory(settings, parameters)
+    if "disk" not in skip:
+        yield check_disk(settings, out, parameters)
+
+
+def setup(settings: Settings) -> Record:
+    """All that a rehearsal's outcome depends on and that can change when a run resumes."""
+    engine = settings.model_dump(mode="json", include={"engine", "sampler", "nemo"})
+    return {**engine, "versions": _versions(settings), "gpus": [name for name, _ in _gpus()]}
+
+
+def _versions(settings: Settings) -> dict[str, str]:
+    packages = ["torch", "transformers", *(["nemo-rl", "ray"] if settings.engine.name == "nemo" else [])]
+    versions = {"Python": platform.python_version(), **{package: _version(package) for package in packages}}
+    if settings.engine.name == "nemo" and (vllm := find_vllm(sampler_python())):
+        return versions | {"vLLM": f"{vllm.version}{'' if vllm.full_graphs_safe else ' (unrepaired)'}"}
+    return versions | ({"vLLM": vllm_version(settings.sampler.python)} if settings.sampler.python else {})
+
+
+def _version(package: str) -> str:
+    installed = next(iter(metadata.distributions(name=package)), None)
+    return installed.version if installed else "from source"
+
+
+def _check_versions(settings: Settings, out: Path) -> Check:
+    versions = _versions(settings)
+    listed = ", ".join(f"{name} {version}" for name, version in versions.items())
+    if settings.engine.name != "nemo" and (fault := transformers_fault(find_model(settings, out))):
+        return Check("versions", "failed", f"{listed}; {fault}")
+    nemo = versions.get("nemo-rl", "from source")
+    if not nemo.startswith((f"{_NEMO_RELEASE}.", "from source")):
+        return Check("versions", "warning", f"{listed}; the nemo engine is written for NeMo RL {_NEMO_RELEASE}")
+    return Check("versions", "ok", listed)
+
+
+def _check_sampler(settings: Settings) -> Check:
+    sampler = settings.sampler
+    if settings.engine.name == "nemo" and (overrides := sampler_overrides(settings)):
+        advice = (
+            "CUDA graphs and prefix caching can corrupt rollouts, and `delta-world diagnose` tests only our settings"
+        )
+        return Check("sampler", "warning", f"{', '.join(overrides)} wins over the sampler settings. {advice}")
+    graphs = graphs_in_use(settings)
+    caching = f"with prefix caching {'on' if sampler.prefix_caching else 'off'}"
+    found = f"vLLM is eager, {caching}" if sampler.eager else f"vLLM has CUDA graphs {graphs}, {caching}"
+    if graphs not in ("off", "piecewise") and not has_safe_full_graphs(settings):
+        return Check("sampler", "warning", f"{found}. This vLLM corrupts a hybrid model's rollouts in that mode")
+    if graphs not in ("off", sampler.graphs):
+        return Check("sampler", "ok", f"{found}, since full graphs could corrupt rollouts here")
+    return Check("sampler", "ok", found)
+
+
+def _gpus() -> list[tuple[str, int]]:
+    """The name and memory of each GPU. Asking takes none of that memory."""
+    import torch
+
+    found = map(torch.cuda.get_device_properties, range(torch.cuda.device_count() if torch.cuda.is_available() else 0))
+    return [(gpu.name, gpu.total_memory) for gpu in found]
+
+
+def _driver_fault() -> str | None:
+    """PyTorch sees no GPU through a driver that is older than its CUDA."""
+    import torch
+
+    cuda = (torch.version.cuda or "").partition(".")[0]
+    driver = re.search(r"\s(\d{3})\.[\d.]+\s", _DRIVER_FILE.read_text()) if _DRIVER_FILE.exists() else None
+    if driver is None or int(driver[1]) >= _OLDEST_DRIVER.get(cuda, 0):
+        return None
+    return (
+        f"PyTorch is built for CUDA {cuda}, which needs NVIDIA's driver {_OLDEST_DRIVER[cuda]} or later, and this"
+        f" machine has {driver[0].strip()}, so it sees no GPU. Upgrade the driver"
+    )
+
+
+def _check_gpus(settings: Settings, parameters: int | None) -> Check:
+    from delta_world.engines.local.loading import pick_device
+
+    gpus = _gpus()
+    listed = ", ".join(f"{name} ({size(memory)})" for name, memory in gpus)
+    wants_gpu = not settings.nemo.ray_address if settings.engine.name == "nemo" else settings.engine.device != "cpu"
+    if not gpus and wants_gpu and (fault := _driver_fault()):
+        return Check(
+            "gpus",
+            "warning" if (settings.engine.name, settings.engine.device) == ("local", "auto") else "failed",
+            fault,
+        )
+    if settings.engine.name == "nemo":
+        if settings.nemo.ray_address:
+            return Check("gpus", "ok", f"{listed or 'none'} here; the workers take theirs from the Ray cluster")
+        if len(gpus) < (wanted := gpus_needed(settings)):
+            return Check("gpus", "failed", f"the nemo engine needs {wanted} GPU(s) here, and PyTorch sees {len(gpus)}")
+        return Check("gpus", "ok", listed)
+    device = pick_device(settings.engine.device)
+    if settings.sampler.gpu is not None and settings.sampler.gpu >= len(gpus):
+        return Check("gpus", "failed", f"sampler.gpu is {settings.sampler.gpu}, but PyTorch sees {len(gpus)} GPU(s)")
+    if device.type == "cpu":
+        return Check("gpus", "ok", f"{listed or 'none'}; the model is on the CPU")
+    name, memory = gpus[device.index or 0]
+    if (needed := _TRAINING_BYTES * (parameters or 0)) > memory:
+        return Check(
+            "gpus", "failed", f"the model and its optimizer take {size(needed)}, and {name} has {size(memory)}"
+        )
+    return Check("gpus", "ok", listed)
+
+
+def _check_memory(settings: Settings, parameters: int | None) -> Check:
+    """Shared memory holds Ray's objects and NCCL's and vLLM's queues. A container gets 64 MiB of it unless it asks."""
+    nemo, ram = settings.engine.name == "nemo", _ram()
+    free = shutil.disk_usage(_SHARED_MEMORY).free if _SHARED_MEMORY.is_dir() else 0
+    found = f"{size(ram)} of RAM, and {size(free)} of shared memory free"
+    advice = f"Give the container more: --shm-size in Docker, or a memory volume at {_SHARED_MEMORY}"
+    if nemo and free < 8 * GIB:
+        return Check("memory", "failed" if free < GIB else "warning", f"{found}, where Ray wants 8 GiB. {advice}")
+    if nemo and ram < (needed := _NEMO_RAM_BYTES * (parameters or 0)):
+        return Check("memory", "warning", f"{found}; saving this model can take {size(needed)} of RAM")
+    if settings.sampler.python and free < GIB:
+        return Check("memory", "warning", f"{found}, where vLLM may want 1 GiB. {advice}")
+    return Check("memory", "ok", found)
+
+
+def _ram() -> int:
+    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
+    total = psutil.virtual_memory().total
+    return min(total, int(limit)) if limit.isdigit() else total

@@ -1,0 +1,139 @@
+"""The episode loop. A sampler, an API model and the scripted solver are each a `Policy` that it runs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Generic, Protocol, TypeVar
+
+from delta_world.core.environment import Call, Environment, Episode, ToolResult
+from delta_world.core.errors import EngineLost, InfrastructureError
+from delta_world.core.progress import Progress
+from delta_world.core.rollout import Ending, Rollout
+from delta_world.core.tools import SQL_TOOLS
+from delta_world.environment import CATALOG
+from delta_world.rollout.activity import Activity
+from delta_world.rollout.call_styles import Malformed
+from delta_world.rollout.concurrency import map_concurrently
+
+Attempts = Sequence[Call | Malformed]
+
+
+class Conversation(Protocol):
+    """A policy's side of one episode."""
+
+    async def act(self) -> Attempts | Ending:
+        """The tool calls of the next turn, or the reason why there is no such turn."""
+
+    def observe(self, attempts: Attempts, results: Sequence[ToolResult]) -> Ending | None:
+        """Take in a turn's results, which stop at a `submit`. Gives an ending if the episode cannot go on."""
+
+    def record(self, rollout: Rollout) -> None:
+        """Write the messages, and the tokens if there are any, into the episode's rollout."""
+
+
+C = TypeVar("C", bound=Conversation)
+Policy = Callable[[Episode, int], C]
+"""Starts a conversation, given an open episode and a seed."""
+
+
+@dataclass(frozen=True)
+class Played(Generic[C]):
+    rollout: Rollout
+    conversation: C | None
+    """`None` if every try was lost to an infrastructure error."""
+
+
+async def play_episode(
+    policy: Policy[C], environment: Environment, task: str, seed: int, activity: Activity
+) -> tuple[Rollout, C]:
+    """One try at a task. Raises `InfrastructureError`."""
+    episode = await activity.waiting(environment.open(task))
+    try:
+        conversation = policy(episode, seed)
+        ending = await _take_turns(conversation, episode, activity)
+        verdict = await activity.waiting(episode.finish())
+    finally:
+        await episode.close()
+    rollout = _without_turns(task, episode.family, episode.kind, ending, verdict.reward, verdict.reason)
+    rollout.retries = episode.replays
+    rollout.cache_hits, rollout.cache_lookups = episode.cache_hits, episode.cache_lookups
+    rollout.without_run_python = episode.tools == SQL_TOOLS
+    conversation.record(rollout)
+    return rollout, conversation
+
+
+async def _take_turns(conversation: Conversation, episode: Episode, activity: Activity) -> Ending:
+    while True:
+        attempts = await activity.generating(conversation.act())
+        if isinstance(attempts, Ending):
+            return attempts
+        if not attempts:
+            return Ending.NO_CALL
+        results = []
+        for attempt in attempts:
+            if isinstance(attempt, Malformed):
+                results.append(ToolResult(attempt.reply, error=True))
+                continue
+            results.append(await activity.waiting(episode.call(attempt)))
+            if results[-1].done:
+                break
+        ending = conversation.observe(attempts[: len(results)], results)
+        if results[-1].done:
+            return Ending.SUBMITTED
+        if ending:
+            return ending
+
+
+@dataclass
+class Agent(Generic[C]):
+    """A policy in an environment. Its episodes run concurrently, so none waits for another's tools."""
+
+    policy: Policy[C]
+    environment: Environment
+    concurrency: int
+    retries: int
+    activity: Activity
+
+    async def play(self, task: str, seed: int) -> Played[C]:
+        """An episode that meets an infrastructure error is tried again. If every try does, it has no reward."""
+        for retries in range(self.retries + 1):
+            try:
+                rollout, conversation = await play_episode(self.policy, self.environment, task, seed, self.activity)
+            except EngineLost:
+                raise
+            except InfrastructureError as error:
+                reason = str(error)
+            else:
+                rollout.retries += retries
+                return Played(rollout, conversation)
+        family, kind = task.split("/")[1], CATALOG.kind_of(task)
+        lost = _without_turns(task, family, kind, Ending.ENVIRONMENT_ERROR, None, reason)
+        lost.retries = retries
+        return Played(lost, None)
+
+    async def run(
+        self, episodes: Sequence[tuple[str, int]], on_done: Callable[[int, Played[C]], None] | None = None
+    ) -> list[Rollout]:
+        """Play each (task id, seed). Results are in order; `on_done` gets each one's index as soon as it ends."""
+
+        async def play(index: int) -> Rollout:
+            played = await self.play(*episodes[index])
+            if on_done:
+                on_done(index, played)
+            return played.rollout
+
+        return await map_concurrently(play, range(len(episodes)), self.concurrency)
+
+
+async def play_groups(
+    agent: Agent[C], groups: Sequence[Sequence[tuple[str, int]]], progress: Progress, label: str
+) -> list[list[Rollout]]:
+    """Run groups of episodes, each a task id and a seed, all at once."""
+    episodes = [episode for group in groups for episode in group]
+    with progress.bar(label, len(episodes)) as advance:
+        rollouts = iter(await agent.run(episodes, on_done=lambda *_: advance()))
+    return [list(islice(rollouts, len(group))) for group in groups]
+
+
+def _without_turns(task: str, family: str, kind: str, ending: Ending, reward: float | None, reason: str) -> Rollout:
+    return Rollout(task, family, kind, [], [], [], [], ending, reward, reason)

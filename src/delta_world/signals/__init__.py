@@ -1,5 +1,0 @@
-"""Figures about a run, the guard that acts on them, and the sinks that they are sent to."""
-
-from delta_world.signals.figures import measure
-
-__all__ = ["measure"]

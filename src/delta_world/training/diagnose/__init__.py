@@ -1,7 +1,0 @@
-"""Find the sampler setting that corrupts rollouts, by short real runs from one S0."""
-
-from delta_world.training.diagnose.ablation import diagnose
-from delta_world.training.diagnose.launch import Launch
-from delta_world.training.diagnose.rows import STUDY_ROWS, Row, parse_row
-
-__all__ = ["STUDY_ROWS", "Launch", "Row", "diagnose", "parse_row"]

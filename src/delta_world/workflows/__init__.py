@@ -1,0 +1,1 @@
+"""Whole jobs, each a command: `train`, `pilot` and `study`."""

@@ -1,0 +1,72 @@
+"""A study: several arms, each over several seeds, from one S0 and one workspace."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from delta_world.core.environment import Environment
+from delta_world.core.errors import UserError
+from delta_world.core.formats import read_record, write_record
+from delta_world.core.progress import Progress
+from delta_world.core.resume import has_content, locked
+from delta_world.core.settings import Settings
+from delta_world.environment import open_environment
+from delta_world.evaluation.evaluate import evaluate
+from delta_world.report.compare_command import compare_and_report
+from delta_world.training.checks import check_settings
+from delta_world.workflows.train import train
+
+ARMS = ("grpo", "echo-0.005", "echo-0.02", "grpo-kl")
+SEEDS = 3
+SPLITS = ("dev", "test-ood-hard")
+
+_MARK = "study.json"
+_START = "start"
+
+
+async def study(
+    settings: Settings, out: Path, progress: Progress, arms: Sequence[str] = ARMS, seeds: int = SEEDS
+) -> None:
+    """Start or resume the study in `out`. Its seeds count up from `settings.seed`, which also fixes S0."""
+    runs = _plan(settings, out, arms, seeds)
+    _check_folder(out)
+    workspace = settings.workspace
+    if "profile" not in workspace.model_fields_set:
+        workspace = workspace.model_copy(update={"profile": "long"})
+    with locked(out):
+        async with open_environment(workspace) as environment:
+            write_record(out / _MARK, {"runs": list(runs)})
+            for number, (name, run) in enumerate(runs.items(), 1):
+                progress.line(f"\nRun {number} of {len(runs)}: {name}")
+                await _train_and_evaluate(run, out / name, progress, environment)
+        for split in SPLITS:
+            progress.line("")
+            compare_and_report([out / name for name in runs], split, progress, out=out)
+
+
+async def _train_and_evaluate(settings: Settings, out: Path, progress: Progress, environment: Environment) -> None:
+    await train(settings, out, progress, environment=environment)
+    for split in SPLITS:
+        await evaluate(out, split, settings, progress, environment=environment)
+
+
+def _plan(settings: Settings, out: Path, arms: Sequence[str], seeds: int) -> dict[str, Settings]:
+    """Each run's settings by the name of its folder. A seed's arms are adjacent, since they share their prompts."""
+    if not arms or seeds < 1:
+        raise UserError("A study needs at least one arm and one seed.")
+    if not settings.train.steps or not settings.train.save:
+        raise UserError("A study compares trained models, so it needs train.steps above 0 and train.save=true.")
+    runs = {_START: settings.model_copy(update={"train": settings.train.model_copy(update={"steps": 0})})}
+    shared = settings.train.model_copy(update={"start": (out / _START).resolve()})
+    for seed in range(settings.seed, settings.seed + seeds):
+        for arm in arms:
+            runs[f"{arm}-seed-{seed}"] = settings.model_copy(update={"arm": arm, "seed": seed, "train": shared})
+    for run in runs.values():
+        check_settings(run)
+    return runs
+
+
+def _check_folder(out: Path) -> None:
+    if (out / _MARK).exists():
+        read_record(out / _MARK)
+    elif out.is_file() or (out.exists() and has_content(out)):
+        raise UserError(f"{out} is not empty and holds no study. Name a new or empty folder.")

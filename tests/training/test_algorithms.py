@@ -1,0 +1,87 @@
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+from rollouts import rollout
+
+from delta_world.algorithms import get_algorithm
+from delta_world.core.errors import UserError
+from delta_world.core.settings import Settings
+from delta_world.training.batches import make_batch
+
+GROUPS = [
+    [rollout(1.0, "PPAAFOOOFAA"), rollout(0.0, "PAFHFAFOF"), rollout(0.0, "PA")],
+    [rollout(0.0, "PAFO")],
+]
+
+
+def examples(arm, groups=GROUPS, **more):
+    settings = Settings(arm=arm)
+    return make_batch(groups, get_algorithm(settings), settings, **more).examples
+
+
+def check(found, name, expected):
+    for example, row in zip(found, expected, strict=True):
+        assert getattr(example, name) == pytest.approx(row)
+
+
+def assert_same(left, right):
+    np.testing.assert_equal([asdict(example) for example in left], [asdict(example) for example in right])
+
+
+def test_grpo_by_hand():
+    found = examples("grpo")
+    a, b, w = 2 / 3, -1 / 3, 1 / 16
+    check(found, "advantages", [[0, 0, a, a, 0, 0, 0, 0, 0, a, a], [0, b, 0, 0, 0, b, 0, 0, 0], [0, b], [0, 0, 0, 0]])
+    policy = [[0, 0, w, w, 0, 0, 0, 0, 0, w, w], [0, 1 / 8, 0, 0, 0, 1 / 8, 0, 0, 0], [0, 1 / 4], [0, 1 / 4, 0, 0]]
+    check(found, "w_policy", policy)
+    assert not any(example.w_predict.any() or example.w_kl.any() for example in found)
+
+
+def test_echo_by_hand():
+    """The harness's token counts in the second rollout's observation length, and the group that all failed learns."""
+    found = examples("echo-0.12")
+    predict = [[0, 0, 0, 0, 0, 0.01, 0.01, 0.01, 0, 0, 0], [0, 0, 0, 0, 0, 0, 0, 0.015, 0], [0, 0], [0, 0, 0, 0.03]]
+    check(found, "w_predict", predict)
+    check(found, "w_policy", [example.w_policy for example in examples("grpo")])
+
+
+def test_grpo_kl_by_hand():
+    groups = [[rollout(None, ""), rollout(1.0, "PAAO", trainer_logprobs=[0, -1, -2, -3]), rollout(1.0, "PA")]]
+    found = examples("grpo-kl", groups, reference=[np.float32([0, -4, -5, 0]), np.float32([0, -6])])
+    check(found, "w_kl", [[0, 0.0025, 0.0025, 0], [0, 0.005]])
+    check(found, "old_logprobs", [[0, -1, -2, -3], [0, 0]])
+    check(found, "reference_logprobs", [[0, -4, -5, 0], [0, -6]])
+
+
+def test_echo_0_is_grpo_exactly():
+    assert_same(examples("echo-0"), examples("grpo"))
+
+
+@pytest.mark.parametrize("arm", ["grpo", "echo-0.02", "grpo-kl"])
+def test_left_out_rollouts_are_in_no_baseline_or_denominator(arm):
+    lost = rollout(None, "PAAOO")
+    assert_same(examples(arm, [[lost, *GROUPS[0]], [lost, lost], [*GROUPS[1], lost]]), examples(arm))
+
+
+@pytest.mark.parametrize("arm", ["echo-0.02", "grpo-kl"])
+def test_prompt_and_framing_are_in_no_denominator(arm):
+    short, long = (examples(arm, [[rollout(1.0, roles)]])[0] for roles in ("PAAO", "PPPPAAFFFOFF"))
+    for name in ("w_policy", "w_predict", "w_kl"):
+        assert [w for w in getattr(long, name) if w] == [w for w in getattr(short, name) if w]
+
+
+def test_one_task_in_two_groups_has_two_baselines():
+    found = examples("grpo", [[rollout(1.0, "PA"), rollout(1.0, "PA")], [rollout(1.0, "PA"), rollout(0.0, "PA")]])
+    assert [example.advantages[1] for example in found] == [0, 0, 0.5, -0.5]
+
+
+@pytest.mark.parametrize(("name", "strength"), [("echo-0.005", 0.005), ("echo-5e-3", 0.005), ("echo-2", 2)])
+def test_any_strength_of_echo(name, strength):
+    assert examples(name, [[rollout(0.0, "PAO")]])[0].w_predict[2] == pytest.approx(strength)
+
+
+@pytest.mark.parametrize("name", ["ppo", "", "grpo-", "echo", "echo-", "echo--1", "echo-nan", "echo-inf", "echo-1e999"])
+def test_an_unknown_arm_is_refused(name):
+    with pytest.raises(UserError, match=f"{name!r}.*echo-0.02"):
+        get_algorithm(Settings(arm=name))
