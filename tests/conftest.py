@@ -1,9 +1,10 @@
-"""One real service, with its Spark server, for the whole test run."""
+"""What the whole test run shares: one real service with its Spark server, one on SQLite, and the lab."""
 
 import os
 
 import pytest
 from services import running_service
+from sqlite_environment import serving_sqlite
 
 from delta_world.core.api_keys import ANTHROPIC_KEYS, OPENAI_KEYS
 from delta_world.core.settings.workspace import WorkspaceSettings
@@ -24,14 +25,27 @@ def service_url(tmp_path_factory):
         yield service.url
 
 
+@pytest.fixture(scope="session")
+def sqlite_url():
+    """A service that needs no Spark, and has only the tasks of data quality (E)."""
+    with serving_sqlite() as url:
+        yield url
+
+
 @pytest.fixture
-async def environment(service_url):
-    async with connect(WorkspaceSettings(url=service_url)) as environment:
+def environment_url(request):
+    return request.getfixturevalue("sqlite_url" if "lab" in request.fixturenames else "service_url")
+
+
+@pytest.fixture
+async def environment(environment_url):
+    """On Spark; but a test that uses the lab gets the service that the lab's runs have."""
+    async with connect(WorkspaceSettings(url=environment_url)) as environment:
         yield environment
 
 
 @pytest.fixture(scope="session")
-def lab(tmp_path_factory, service_url):
+def lab(tmp_path_factory, sqlite_url):
     from lab import Lab  # Imports torch.
 
-    return Lab(tmp_path_factory.mktemp("lab"), service_url)
+    return Lab(tmp_path_factory.mktemp("lab"), sqlite_url)
