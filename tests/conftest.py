@@ -1,8 +1,11 @@
 """What the whole test run shares: one real service with its Spark server, one on SQLite, and the lab."""
 
+import fcntl
 import os
+from contextlib import ExitStack
 
 import pytest
+from filelock import FileLock
 from services import running_service
 from sqlite_environment import serving_sqlite
 
@@ -11,18 +14,50 @@ from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.service.client import connect
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # torch's threads spin while they wait for a busy core.
 for variable in (*ANTHROPIC_KEYS, *OPENAI_KEYS, "ANTHROPIC_BASE_URL", "OPENAI_BASE_URL"):
     os.environ.pop(variable, None)  # No test may use, or pass thanks to, this machine's own.
 
+LONG_FILES = ("test_faults.py", "test_runs.py", "test_equivalence.py", "test_study.py", "test_warm_start.py")
+"""Parallel workers start with these, so that neither is left with one at the end."""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """With `scripts/test -n 2`, a file's tests stay together and in order, since they share fixtures."""
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: item.path.name not in LONG_FILES)
+        for item in items:
+            if not item.get_closest_marker("xdist_group"):
+                item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}.{item.path.stem}"))
+
 
 @pytest.fixture(scope="session")
-def service_url(tmp_path_factory):
-    """Set DELTA_WORLD_TEST_SERVICE to a running service's URL, to save starting one."""
+def shared_folder(request, tmp_path_factory):
+    """The same for all the workers of one test run."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if hasattr(request.config, "workerinput") else own
+
+
+@pytest.fixture(scope="session")
+def service_url(shared_folder):
+    """The first worker that needs it starts it, and stops it once the others have done with it.
+
+    Set DELTA_WORLD_TEST_SERVICE to a running service's URL, to save starting one.
+    """
     if url := os.environ.get("DELTA_WORLD_TEST_SERVICE"):
         yield url
         return
-    with running_service(tmp_path_factory.mktemp("workspace")) as service:
-        yield service.url
+    address = shared_folder / "service.url"
+    with (shared_folder / "service.users").open("w") as users, ExitStack() as stack:
+        fcntl.flock(users, fcntl.LOCK_SH)
+        with FileLock(shared_folder / "service.lock"):
+            if not address.exists():
+                address.write_text(stack.enter_context(running_service(shared_folder / "service")).url)
+                stack.callback(address.unlink)
+                stack.callback(fcntl.flock, users, fcntl.LOCK_EX)
+        yield address.read_text()
 
 
 @pytest.fixture(scope="session")
@@ -45,7 +80,7 @@ async def environment(environment_url):
 
 
 @pytest.fixture(scope="session")
-def lab(tmp_path_factory, sqlite_url):
-    from lab import Lab  # Imports torch.
+def lab(tmp_path_factory, shared_folder, sqlite_url):
+    from lab import Lab, shared_model  # Imports torch.
 
-    return Lab(tmp_path_factory.mktemp("lab"), sqlite_url)
+    return Lab(tmp_path_factory.mktemp("lab"), sqlite_url, shared_model(shared_folder / "model", sqlite_url))

@@ -1,10 +1,11 @@
-"""Small real runs, for the `lab` fixture. They share one S0, which can solve its tasks but mostly guesses."""
+"""Small real runs, for the `lab` fixture. They share an SFT checkpoint that can solve its tasks but mostly guesses."""
 
 import asyncio
 from contextlib import closing
 from dataclasses import replace
 
 from engine_models import open_local
+from filelock import FileLock
 from safetensors.torch import load_file
 
 from delta_world.core.environment import Call, ToolResult
@@ -62,13 +63,20 @@ async def write_undecided_model(path, url):
     return path / "undecided"
 
 
-class Lab:
-    """Starts runs of the recipe from one shared S0."""
+def shared_model(path, url):
+    """The undecided model, which only the first of the parallel workers trains."""
+    with FileLock(path.with_suffix(".lock")):
+        if not (path / "undecided").exists():
+            asyncio.run(write_undecided_model(path, url))
+    return path / "undecided"
 
-    def __init__(self, path, url):
+
+class Lab:
+    """Starts runs of the recipe from one SFT checkpoint, on the service at `url`."""
+
+    def __init__(self, path, url, model):
         self.url = url
         self.config = path / "recipe.json"
-        model = asyncio.run(write_undecided_model(path, url))
         self.config.write_text(Settings(**RECIPE, model={"name": str(model)}).model_dump_json())
         self.s0 = RunFolder(path / "s0")
         self.train(self.s0.path, "train.steps=0", "train.start=")
