@@ -22,7 +22,11 @@ def failing_system_call(number):
 
 
 WITHOUT_LANDLOCK = failing_system_call(444)  # landlock_create_ruleset
-RUN_DELTA_WORLD = "import runpy; runpy.run_module('delta_world', run_name='__main__')"
+
+
+def command_after(code):
+    """The `delta-world` command, in a Python that first runs `code`."""
+    return [sys.executable, "-c", f"{code}\nimport runpy; runpy.run_module('delta_world', run_name='__main__')"]
 
 
 @dataclass

@@ -56,7 +56,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def results(folder, service_url):
+def results(folder, sqlite_url):
     rates = {"E": 1.0}
     [_, *solved] = played(rates)
     failed = rollout(0.0, task="dev/E/0", kind="count", messages=opening_messages(get_task("dev/E/0").prompt))
@@ -64,7 +64,7 @@ def results(folder, service_url):
     finished_run(folder / "b", "echo-0.02", 1, rates, groups=[[failed] * 2, *solved])
     shutil.copy(folder / "b" / "evals" / "step-000002.jsonl.gz", folder / "b" / "evals" / "step-000000.jsonl.gz")
     given = {
-        command: f"{command} --workspace {service_url}" if command.startswith(("audit", "teach")) else command
+        command: f"{command} --workspace {sqlite_url}" if command.startswith(("audit", "teach")) else command
         for command in [*(f"{command} --json" for command in REFUSED), *WORKING]
     }
     env = os.environ | {"JAVA_HOME": str(folder / "no-java")}

@@ -1,16 +1,22 @@
 import json
-import os
 import socket
 import subprocess
 
 import pytest
 from services import COMMAND
 
+from delta_world.cli.main import main
 from delta_world.service.protocol import TOKEN_VARIABLE
 
 
-def run(*arguments, stdin="", **env):
-    return subprocess.run([*COMMAND, *arguments], input=stdin, capture_output=True, text=True, env=os.environ | env)
+@pytest.fixture
+def run(capsys, monkeypatch):
+    def run(*arguments, **env):
+        for name, value in env.items():
+            monkeypatch.setenv(name, value)
+        return subprocess.CompletedProcess(arguments, main(list(arguments)), *capsys.readouterr())
+
+    return run
 
 
 def records(result):
@@ -23,7 +29,7 @@ def assert_refused(result, cause):
     assert cause in result.stderr and len(result.stderr.splitlines()) == 1
 
 
-def test_tasks():
+def test_tasks(run):
     tasks = records(run("tasks", "--split", "dev", "--family", "C", "--per-family", "3", "--json"))
     assert [(t["id"], t["kind"]) for t in tasks] == [
         ("dev/C/0", "added"),
@@ -33,7 +39,7 @@ def test_tasks():
     assert all(task["family"] == "C" and task["tables"][0] in task["prompt"] for task in tasks)
 
 
-def test_solve(service_url):
+def test_solve(run, service_url):
     [solved] = records(run("solve", "--family", "E", "--per-family", "1", "--workspace", service_url, "--json"))
     assert (solved["id"], solved["reward"], solved["calls"][-1]["tool"]) == ("dev/E/0", 1, "submit")
     assert all(set(call) == {"tool", "arguments", "observation"} for call in solved["calls"])
@@ -41,7 +47,8 @@ def test_solve(service_url):
 
 def test_play(service_url):
     typed = "\nSELECT 6 *\\\n7 AS n\npython print(2 ** 10)\nsubmit nonsense\n"
-    result = run("play", "dev/E/0", "--workspace", service_url, stdin=typed)
+    command = [*COMMAND, "play", "dev/E/0", "--workspace", service_url]
+    result = subprocess.run(command, input=typed, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     for shown in ("n\n42", "1024", "Reward 0.", "not 'nonsense'"):
         assert shown in result.stdout
@@ -64,17 +71,17 @@ def test_play(service_url):
         (["fly"], "fly"),
     ],
 )
-def test_refusals(arguments, cause):
+def test_refusals(run, arguments, cause):
     assert_refused(run(*arguments, **{TOKEN_VARIABLE: ""}), cause)
 
 
-def test_a_busy_port():
+def test_a_busy_port(run):
     with socket.create_server(("127.0.0.1", 0)) as busy:
         port = str(busy.getsockname()[1])
         assert_refused(run("serve", "--port", port), f"port {port}: Address already in use")
 
 
-def test_an_address_where_nothing_listens():
+def test_an_address_where_nothing_listens(run):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unused.getsockname()[1]}"
@@ -84,6 +91,6 @@ def test_an_address_where_nothing_listens():
 
 
 @pytest.mark.parametrize("command", [["serve", "--port", "0"], ["solve"]])
-def test_a_missing_java(command, tmp_path):
+def test_a_missing_java(run, command, tmp_path):
     result = run(*command, "--set", f"workspace.cache_dir={tmp_path}", JAVA_HOME=str(tmp_path))
     assert_refused(result, "Spark needs Java 17 or 21")

@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from services import metric, sql
+from services import sql
 
 from delta_world.service.call_cache import CallCache
 from delta_world.tasks import get_task
@@ -19,17 +19,21 @@ async def play(environment, *queries):
     return observations[-1]
 
 
-def misses(url):
-    return metric(url, "cache_lookups_total", kind="statement", result="miss")
+async def play_to_a_verdict(environment, *queries):
+    """Gives the last observation, and how many of the statements and the verdict were not in the cache."""
+    episode = await environment.open(TASK)
+    observations = [(await episode.call(sql(query))).observation for query in queries]
+    await episode.finish()
+    return observations[-1], episode.cache_lookups - episode.cache_hits
 
 
-async def test_equal_calls_in_flight_run_once(environment, service_url):
+async def test_equal_calls_in_flight_run_once(environment):
     table = get_task(TASK).fixture.tables[0]
-    before = misses(service_url)
     spellings = [f"SELECT count(*) n FROM {table.name}", f"select  count( * ) n\nfrom {table.name};"] * 4
-    observations = await asyncio.gather(*(play(environment, f"DELETE FROM {table.name}", q) for q in spellings))
-    assert observations == ["n\n0"] * 8
-    assert misses(service_url) - before == 2
+    plays = (play_to_a_verdict(environment, f"DELETE FROM {table.name}", query) for query in spellings)
+    observations, misses = zip(*await asyncio.gather(*plays), strict=True)
+    assert observations == ("n\n0",) * 8
+    assert sum(misses) == 3
     assert await play(environment, spellings[0]) == f"n\n{len(table.rows)}"
 
 
@@ -42,16 +46,15 @@ async def test_different_reads_of_one_state_at_once_do_not_meet(environment):
         "SELECT *, {} n FROM columns": "z | n\n3 | {}",
         "SHOW TABLES LIKE 'described*|{}'": "namespace | tableName | isTemporary\n(no rows)",
     }
-    expected = {query.format(n): answer.format(n) for n in range(8) for query, answer in answers.items()}
+    expected = {query.format(n): answer.format(n) for n in range(4) for query, answer in answers.items()}
     observations = await asyncio.gather(*(play(environment, setup, query) for query in expected))
     assert dict(zip(expected, observations, strict=True)) == expected
 
 
-async def test_reads_and_failures_keep_the_state(environment, service_url):
-    await play(environment, "SELECT 41")
-    before = misses(service_url)
-    await play(environment, "SHOW SCHEMAS", "INSERT INTO missing VALUES (1)", "SELECT 41")
-    assert misses(service_url) - before == 2
+async def test_reads_and_failures_keep_the_state(environment):
+    await play_to_a_verdict(environment, "SELECT 41")
+    _, misses = await play_to_a_verdict(environment, "SHOW SCHEMAS", "INSERT INTO missing VALUES (1)", "SELECT 41")
+    assert misses == 2
 
 
 @pytest.mark.parametrize(

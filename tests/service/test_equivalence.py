@@ -9,7 +9,7 @@ import random
 from itertools import cycle
 
 import pytest
-from services import metric, python, running_service, sql
+from services import command_after, metric, python, running_service, sql
 
 from delta_world.core.environment import Call
 from delta_world.core.settings.workspace import WorkspaceSettings
@@ -130,7 +130,13 @@ def failing_episodes(rng):
 
 @pytest.fixture(scope="module")
 def baseline_url(tmp_path_factory):
-    with running_service(tmp_path_factory.mktemp("baseline"), profile="study") as baseline:
+    """With none of the shortcuts, but with Java's quick compiler: the optimizing one costs more than all the calls."""
+    quick_compiler = (
+        "import dataclasses; from delta_world.workspace.spark_conf import PROFILES\n"
+        "PROFILES['study'] = dataclasses.replace(PROFILES['study'], java_options=PROFILES['fast'].java_options)"
+    )
+    folder = tmp_path_factory.mktemp("baseline")
+    with running_service(folder, command=command_after(quick_compiler), profile="study") as baseline:
         yield baseline.url
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import aiohttp
 import psutil
 import pytest
-from services import metric, python, running_service, sql
+from services import command_after, metric, python, running_service, sql
 
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.workspace import WorkspaceSettings
@@ -18,20 +18,24 @@ from delta_world.service.protocol import TOKEN_VARIABLE
 
 TOKEN = "a-test-token"
 TASKS = [f"train/E/{number}" for number in range(800, 812)]
+IMPATIENT = command_after(
+    "from delta_world.service import simulator; assert simulator._UNSTOPPED_FOR_S; simulator._UNSTOPPED_FOR_S = 4"
+)
+"""A service that gives cancelled work less time to stop."""
 AUTHORIZED = {"Authorization": f"Bearer {TOKEN}"}
 
 
 @pytest.fixture(scope="module")
 def start(tmp_path_factory):
     """Gives the module's own service, and starts another only when a test has ended it."""
-    settings = {"max_episodes": len(TASKS), "episode_idle_s": 15, "call_timeout_s": 8, "drain_s": 120}
+    settings = {"max_episodes": len(TASKS), "episode_idle_s": 8, "call_timeout_s": 8, "drain_s": 120}
     folder, services = tmp_path_factory.mktemp("faults"), []
     with ExitStack() as stack:
 
         def running():
             if not services or services[-1].process.poll() is not None:
                 env = os.environ | {TOKEN_VARIABLE: TOKEN}
-                services.append(stack.enter_context(running_service(folder, env, **settings)))
+                services.append(stack.enter_context(running_service(folder, env, IMPATIENT, **settings)))
             return services[-1]
 
         running.folder = folder
@@ -137,6 +141,25 @@ async def test_a_frozen_service_is_left_for_another(start, service_url):
         await asyncio.sleep(0.5)
 
 
+async def test_sigterm_drains_and_a_restart_keeps_the_cache(start):
+    service = start()
+    async with client(service.url) as environment, client(service.url, patience_s=2) as latecomer:
+        [episode] = await half_done(environment, TASKS[:1])
+        service.process.terminate()
+        while metric(service.url, "ready"):
+            await asyncio.sleep(0.05)
+        with pytest.raises(InfrastructureError, match="shutting down"):
+            await latecomer.open(TASKS[1])
+        await assert_whole([episode])
+    assert service.process.wait(60) == 0
+    assert not list(start.folder.glob("delta-world-scratch-*"))
+
+    service = start()
+    async with client(service.url) as environment:
+        await assert_whole(await half_done(environment, TASKS[:1]))
+    assert metric(service.url, "cache_lookups_total", result="miss") == 0
+
+
 async def test_killing_one_of_two_services_loses_no_episode_and_leaves_no_process(start, service_url):
     service = start()
     async with client(service.url) as environment:
@@ -152,22 +175,3 @@ async def test_killing_one_of_two_services_loses_no_episode_and_leaves_no_proces
     service.process.wait()
     _, alive = psutil.wait_procs(children, timeout=60)
     assert len(children) >= 3 and [p for p in alive if p.status() != psutil.STATUS_ZOMBIE] == []
-
-
-async def test_a_restart_keeps_the_cache_and_sigterm_drains(start):
-    earlier = start()
-    async with client(earlier.url) as environment:
-        await assert_whole(await half_done(environment, TASKS[:1]))
-    earlier.process.terminate()
-    earlier.process.wait(60)
-    service = start()
-    async with client(service.url, patience_s=2) as environment:
-        [episode] = await half_done(environment, TASKS[:1])
-        assert metric(service.url, "cache_lookups_total", result="miss") == 0
-        service.process.terminate()
-        await asyncio.sleep(1)
-        with pytest.raises(InfrastructureError, match="shutting down"):
-            await environment.open(TASKS[1])
-        await assert_whole([episode])
-    assert service.process.wait(60) == 0
-    assert not list(start.folder.glob("delta-world-scratch-*"))

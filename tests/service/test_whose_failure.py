@@ -4,14 +4,13 @@ import asyncio
 import os
 import resource
 import subprocess
-import sys
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 import aiohttp
 import psutil
 import pytest
-from services import RUN_DELTA_WORLD, WITHOUT_LANDLOCK, python, running_service, sql
+from services import WITHOUT_LANDLOCK, command_after, python, running_service, sql
 
 from delta_world.core.errors import InfrastructureError
 from delta_world.core.settings.workspace import WorkspaceSettings
@@ -55,7 +54,7 @@ async def test_the_agents_own_error_is_shown_and_scored(environment, query, word
 def service(tmp_path_factory):
     """On a poor machine: no Landlock, a small heap, and a small disk of its own where the system allows one."""
     folder = tmp_path_factory.mktemp("poor")
-    command = [sys.executable, "-c", WITHOUT_LANDLOCK + RUN_DELTA_WORLD]
+    command = command_after(WITHOUT_LANDLOCK)
     has_tmpfs = subprocess.run(["env", *ON_TMPFS, folder, "true"], capture_output=True).returncode == 0
     with running_service(folder, command=[*ON_TMPFS, folder] * has_tmpfs + command, heap_mb=512) as service:
         service.folder, service.has_tmpfs = Path(f"/proc/{service.process.pid}/root{folder}"), has_tmpfs

@@ -1,9 +1,9 @@
-"""Whole runs of a real tiny model on real Spark."""
+"""Whole runs of a real tiny model. The last two are on real Spark."""
 
 import json
+import shutil
 import signal
 import subprocess
-import sys
 from contextlib import asynccontextmanager
 from statistics import fmean
 from types import SimpleNamespace
@@ -11,7 +11,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 from lab import RECIPE, TASKS, column, distance, rollouts
+from services import COMMAND
 
+from delta_world.cli.main import main
 from delta_world.core.errors import GuardStop, InfrastructureError, UserError
 from delta_world.core.formats import read_log, read_record, read_rollouts
 from delta_world.core.rollout import Role
@@ -142,45 +144,59 @@ def test_a_refusal_from_the_model_leaves_no_folder(lab, tmp_path, overrides, mes
 
 
 def interrupt(command, trigger, number):
-    """Signal the command once it has printed `trigger`. Gives its exit code, later output and descendants."""
+    """Signal the command once it has printed `trigger`. Gives its exit code, later output and named descendants."""
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         try:
             before = []
             while not (before and before[-1].startswith(trigger)):
                 before.append(process.stdout.readline())
                 assert before[-1], "".join(before)
-            descendants = psutil.Process(process.pid).children(recursive=True)
-            assert "java" in [descendant.name() for descendant in descendants]
+            descendants = {child: child.name() for child in psutil.Process(process.pid).children(recursive=True)}
             process.send_signal(number)
             return process.stdout.read(), process.wait(), descendants
         finally:
             process.kill()
 
 
-def test_the_command_resumes_after_each_signal_and_leaves_no_process(lab, arms, tmp_path):
-    run = RunFolder(tmp_path / "run")
-    command = [sys.executable, "-m", "delta_world", "train", "--config", lab.config, "--out", run.path, "--steps", "12"]
-    command += ["--set", "train.checkpoint_every=2", "--set", f"workspace.cache_dir={tmp_path / 'cache'}"]
-    stops = {signal.SIGINT: "warm start: step 4", signal.SIGTERM: "step  1/", signal.SIGKILL: "step  3/"}
+@pytest.mark.spark_run
+def test_the_command_resumes_after_each_signal_and_leaves_no_process(lab, service_url, tmp_path, capsys):
+    """With SIGTERM and SIGKILL it has a Spark server of its own."""
+    run, shared = RunFolder(tmp_path / "run"), f"workspace.url={service_url}"
+    whole = lab.train(tmp_path / "whole", "train.steps=6", shared)
+    command = ["train", f"--config={lab.config}", f"--out={run.path}", "--steps=6"]
+    command += ["--set=train.checkpoint_every=2", f"--set=workspace.cache_dir={tmp_path / 'cache'}"]
+    stops = {signal.SIGINT: "warm start: step 4", signal.SIGTERM: "step 1/", signal.SIGKILL: "step 3/"}
     last_words = ""
     for number, trigger in stops.items():
-        output, code, descendants = interrupt(command, trigger, number)
+        own_spark = number != signal.SIGINT
+        options = [] if own_spark else [f"--set={shared}"]
+        output, code, descendants = interrupt([*COMMAND, *command, *options], trigger, number)
         assert code == (-number if number == signal.SIGKILL else 128 + number)
+        assert ("java" in descendants.values()) == own_spark
         last_words += output
         _, alive = psutil.wait_procs(descendants, timeout=60)
         assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
-
-    last = subprocess.run([*command, "--set", f"workspace.url={lab.url}", "--json"], capture_output=True, text=True)
-    assert last.returncode == 0, last.stderr
-    events = [json.loads(line) for line in last.stdout.splitlines()]
-    assert [event["event"] for event in events if event["event"] != "finding"] == ["step"] * 10 + [
-        "evaluation",
-        "summary",
-    ]
-    assert column(run, "step") == list(range(1, 13))
-    assert column(run, "reward") == column(arms["grpo"], "reward")
-    assert distance(run.model, arms["grpo"].model) < 1e-5
-    assert [line["changes"] for line in read_log(run.changes)] == [{"workspace.url": {"from": None, "to": lab.url}}]
-    assert [step for step, _ in run.by_step("checkpoints")] == [10, 12]
     assert last_words.count("The same command resumes the run.") == 2
-    assert "Traceback" not in last_words + last.stderr
+    assert "Traceback" not in last_words
+
+    capsys.readouterr()
+    assert main([*command, f"--set={shared}", "--json"]) == 0
+    events = [json.loads(line)["event"] for line in capsys.readouterr().out.splitlines()]
+    assert [event for event in events if event != "finding"] == ["step"] * 4 + ["evaluation", "summary"]
+    assert column(run, "step") == list(range(1, 7))
+    assert column(run, "reward") == column(whole, "reward")
+    assert distance(run.model, whole.model) < 1e-5
+    assert [line["changes"] for line in read_log(run.changes)] == [
+        {"workspace.url": {"from": service_url, "to": None}},
+        {"workspace.url": {"from": None, "to": service_url}},
+    ]
+    assert [step for step, _ in run.by_step("checkpoints")] == [4, 6]
+
+
+@pytest.mark.spark_run
+def test_eval_plays_a_trained_model_on_spark(arms, service_url, tmp_path, capsys):
+    run = RunFolder(shutil.copytree(arms["grpo"].path, tmp_path / "run"))
+    command = ["eval", str(run.path), "--split=dev", "--per-family=2", f"--workspace={service_url}", "--json"]
+    assert main([*command, "--set=eval.world_model=false"]) == 0
+    [line] = map(json.loads, capsys.readouterr().out.splitlines())
+    assert line["family"] == "E" and line["pass_at_1"] > 0

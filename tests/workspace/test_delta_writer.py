@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.service import states
 from delta_world.service.metrics import ServiceMetrics
 from delta_world.tasks.checks import Unmet
@@ -13,7 +12,8 @@ from delta_world.tasks.unchanged import require_unchanged
 from delta_world.workspace.fixture import Column, Commit, Fixture, Table, View
 from delta_world.workspace.inspection import Inspection
 from delta_world.workspace.statement import split_statements
-from delta_world.workspace.workspace import Workspace
+
+pytestmark = pytest.mark.xdist_group("workspace")
 
 COLUMNS = (Column("id", "INT"), Column("s", "STRING"))
 STEPS = [
@@ -32,13 +32,6 @@ STEPS = [
     ),
 ]
 OURS = Table("workspace.s.ours", COLUMNS, tuple(commit for _, commit in STEPS))
-
-
-@pytest.fixture(scope="module")
-def workspace(tmp_path_factory):
-    workspace = Workspace(WorkspaceSettings(cache_dir=tmp_path_factory.mktemp("writer")))
-    yield workspace
-    workspace.stop()
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from textwrap import dedent
 
 import psutil
 import pytest
-from services import RUN_DELTA_WORLD, WITHOUT_LANDLOCK, failing_system_call
+from services import WITHOUT_LANDLOCK, command_after, failing_system_call
 
 from delta_world.workspace.kernel.confinement import gaps
 
@@ -91,5 +91,6 @@ print("ran")
 
 def test_a_setting_makes_that_fatal(tmp_path):
     settings = ("--set=workspace.require_confinement=true", f"--set=workspace.cache_dir={tmp_path}")
-    result = run(WITHOUT_LANDLOCK + RUN_DELTA_WORLD, "serve", "--port=0", *settings)
+    command = [*command_after(WITHOUT_LANDLOCK), "serve", "--port=0", *settings]
+    result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode != 0 and "lacks Landlock" in result.stderr and "Traceback" not in result.stderr

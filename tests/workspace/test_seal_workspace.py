@@ -9,21 +9,13 @@ import pytest
 from seal_cases import HONEST, lines
 
 from delta_world.core.errors import InfrastructureError
-from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.workspace.final_state import StatementError
 from delta_world.workspace.fixture import Fixture
 from delta_world.workspace.statement import Statement
-from delta_world.workspace.workspace import Workspace
+
+pytestmark = pytest.mark.xdist_group("workspace")
 
 ENDLESS = "SELECT max(a.id * b.id) FROM range(1000000) a, range(1000000) b"
-
-
-@pytest.fixture(scope="module")
-def workspace(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sealed")
-    workspace = Workspace(WorkspaceSettings(cache_dir=folder, heap_mb=1024, episode_disk_mb=2, call_timeout_s=120))
-    yield workspace
-    workspace.stop()
 
 
 @pytest.fixture
