@@ -1,10 +1,13 @@
+import sys
 from dataclasses import asdict
 
 import numpy as np
 import pytest
 from rollouts import rollout
 
+from delta_world import algorithms
 from delta_world.algorithms import get_algorithm
+from delta_world.core.discovery import public_modules
 from delta_world.core.errors import UserError
 from delta_world.core.settings import Settings
 from delta_world.training.batches import make_batch
@@ -13,6 +16,48 @@ GROUPS = [
     [rollout(1.0, "PPAAFOOOFAA"), rollout(0.0, "PAFHFAFOF"), rollout(0.0, "PA")],
     [rollout(0.0, "PAFO")],
 ]
+
+LENGTH_PENALTY = """
+from dataclasses import replace
+from delta_world.algorithms.grpo import Grpo
+from delta_world.core.rollout import Role
+
+NAME = "length-penalty"
+
+class LengthPenalty(Grpo):
+    def advantages(self, group):
+        return super().advantages([replace(r, reward=r.reward - 0.1 * r.roles.count(Role.ACTION)) for r in group])
+
+def parse(name, settings):
+    return LengthPenalty() if name == NAME else None
+"""
+
+DAPO = """
+from delta_world.algorithms.grpo import Grpo
+
+NAME = "dapo"
+
+class Dapo(Grpo):
+    def advantages(self, group):
+        return super().advantages(group) if len({r.reward for r in group}) > 1 else [None] * len(group)
+
+def parse(name, settings):
+    return Dapo() if name == NAME else None
+"""
+
+
+@pytest.fixture
+def add_algorithm(tmp_path, monkeypatch):
+    """Puts a file on the path of the package `algorithms`, and changes nothing else."""
+
+    def add(source):
+        (tmp_path / "added.py").write_text(source)
+        monkeypatch.setattr(algorithms, "__path__", [*algorithms.__path__, str(tmp_path)])
+        public_modules.cache_clear()
+
+    yield add
+    public_modules.cache_clear()
+    del sys.modules["delta_world.algorithms.added"], algorithms.added
 
 
 def examples(arm, groups=GROUPS, **more):
@@ -85,3 +130,25 @@ def test_any_strength_of_echo(name, strength):
 def test_an_unknown_arm_is_refused(name):
     with pytest.raises(UserError, match=f"{name!r}.*echo-0.02"):
         get_algorithm(Settings(arm=name))
+
+
+def test_a_length_penalty_is_one_new_file(add_algorithm):
+    add_algorithm(LENGTH_PENALTY)
+    found = examples("length-penalty", [[rollout(1.0, "PA"), rollout(1.0, "PAAAOO")]])
+    check(found, "advantages", [[0, 0.1], [0, -0.1, -0.1, -0.1, 0, 0]])
+
+
+def test_dapos_filtering_of_groups_with_equal_rewards_is_one_new_file(add_algorithm):
+    """The groups that it drops are in no denominator."""
+    add_algorithm(DAPO)
+    mixed, all_failed = GROUPS
+    assert_same(examples("dapo", [[rollout(1.0), rollout(1.0)], mixed, all_failed]), examples("grpo", [mixed]))
+
+
+def test_a_run_goes_on_when_its_algorithm_drops_every_group(add_algorithm, lab, tmp_path):
+    """Groups of the task whose kind the model has never seen all fail."""
+    add_algorithm(DAPO)
+    run = lab.train(
+        tmp_path / "run", "arm=dapo", "train.steps=2", "train.tasks=train/E/2", "guard.rules.first_step=off"
+    )
+    assert [(line["reward"], line["grad_norm"]) for line in run.read_metrics()] == [(0, None), (0, None)]
