@@ -30,6 +30,11 @@ def require(condition, message):
         raise Rejected(400, message)
 
 
+def shorten_retry_pauses(monkeypatch):
+    for sdk in ("anthropic", "openai"):
+        monkeypatch.setattr(f"{sdk}._base_client.INITIAL_RETRY_DELAY", 0.001)
+
+
 def solver_of(tasks, fails=()):
     """A model that plays these tasks as the solver does, and submits nonsense at once on those in `fails`."""
     by_prompt = {get_task(task).prompt: task for task in tasks}
@@ -260,7 +265,7 @@ class ApiMock:
         self.environment = {self.dialect.variable: key} if key else {}
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        threading.Thread(target=self._server.serve_forever, args=(0.005,), daemon=True).start()
         return self
 
     def __exit__(self, *_):

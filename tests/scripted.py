@@ -8,7 +8,7 @@ from delta_world.core.engine import Sample
 from delta_world.core.environment import Call, ToolResult, Verdict
 from delta_world.core.errors import InfrastructureError
 from delta_world.core.tools import TOOLS
-from delta_world.rollout.call_styles import format_call
+from delta_world.rollout.parsing import format_call
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -30,7 +30,8 @@ def runs(tokenizer, rollout):
 class ScriptedSampler:
     """Gives its turns in order, each a text, a list of ids or an error to raise, within the request's limit."""
 
-    def __init__(self, tokenizer, turns):
+    def __init__(self, tokenizer, turns, versions=()):
+        self.versions = iter(versions)
         self.tokenizer = tokenizer
         self.turns = iter(turns)
         self.requests = []
@@ -42,7 +43,7 @@ class ScriptedSampler:
             raise turn
         ids = self.tokenizer.encode(turn, add_special_tokens=False) if isinstance(turn, str) else turn
         tokens = [*ids, self.tokenizer.eos_token_id][: request.max_new_tokens]
-        return Sample(tokens, [-0.5] * len(tokens), stopped=tokens[-1] in request.stop_tokens)
+        return Sample(tokens, [-0.5] * len(tokens), tokens[-1] in request.stop_tokens, next(self.versions, 0))
 
 
 @dataclass

@@ -32,7 +32,7 @@ def start_of(out, *overrides):
 def test_a_second_run_waits_while_the_first_makes_s0_and_then_takes_it(tmp_path):
     with take_turn(tmp_path / "grpo", settings()) as start:
         assert start is None
-        with pytest.raises(NotYet, match="making the S0"):
+        with pytest.raises(NotYet, match="making the same SFT checkpoint"):
             start_of(tmp_path / "echo", "arm=echo-0.02")
         stored_run(tmp_path / "grpo")
         assert start_of(tmp_path / "echo", "arm=echo-0.02", "train.learning_rate=1e-3") == tmp_path / "grpo"
@@ -42,6 +42,13 @@ def test_a_second_run_waits_while_the_first_makes_s0_and_then_takes_it(tmp_path)
 def test_another_recipe_makes_its_own_s0(tmp_path, other):
     stored_run(tmp_path / "grpo")
     assert start_of(tmp_path / "echo", other) is None
+
+
+def test_the_agents_limits_matter_only_where_they_can_leave_episodes_out(tmp_path):
+    solver, taught = stored_run(tmp_path / "solver"), stored_run(tmp_path / "taught", "warm_start.teacher=openai:m")
+    assert start_of(tmp_path / "new", "agent.max_turns=9", "optimizer.beta1=0.8") == solver
+    assert start_of(tmp_path / "new", "warm_start.teacher=openai:m") == taught
+    assert start_of(tmp_path / "new", "warm_start.teacher=openai:m", "agent.max_turns=9") is None
 
 
 def test_an_s0_is_taken_from_a_run_that_is_older_than_a_setting(tmp_path):

@@ -7,8 +7,9 @@ import socket
 import threading
 from contextlib import ExitStack, nullcontext
 
+import httpx
 import pytest
-from api_mocks import KEY, PRICES, ApiMock
+from api_mocks import KEY, PRICES, ApiMock, shorten_retry_pauses
 from scripted import EchoEnvironment
 
 from delta_world.core import api_keys
@@ -17,10 +18,10 @@ from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Ending
 from delta_world.core.settings import load_settings
-from delta_world.rollout.api import asking, check_api_model, open_api_agent, openai_chat
-from delta_world.rollout.api.failures import Cause, status_failure
-from delta_world.rollout.call_styles import format_call
+from delta_world.rollout.api import check_api_model, client, open_api_agent, openai_apis
+from delta_world.rollout.api.client import Cause, retry_after, status_failure
 from delta_world.rollout.messages import calls_of
+from delta_world.rollout.parsing import format_call
 
 TASK = "train/A/0"
 LOOK, FIX, SUBMIT = Call("run_sql", {"query": "a"}), Call("run_python", {"code": "b"}), Call("submit", {"answer": "3"})
@@ -38,7 +39,7 @@ class Bench:
     def serve(self, faults=(), model=three_turns, **options):
         self.mock = self.stack.enter_context(ApiMock(self.provider, model, faults, **options))
         if self.provider == "responses":
-            self.monkeypatch.setattr(openai_chat.OpenAi, "own_url", self.mock.url)
+            self.monkeypatch.setattr(openai_apis.OpenAi, "own_url", self.mock.url)
             self.mock.overrides.append("api.max_dollars=100")
         return self.mock
 
@@ -57,7 +58,7 @@ class Bench:
 
 @pytest.fixture(params=["anthropic", "openai", "responses"])
 def bench(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(asking, "_FIRST_PAUSE_S", 0.001)
+    shorten_retry_pauses(monkeypatch)
     for variable in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY"):
         monkeypatch.setenv(variable, KEY)
     with ExitStack() as stack:
@@ -68,6 +69,9 @@ def bench(request, tmp_path, monkeypatch):
 
 def only(*providers):
     return pytest.mark.parametrize("bench", providers, indirect=True)
+
+
+each_sdk = only("anthropic", "openai")
 
 
 def lesson(played):
@@ -85,6 +89,7 @@ async def test_trouble_costs_the_model_nothing_and_its_malformed_call_is_answere
     assert bench.environment.episodes[0].calls == calls(lesson(played)) == [LOOK, FIX, SUBMIT]
     assert played.rollout.messages[3]["content"].startswith("Error: the call was not run.")
     assert lesson(played) == played.rollout.messages[:2] + played.rollout.messages[4:]
+    assert played.rollout.weights_version is None
     assert "private thought" not in json.dumps(played.rollout.messages)
     assert bench.agent.spent == pytest.approx(mock.dollars)
     if bench.provider == "anthropic":
@@ -110,6 +115,7 @@ async def test_a_reply_that_is_cut_off_is_never_run(bench, fault, ending):
     assert (played.rollout.ending, lesson(played), bench.environment.episodes[0].calls) == (ending, None, [LOOK])
 
 
+@only("anthropic")
 async def test_a_higher_limit_asks_again_for_the_cut_reply_alone(bench):
     mock = bench.serve([None, "cut"])
     await bench.play()
@@ -125,6 +131,7 @@ async def test_a_higher_limit_asks_again_for_the_cut_reply_alone(bench):
         ("context", "cannot hold a task's prompt"),
     ],
 )
+@each_sdk
 async def test_what_waiting_cannot_mend_is_refused_after_one_request(bench, fault, message):
     mock = bench.serve([fault])
     with pytest.raises(UserError, match=message):
@@ -143,6 +150,7 @@ async def test_an_outage_is_never_scored_and_the_episode_resumes_where_it_was_cu
     assert bench.agent.spent == pytest.approx(mock.dollars)
 
 
+@each_sdk
 async def test_a_server_that_was_never_reached_is_soon_given_up_and_costs_nothing(bench):
     bench.serve()
     with socket.socket() as shut, pytest.raises(InfrastructureError, match="failed 4 times: no connection could be"):
@@ -151,12 +159,48 @@ async def test_a_server_that_was_never_reached_is_soon_given_up_and_costs_nothin
     assert bench.journal.read_text() == ""
 
 
+@each_sdk
 async def test_a_wait_longer_than_the_timeout_is_not_sat_out(bench):
     bench.serve(["rate_limit"]).waits = {"retry-after": "86400"}
     with pytest.raises(InfrastructureError, match="asks for a wait of 86400 s"):
         await bench.play()
 
 
+@each_sdk
+async def test_a_wait_too_long_for_the_sdk_is_still_sat_out(bench, monkeypatch):
+    """OpenAI's SDK would give up on it."""
+    slept, sleep = [], asyncio.sleep
+    monkeypatch.setattr(client.asyncio, "sleep", lambda seconds: slept.append(seconds) or sleep(0))
+    bench.serve(["rate_limit"]).waits = {"retry-after": "300"}
+    assert (await bench.play())[0].rollout.reward == 1
+    assert [seconds for seconds in slept if seconds > 1] == [300]
+
+
+@only("openai")
+async def test_a_rate_limit_that_lets_other_requests_through_uses_up_no_retries(bench):
+    mock = bench.serve(["rate_limit"] * 2)
+    mock.waits = {"retry-after-ms": "0"}
+    with pytest.raises(InfrastructureError, match="failed 2 times: HTTP 429"):
+        await bench.play("api.retries=1")
+
+    mock.faults, mock.waits = ["rate_limit", None, None, None, "rate_limit"], {"retry-after-ms": "250"}
+    assert [played.rollout.reward for played in await bench.play("api.retries=1", episodes=2)] == [1, 1]
+
+
+@each_sdk
+async def test_nothing_is_sent_again_once_the_work_is_cancelled(bench):
+    mock = bench.serve(["rate_limit"])
+    mock.waits = {"retry-after": "30"}
+    work = asyncio.create_task(bench.play())
+    while not mock.requests:
+        await asyncio.sleep(0.001)
+    work.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await asyncio.wait_for(work, 10)
+    assert (len(mock.requests), bench.journal.read_text()) == (1, "")
+
+
+@only("openai")
 async def test_an_episode_that_the_workspace_breaks_is_replayed_for_nothing(bench):
     mock = bench.serve()
     bench.environment.failures = ["finish"]
@@ -164,6 +208,7 @@ async def test_an_episode_that_the_workspace_breaks_is_replayed_for_nothing(benc
     assert (played.rollout.reward, played.rollout.retries, mock.replies) == (1, 1, 3)
 
 
+@each_sdk
 async def test_a_reply_on_its_way_is_kept_when_the_work_is_cancelled(bench):
     asked, released = threading.Event(), threading.Event()
     mock = bench.serve(model=lambda *given: (asked.set(), released.wait(), three_turns(*given))[-1])
@@ -179,6 +224,7 @@ async def test_a_reply_on_its_way_is_kept_when_the_work_is_cancelled(bench):
     assert mock.replies == 3
 
 
+@only("anthropic")
 async def test_the_cap_holds_with_requests_in_flight_and_over_resumptions(bench):
     mock = bench.serve()
     for cap in (0.008, 0.008, 0.011):
@@ -189,8 +235,10 @@ async def test_the_cap_holds_with_requests_in_flight_and_over_resumptions(bench)
     assert (mock.replies, bench.agent.spent) == (30, pytest.approx(mock.dollars))
 
 
-async def test_a_request_whose_bill_never_came_counts_against_the_cap(bench):
-    mock = bench.serve(["drop"] * 9)
+@pytest.mark.parametrize("fault", ["drop", "garbage"])
+@each_sdk
+async def test_a_request_whose_bill_never_came_counts_against_the_cap(bench, fault):
+    mock = bench.serve([fault] * 9)
     for _ in range(2):
         with pytest.raises(UserError, match="requests with no bill may have cost"):
             await bench.play("api.max_dollars=0.05")
@@ -206,6 +254,7 @@ async def test_an_option_that_the_model_rejects_is_dropped(bench, capsys):
     assert capsys.readouterr().out.count("rejects `temperature`") == 1
 
 
+@each_sdk
 async def test_a_wrong_key_is_not_repeated(bench):
     bench.serve(key="another")
     with pytest.raises(UserError, match=r"provided: \[key\].* Check the key in [A-Z]+_API_KEY"):
@@ -305,6 +354,7 @@ def test_a_paid_api_is_refused_until_it_has_a_cap(name, url, paid, monkeypatch):
     check_api_model(name, load_settings(overrides=[f"api.base_url={url}", "api.max_dollars=5", *PRICES]))
 
 
+@only("anthropic")
 async def test_a_torn_journal_is_mended_and_a_damaged_one_is_named(bench):
     mock = bench.serve()
     await bench.play()
@@ -326,7 +376,7 @@ async def test_a_torn_journal_is_mended_and_a_damaged_one_is_named(bench):
         ("openai:m", "api.base_url=http://me:secret@localhost/v1", "no user name or password"),
     ],
 )
-def test_bad_settings_are_refused(name, override, message):
+def test_bad_settings_are_named(name, override, message):
     with pytest.raises(UserError, match=message):
         check_api_model(name, load_settings(overrides=["api.base_url=http://localhost/v1", override]))
 
@@ -342,12 +392,12 @@ def test_bad_settings_are_refused(name, override, message):
     ],
 )
 def test_errors_are_told_apart(status, body, cause):
-    assert status_failure(status, {}, body).cause == cause
+    assert status_failure(httpx.Response(status, json=body), str).cause == cause
 
 
 def test_retry_after_is_read_in_each_of_its_forms():
     forms = [{"retry-after": "7"}, {"retry-after-ms": "250"}, {"retry-after": "Mon, 01 Jan 2001 00:00:00 GMT"}, {}]
-    assert [status_failure(429, headers, None).wait_s for headers in forms] == [7, 0.25, 0, None]
+    assert [retry_after(headers) for headers in forms] == [7, 0.25, 0, 0]
 
 
 def test_a_withheld_key_is_out_of_the_environment_and_still_known(monkeypatch):

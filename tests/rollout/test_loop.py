@@ -3,13 +3,17 @@
 import asyncio
 
 import pytest
-from scripted import SMOLLM, EchoEnvironment, ScriptedSampler, runs, sql, submit
+from scripted import SMOLLM, EchoEnvironment, EchoEpisode, ScriptedSampler, runs, sql, submit
 from transformers import AutoTokenizer
 
-from delta_world.core.errors import InfrastructureError, UserError
+from delta_world.core.environment import Call, Verdict
+from delta_world.core.errors import EngineLost, InfrastructureError, UserError
+from delta_world.core.formats import read_rollouts, write_rollouts
 from delta_world.core.rollout import Ending, Role
 from delta_world.core.settings.agent import AgentSettings
+from delta_world.core.tools import SQL_TOOLS, TOOLS
 from delta_world.rollout.sampler_policy import sampler_agent
+from delta_world.rollout.solver_policy import verified
 from delta_world.tasks import kind_of
 
 TASK = "dev/A/0"
@@ -27,8 +31,8 @@ def echo():
 
 @pytest.fixture
 def play(tokenizer, echo):
-    async def play(turns, seed=0, **settings):
-        sampler = ScriptedSampler(tokenizer, turns)
+    async def play(turns, seed=0, versions=(), **settings):
+        sampler = ScriptedSampler(tokenizer, turns, versions)
         (rollout,) = await sampler_agent(sampler, tokenizer, echo, AgentSettings(**settings)).run([(TASK, seed)])
         assert len(rollout.tokens) == len(rollout.roles) == len(rollout.sampler_logprobs)
         assert all(episode.closed for episode in echo.episodes)
@@ -121,6 +125,40 @@ async def test_a_sampler_that_dies_leaves_no_trace_in_the_next_attempt(play):
     retried = await play([sql("a"), InfrastructureError("gone"), submit()])
     assert retried.retries == 1
     assert retried.tokens == (await play([submit()])).tokens
+
+
+async def test_a_lost_engine_is_not_tried_again(play, echo):
+    with pytest.raises(EngineLost):
+        await play([EngineLost("dead"), submit()])
+    assert [episode.closed for episode in echo.episodes] == [True]
+
+
+@pytest.mark.parametrize("tools", [TOOLS, SQL_TOOLS], ids=["with Python", "SQL only"])
+async def test_a_stored_rollout_has_its_oldest_weights_and_whether_it_had_python(play, tools, monkeypatch, tmp_path):
+    monkeypatch.setattr(EchoEpisode, "tools", tools)
+    rollout = await play([sql("a"), sql("b"), submit()], versions=[4, 3, 5])
+    assert (rollout.weights_version, rollout.without_run_python) == (3, tools is SQL_TOOLS)
+    write_rollouts(tmp_path / "step.jsonl.gz", [[rollout]])
+    assert list(read_rollouts(tmp_path / "step.jsonl.gz")) == [(0, rollout)]
+
+
+async def test_the_weights_of_a_broken_try_do_not_count(play):
+    rollout = await play([sql("a"), InfrastructureError("gone"), submit()], versions=[1, 2])
+    assert rollout.weights_version == 2
+
+
+async def test_an_episode_that_the_solver_fails_is_tried_again(echo, monkeypatch):
+    rewards = iter([0.0, 1.0, 0.0, 0.0])
+
+    async def finish(_):
+        return Verdict(next(rewards), "judged")
+
+    monkeypatch.setattr(EchoEpisode, "finish", finish)
+    monkeypatch.setattr("delta_world.tasks.solver_of", lambda _: (call for call in [Call("submit", {"answer": "1"})]))
+    rollout = await verified(echo, TASK, retries=1)
+    assert (rollout.reward, rollout.retries, rollout.weights_version) == (1, 1, None)
+    with pytest.raises(InfrastructureError, match=f"the solver could not do {TASK}: judged"):
+        await verified(echo, TASK, retries=1)
 
 
 async def test_episodes_do_not_wait_for_each_other_and_cancelling_closes_them(tokenizer, echo):

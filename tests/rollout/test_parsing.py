@@ -5,8 +5,7 @@ import pytest
 from scripted import sql, submit
 
 from delta_world.core.environment import Call
-from delta_world.rollout.call_styles import Malformed, format_call
-from delta_world.rollout.parsing import parse_turn
+from delta_world.rollout.parsing import Malformed, format_call, parse_turn
 
 SELECT = Call("run_sql", {"query": "SELECT 1"})
 

@@ -55,14 +55,19 @@ TEMPLATES = {
 }
 
 
-@pytest.fixture(scope="module", params=TEMPLATES)
-def case(request):
-    template, framing = TEMPLATES[request.param]
+@pytest.fixture(scope="module")
+def smollm():
     tokenizer = AutoTokenizer.from_pretrained(SMOLLM)
     tokenizer.add_tokens(["<tool_call>", "</tool_call>", "</tool_response>"])
+    return tokenizer
+
+
+@pytest.fixture(params=TEMPLATES)
+def case(request, smollm, monkeypatch):
+    template, framing = TEMPLATES[request.param]
     if template != "its own":
-        tokenizer.chat_template = template
-    return tokenizer, framing
+        monkeypatch.setattr(smollm, "chat_template", template)
+    return smollm, framing
 
 
 async def play(tokenizer, turns, **outputs):

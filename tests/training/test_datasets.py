@@ -19,7 +19,7 @@ from delta_world.rollout.episode_files import read_episodes
 from delta_world.rollout.messages import SYSTEM_PROMPT, assistant_message, opening_messages, tool_message
 from delta_world.rollout.transcript import ChatFormat
 from delta_world.training.sft.dataset import choose_episodes, transcribe_those_that_fit
-from delta_world.training.tiny.vocabulary import build_tokenizer
+from delta_world.training.tiny import build_tokenizer
 
 CALLS = [Call("run_sql", {"query": "SELECT 'é'"}), Call("submit", {"answer": "7"})]
 OURS = [
@@ -105,7 +105,7 @@ def test_results_go_with_their_calls(file):
 def test_an_episode_that_did_not_pass_is_not_learned(file, reward):
     failed = {**STAMP, "reward": reward, "messages": [*OURS[:2], OURS[-1]]}
     assert learned(file(failed, {**STAMP, "reward": 1.0, "messages": OURS})) == [OURS]
-    with pytest.raises(UserError, match="1 of 1 episodes are left out: with a reward under 1"):
+    with pytest.raises(UserError, match="1 of 1 episodes are left out: 1 with a reward under 1"):
         learned(file(failed))
 
 

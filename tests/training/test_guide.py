@@ -76,9 +76,9 @@ def guide_after(lab, tokenizer, environment, earlier, *overrides):
 
 async def test_demonstrations_are_a_supervised_term_with_the_weight_of_one_group(lab, tokenizer, environment):
     guide = guide_after(lab, tokenizer, environment, [group(UNKNOWN, 0, 0), group(KNOWN, 0, 1)], "guide.weight=3")
-    examples, figures = await guide.examples([group(UNKNOWN, 0, 0), group(KNOWN, 0, 0)], step=2)
+    examples, metrics = await guide.examples([group(UNKNOWN, 0, 0), group(KNOWN, 0, 0)], step=2)
 
-    assert figures == {"top": {"strength": 1, "demonstrations": 4, "tasks": [UNKNOWN]}}
+    assert metrics == {"top": {"strength": 1, "demonstrations": 4, "tasks": [UNKNOWN]}}
     shown = transcribe(ChatFormat(tokenizer, TOOLS), (await demonstrate(environment, UNKNOWN)).messages)
     for example in examples:
         assert np.array_equal(example.weighted, np.array(shown.roles) == Role.ACTION)
@@ -90,9 +90,9 @@ async def test_demonstrations_are_a_supervised_term_with_the_weight_of_one_group
 async def test_a_model_that_is_not_tiny_is_shown_each_episode_once_as_it_was(lab, tokenizer, environment, monkeypatch):
     monkeypatch.setattr(guide_module, "renamer_for", lambda _: None)
     guide = guide_after(lab, tokenizer, environment, [group(UNKNOWN, 0, 0)])
-    examples, figures = await guide.examples([group(ANOTHER_UNKNOWN, 0, 0)], step=2)
+    examples, metrics = await guide.examples([group(ANOTHER_UNKNOWN, 0, 0)], step=2)
 
-    assert figures["top"]["tasks"] == [ANOTHER_UNKNOWN, UNKNOWN]
+    assert metrics["top"]["tasks"] == [ANOTHER_UNKNOWN, UNKNOWN]
     shown = transcribe(ChatFormat(tokenizer, TOOLS), (await demonstrate(environment, UNKNOWN)).messages)
     assert [len(examples), examples[1].tokens.tolist()] == [2, shown.tokens]
 
@@ -118,15 +118,15 @@ class Down:
 
 async def test_a_step_that_we_lost_is_nothing_to_a_resumed_guide_either(lab, tokenizer, environment):
     earlier = [group(UNKNOWN, 0, 0), group(ANOTHER_UNKNOWN, None, None)]
-    _, figures = await guide_after(lab, tokenizer, environment, earlier).examples(earlier[:1], step=3)
-    assert figures["top"]["tasks"] == [UNKNOWN]
+    _, metrics = await guide_after(lab, tokenizer, environment, earlier).examples(earlier[:1], step=3)
+    assert metrics["top"]["tasks"] == [UNKNOWN]
 
 
 async def test_a_demonstration_that_cannot_be_had_is_left_out(lab, tokenizer, capsys):
     earlier = [group(UNKNOWN, 0, 0)]
-    examples, figures = await guide_after(lab, tokenizer, Down(), earlier).examples(earlier, step=2)
+    examples, metrics = await guide_after(lab, tokenizer, Down(), earlier).examples(earlier, step=2)
 
-    assert (examples, figures["top"]["demonstrations"]) == ([], 0)
+    assert (examples, metrics["top"]["demonstrations"]) == ([], 0)
     assert "No service answers" in capsys.readouterr().out
 
 
@@ -137,8 +137,8 @@ async def test_one_that_the_policy_could_not_repeat_is_left_out_and_named_once(
     earlier = [group(UNKNOWN, 0, 0)]
     guide = guide_after(lab, tokenizer, environment, earlier, f"agent.{limit}={value}")
     for step in (2, 3):
-        examples, figures = await guide.examples(earlier, step)
-        assert (examples, figures["top"]["demonstrations"]) == ([], 0)
+        examples, metrics = await guide.examples(earlier, step)
+        assert (examples, metrics["top"]["demonstrations"]) == ([], 0)
     assert capsys.readouterr().out.count(f"agent.{limit} is {value},") == 1
 
 
@@ -151,7 +151,7 @@ def runs(lab, tmp_path_factory):
 
 def test_a_run_guides_the_failing_kind_alone_and_keeps_it_out_of_its_rewards(runs):
     guided, plain = runs
-    assert [list(figures) for figures in column(guided, "guide")] == [[], ["top"], ["top"], ["top"]]
+    assert [list(metrics) for metrics in column(guided, "guide")] == [[], ["top"], ["top"], ["top"]]
     assert not any("guide" in line for line in plain.read_metrics())
     assert [r.tokens for r in rollouts(guided, 2)] == [r.tokens for r in rollouts(plain, 2)]
     for line in guided.read_metrics():

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 from copy import deepcopy
 
 import pytest
@@ -10,12 +11,14 @@ from api_mocks import ApiMock, solver_of
 
 from delta_world.cli.main import main
 from delta_world.core.errors import UserError
-from delta_world.core.formats import write_log
+from delta_world.core.formats import read_record, write_log, write_record
 from delta_world.core.progress import Progress
 from delta_world.core.resume import claim
 from delta_world.core.settings import load_settings
+from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.rollout.episode_files import read_episodes
 from delta_world.rollout.solver_policy import demonstrate
+from delta_world.service.client import connect
 from delta_world.tasks import FAMILIES, get_task
 from delta_world.training.checks import find_start_model
 from delta_world.training.sft.command import sft
@@ -46,10 +49,15 @@ def run_sft(files, out, *overrides):
     return main(["sft", *map(str, files), f"--out={out}", "--json", *settings])
 
 
+@pytest.fixture
+def environment_url(sqlite_url):
+    return sqlite_url
+
+
 @pytest.fixture(scope="module")
-def taught(service_url, tmp_path_factory):
+def taught(sqlite_url, tmp_path_factory):
     path = tmp_path_factory.mktemp("taught") / "episodes.jsonl"
-    assert main(["teach", f"--out={path}", f"--workspace={service_url}", "--family=E", "--per-family=2"]) == 0
+    assert main(["teach", f"--out={path}", f"--workspace={sqlite_url}", "--family=E", "--per-family=2"]) == 0
     return path
 
 
@@ -79,14 +87,15 @@ async def test_a_tiny_s0_has_the_words_of_the_left_out_kinds_as_that_of_train_ha
     assert weights(tmp_path / "of-sft") == weights(tmp_path / "of-train") != weights(s0)
 
 
-async def test_the_episodes_that_give_those_words_are_what_the_solver_sees(environment):
+async def test_the_episodes_that_give_those_words_are_what_the_solver_sees(service_url):
     kinds = [kind for family in "ABCDE" for kind in FAMILIES[family].kinds]
     episodes = vocabulary_episodes(load_settings(overrides=[f"warm_start.left_out_kinds={','.join(kinds)}"]))
     assert [episode["kind"] for episode in episodes] == kinds
     for episode in episodes:
         assert episode["messages"][1]["content"] == get_task(episode["task"]).prompt
         if os.environ.get("DELTA_WORLD_TEST_LONG") or episode["task"] in TASKS:
-            assert (await demonstrate(environment, episode["task"])).messages == episode["messages"]
+            async with connect(WorkspaceSettings(url=service_url)) as spark:
+                assert (await demonstrate(spark, episode["task"])).messages == episode["messages"]
 
 
 async def test_a_new_run_that_is_refused_keeps_what_it_paid_for(environment, tmp_path):
@@ -123,7 +132,16 @@ def test_a_finished_s0_is_never_made_again_or_overwritten(taught, s0, capsys):
     assert run_sft([taught], s0, "seed=7") == 2
     assert "another recipe: seed (42 -> 7)" in capsys.readouterr().err
     assert run_sft([taught], taught.parent) == 2
-    assert "sft did not make it" in capsys.readouterr().err
+    assert "holds no model that sft made" in capsys.readouterr().err
+
+
+def test_a_folder_with_the_first_releases_sft_json_is_reused(taught, s0, tmp_path, capsys):
+    out = shutil.copytree(s0, tmp_path / "s0")
+    write_record(out / "sft.json", {**read_record(out / "sft.json"), "optimizer.beta1": 0.5, "optimizer.beta2": 0.95})
+    assert run_sft([taught], out, "optimizer.beta1=0.8") == 0
+    assert "training" not in capsys.readouterr().err
+    assert run_sft([taught], out, "agent.max_turns=9") == 2
+    assert "another recipe: agent.max_turns (7 -> 9)" in capsys.readouterr().err
 
 
 def test_a_teachers_episode_that_the_policy_could_not_repeat_is_left_out(taught, tmp_path, capsys):
@@ -135,7 +153,7 @@ def test_a_teachers_episode_that_the_policy_could_not_repeat_is_left_out(taught,
     write_log(files[0], [long, marked])
     write_log(files[1], good)
     assert run_sft(files[:1], tmp_path / "s0") == 2
-    assert "Only 0 of family E's 2 episodes remain" in capsys.readouterr().err
+    assert "Only 0 of the 2 episodes of data quality (E) remain" in capsys.readouterr().err
     assert run_sft(files, tmp_path / "s0", "warm_start.per_family=4") == 0
     counted = json.loads(capsys.readouterr().out.splitlines()[0])
     assert counted["reasons"] == {"over agent.max_new_tokens (40)": 1, "holding the chat format's own markup": 1}
@@ -144,8 +162,8 @@ def test_a_teachers_episode_that_the_policy_could_not_repeat_is_left_out(taught,
 @pytest.mark.parametrize(
     ("change", "override", "message"),
     [
-        (lambda text: text, "warm_start.per_family=3", "Family E has 2 episodes to learn from"),
-        (lambda text: text, "train.families=A,E", "Family A has 0 episodes"),
+        (lambda text: text, "warm_start.per_family=3", "2 episodes of data quality (E) to learn from"),
+        (lambda text: text, "train.families=A,E", "0 episodes of time travel (A)"),
         (lambda text: "", "seed=0", "no episode to learn from"),
         (lambda text: text[:-20], "seed=0", "Line 2 of"),
         (lambda text: text.replace("train/E/1", "test-id/E/1"), "seed=0", "test-id/E/1, which is held out"),

@@ -1,4 +1,4 @@
-"""`teach` on real Spark, with the real SDKs against mocks of their APIs, and the files that it writes."""
+"""`teach` with the real SDKs against mocks of their APIs, and the files that it writes."""
 
 import json
 import os
@@ -7,17 +7,15 @@ import subprocess
 import sys
 
 import pytest
-from api_mocks import KEY, TROUBLE, ApiMock, solver_of
+from api_mocks import KEY, TROUBLE, ApiMock, shorten_retry_pauses, solver_of
 
 from delta_world.cli.main import main
 from delta_world.core.environment import Call
 from delta_world.core.formats import write_log
 from delta_world.core.logs import holding_log
-from delta_world.core.progress import Progress
-from delta_world.core.settings import load_settings
+from delta_world.environment import CATALOG
 from delta_world.rollout.episode_files import episode_record, read_episodes
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
-from delta_world.training.sft.teacher_episodes import collect
 
 TASKS = [f"train/E/{number}" for number in range(4)]
 
@@ -28,15 +26,16 @@ def out(tmp_path):
 
 
 @pytest.fixture
-def teach(service_url, out, capsys, monkeypatch):
+def teach(sqlite_url, out, capsys, monkeypatch):
     """Gives the exit code, the JSON lines and the last line of standard error."""
+    shorten_retry_pauses(monkeypatch)
 
     def run(*arguments, mock=None):
         if mock:
             arguments = [f"--teacher={mock.name}", *(f"--set={o}" for o in mock.overrides), *arguments]
             for variable, key in mock.environment.items():
                 monkeypatch.setenv(variable, key)
-        common = [f"--out={out}", f"--workspace={service_url}", "--family=E", "--per-family=2", "--json"]
+        common = [f"--out={out}", f"--workspace={sqlite_url}", "--family=E", "--per-family=2", "--json"]
         code = main(["teach", *common, *arguments])
         printed = capsys.readouterr()
         assert KEY not in printed.out + printed.err
@@ -87,7 +86,7 @@ def test_a_hopeless_teacher_is_given_up(teach, fails, counts):
         code, _, message = teach(*bounds, mock=mock)
         replies = mock.replies
         assert teach(*bounds, mock=mock)[0] == code == 2
-    assert f"solves too few tasks: family E has {counts}" in message
+    assert f"solves too few tasks: {CATALOG.family_label('E')} has {counts}" in message
     assert mock.replies == replies
 
 
@@ -107,7 +106,9 @@ def test_a_file_in_use_or_of_another_teacher_is_refused(teach, out):
         (lambda line: "some notes", "Line 1 of .* is not valid JSON"),
         (lambda line: line.replace('"format": 1', '"format": 2'), "has format 2"),
         (lambda line: line.replace('"messages"', '"turns"'), "Line 1 of .* no list of `messages`"),
-        (lambda line: line.replace('"role": "tool"', '"role": "user"'), "Line 1 of .* its roles"),
+        (lambda line: line.replace('"role": "tool"', '"role": "user"'), "Line 1 of .* 1 tool call.* 0 result"),
+        (lambda line: line.replace('"role": "system"', '"role": "user"'), "Line 1 of .* its roles"),
+        (lambda line: line.replace("Count.", "\\ud800"), "Line 1 of .* lone surrogate"),
         (lambda line: line.replace('{"query": "q"}', "7"), "Line 1 of .* cannot be run"),
         (lambda line: line.replace("train/", "dev/"), "dev/E/0, which is held out"),
     ],
@@ -120,15 +121,10 @@ def test_a_damaged_file_is_named_and_left_as_it_is(teach, out, damage, message):
     assert (code, out.read_text()) == (2, damaged)
 
 
-async def test_collect_resumes_with_tasks_of_any_split(environment, out):
-    first = await collect(["dev/E/0"], environment, out, load_settings(), Progress())
-    assert await collect(["dev/E/0"], None, out, load_settings(), Progress()) == first
-
-
-def test_older_lines_and_other_spellings_of_arguments_open(out):
+def test_a_line_with_no_teacher_and_other_spellings_of_arguments_open(out):
     record = episode(TASKS[0], Call("run_sql", {"query": "q"}))
-    older = {name: record[name] for name in ("task", "kind", "messages", "tools")}
-    write_log(out, [older])
+    bare = {name: record[name] for name in ("task", "kind", "messages", "tools")}
+    write_log(out, [bare])
     line = out.read_text()
     spellings = ['{"query": "q", "code": null}', json.dumps('{"query": "q"}')]
     out.write_text(line + "".join(line.replace('{"query": "q"}', other) for other in spellings).rstrip())

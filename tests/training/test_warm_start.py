@@ -1,4 +1,4 @@
-"""The warm start on real Spark, and what its model then does in the agent loop."""
+"""The warm start, and what its model then does in the episode loop."""
 
 import asyncio
 import json
@@ -25,8 +25,8 @@ from delta_world.rollout.sampler_policy import sampler_agent
 from delta_world.rollout.transcript import ChatFormat, transcribe
 from delta_world.service.client import connect
 from delta_world.tasks import FAMILIES, kind_of
-from delta_world.training.sft.supervised import Lessons
-from delta_world.training.sft.teacher_episodes import solver_tasks
+from delta_world.training.sft.supervised import SftDataset
+from delta_world.training.sft.teach import solver_tasks
 from delta_world.training.sft.warm_start import _vocabulary_tasks, make_start_model
 
 RECIPE = [
@@ -65,13 +65,18 @@ def scored(engine, episode, temperature):
     return engine.score([request], temperature)[0]
 
 
+@pytest.fixture
+def environment_url(sqlite_url):
+    return sqlite_url
+
+
 @pytest.fixture(scope="module")
-def made(service_url, tmp_path_factory):
+def made(sqlite_url, tmp_path_factory):
     """A folder with the work and the S0 of a tiny model that was taught one task."""
     folder = tmp_path_factory.mktemp("warm")
 
     async def make():
-        async with connect(WorkspaceSettings(url=service_url)) as environment:
+        async with connect(WorkspaceSettings(url=sqlite_url)) as environment:
             await make_start_model(recipe(), environment, folder / "work", folder / "s0", Progress())
 
     asyncio.run(make())
@@ -109,7 +114,7 @@ def test_by_default_it_learns_from_25_train_tasks_a_family_without_the_two_hard_
 def test_only_the_assistants_tokens_have_weight_and_only_they_are_in_the_mean(made):
     with opened(made / "s0") as engine:
         transcript = taught(made, engine)
-        batch = Lessons([transcript], seed=0).batch(0, 2)
+        batch = SftDataset([transcript], seed=0).batch(0, 2)
         actions = np.array(transcript.roles) == Role.ACTION
         assert all(np.array_equal(example.w_predict > 0, actions) for example in batch.examples)
         expected = -scored(engine, transcript, 1.0)[actions].mean()
@@ -119,7 +124,7 @@ def test_only_the_assistants_tokens_have_weight_and_only_they_are_in_the_mean(ma
 def test_pretraining_teaches_the_tools_outputs_and_no_action(made):
     with opened(made / "s0") as engine:
         transcript = taught(made, engine)
-    lessons, roles = Lessons([transcript], seed=0, pretraining_steps=2), np.array(transcript.roles)
+    lessons, roles = SftDataset([transcript], seed=0, pretraining_steps=2), np.array(transcript.roles)
     for step, role in enumerate([Role.OBSERVATION, Role.OBSERVATION, Role.ACTION]):
         examples = lessons.batch(step, 2).examples
         assert all(np.array_equal(example.w_predict > 0, roles == role) for example in examples)

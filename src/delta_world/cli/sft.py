@@ -1,4 +1,4 @@
-"""Make an S0 from episode files, for `train --start`. The same command resumes."""
+"""Make an SFT checkpoint from episode files, for `train --start`. The same command resumes."""
 
 import argparse
 from pathlib import Path

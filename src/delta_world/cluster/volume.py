@@ -1,4 +1,4 @@
-"""Runs that share a volume take turns: one pod for a run's folder, and one run to make each S0."""
+"""Runs that share a volume take turns: one pod for a run's folder, and one run to make each SFT checkpoint."""
 
 import hashlib
 import json
@@ -13,6 +13,7 @@ from delta_world.core.files import remove_folder
 from delta_world.core.formats import Record, read_record
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
+from delta_world.core.sft_recipe import sft_recipe
 
 
 class NotYet(Exception):
@@ -21,40 +22,34 @@ class NotYet(Exception):
 
 @contextmanager
 def take_turn(out: Path, settings: Settings) -> Iterator[Path | None]:
-    """Hold the right to run in `out`. Gives the run's `train.start`, which is `None` if the run is to make S0."""
+    """Hold the right to run in `out`. Gives its `train.start`, or `None` if it is to make the SFT checkpoint."""
     with ExitStack() as locks:
-        folder, recipe = RunFolder(out), _recipe(settings.model_dump(mode="json"))
+        folder, recipe = RunFolder(out), _recipe_digest(settings.model_dump(mode="json"))
         locks.enter_context(_lock(out.parent, out.name, f"An earlier pod of {out.name} is still ending."))
         stored = read_record(folder.settings)["train"]["start"] if folder.settings.exists() else None
         if settings.train.start or stored or folder.start.exists() or folder.by_step("evals"):
             yield settings.train.start or (Path(stored) if stored else None)
             return
         if (maker := _maker(out.parent, recipe)) is None:
-            locks.enter_context(_lock(out.parent, f"s0-{recipe}", "Another run is making the S0 that this one needs."))
+            locks.enter_context(_lock(out.parent, f"s0-{recipe}", "Another run is making the same SFT checkpoint."))
             maker = _maker(out.parent, recipe)
-        if maker and folder.settings.exists() and _recipe(read_record(folder.settings)) == recipe:
+        if maker and folder.settings.exists() and _recipe_digest(read_record(folder.settings)) == recipe:
             remove_folder(out)  # It holds only a warm start that was cut off, and that another run has since done.
         yield maker
 
 
 def _maker(runs: Path, recipe: str) -> Path | None:
-    """A run that has made its own S0 by this recipe."""
+    """A run that has made its own SFT checkpoint by this recipe."""
     for folder in map(RunFolder, sorted(runs.glob("*"))):
         with suppress(UserError, OSError):  # Another run's damage is no reason to stop this one.
             stored = read_record(folder.settings)
-            if folder.start.is_dir() and not stored["train"]["start"] and _recipe(stored) == recipe:
+            if folder.start.is_dir() and not stored["train"]["start"] and _recipe_digest(stored) == recipe:
                 return folder.path
     return None
 
 
-def _recipe(settings: Record) -> str:
-    """A digest of the settings that S0 depends on."""
-    # A run that is older than a setting was made as its default makes one.
-    defaults = Settings().model_dump(mode="json")
-    model, optimizer, warm_start = (defaults[name] | settings[name] for name in ("model", "optimizer", "warm_start"))
-    del warm_start["concurrency"]
-    parts = [model, settings["seed"], optimizer, settings["train"]["families"], warm_start]
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+def _recipe_digest(settings: Record) -> str:
+    return hashlib.sha256(json.dumps(sft_recipe(settings), sort_keys=True).encode()).hexdigest()[:16]
 
 
 @contextmanager

@@ -30,7 +30,7 @@ def holding_log(path: Path) -> Iterator[None]:
 
 
 def _mend(log: BinaryIO) -> None:
-    """A last line that is not of our writing stays as it is, for the log's reader to refuse."""
+    """A last line that is not of our writing stays as it is, for the log's reader to reject."""
     log.seek(0)
     last = log.read().rpartition(b"\n")[2]
     if not last or not _START.startswith(last[: len(_START)]):

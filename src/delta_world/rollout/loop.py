@@ -1,21 +1,28 @@
 """The episode loop. A sampler, an API model and the scripted solver are each a `Policy` that it runs."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
+from time import perf_counter
 from typing import Generic, Protocol, TypeVar
+
+import numpy as np
 
 from delta_world.core.environment import Call, Environment, Episode, ToolResult
 from delta_world.core.errors import EngineLost, InfrastructureError
+from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Ending, Rollout
 from delta_world.core.tools import SQL_TOOLS
 from delta_world.environment import CATALOG
-from delta_world.rollout.activity import Activity
-from delta_world.rollout.call_styles import Malformed
-from delta_world.rollout.concurrency import map_concurrently
+from delta_world.rollout.parsing import Malformed
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 Attempts = Sequence[Call | Malformed]
+
+_ACTIVITY_POINTS = 24
 
 
 class Conversation(Protocol):
@@ -41,6 +48,45 @@ class Played(Generic[C]):
     rollout: Rollout
     conversation: C | None
     """`None` if every try was lost to an infrastructure error."""
+
+
+class Activity:
+    """Counts the episodes that are generating and those waiting on tools. Any thread may read `now`."""
+
+    def __init__(self) -> None:
+        self.now = {"generating": 0, "waiting": 0}
+        self._changes: list[tuple[float, int, int]] = []
+
+    async def generating(self, turn: Awaitable[Result]) -> Result:
+        return await self._count("generating", turn)
+
+    async def waiting(self, call: Awaitable[Result]) -> Result:
+        return await self._count("waiting", call)
+
+    def take_metrics(self) -> Record:
+        """The mean counts since the last call: over the whole time, and over each of 24 equal parts of it."""
+        changes, self._changes = np.array(self._changes), []
+        if not len(changes) or changes[-1, 0] == changes[0, 0]:
+            return {}
+        times = changes[:, 0] - changes[0, 0]
+        edges = np.linspace(0, times[-1], _ACTIVITY_POINTS + 1)
+        metrics: Record = {"activity": {"t": edges[1:].round(2).tolist()}}
+        for what, counts in zip(self.now, changes[:-1, 1:].T, strict=True):
+            area = np.concatenate([[0], np.cumsum(counts * np.diff(times))])
+            metrics["activity"][what] = (np.diff(np.interp(edges, times, area)) / edges[1]).round(1).tolist()
+            metrics[f"mean_{what}"] = float(area[-1] / times[-1])
+        return metrics
+
+    async def _count(self, what: str, work: Awaitable[Result]) -> Result:
+        self._change(what, +1)
+        try:
+            return await work
+        finally:
+            self._change(what, -1)
+
+    def _change(self, what: str, by: int) -> None:
+        self.now[what] += by
+        self._changes.append((perf_counter(), self.now["generating"], self.now["waiting"]))
 
 
 async def play_episode(
@@ -92,7 +138,7 @@ class Agent(Generic[C]):
     environment: Environment
     concurrency: int
     retries: int
-    activity: Activity
+    activity: Activity = field(default_factory=Activity)
 
     async def play(self, task: str, seed: int) -> Played[C]:
         """An episode that meets an infrastructure error is tried again. If every try does, it has no reward."""
@@ -137,3 +183,22 @@ async def play_groups(
 
 def _without_turns(task: str, family: str, kind: str, ending: Ending, reward: float | None, reason: str) -> Rollout:
     return Rollout(task, family, kind, [], [], [], [], ending, reward, reason)
+
+
+async def map_concurrently(
+    work: Callable[[Item], Awaitable[Result]], items: Sequence[Item], limit: int
+) -> list[Result]:
+    """Results in order, at most `limit` at once. A failure cancels the rest, waits for them, and is raised as it is."""
+    slots = asyncio.Semaphore(limit)
+
+    async def in_turn(item: Item) -> Result:
+        async with slots:
+            return await work(item)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(in_turn(item)) for item in items]
+    except ExceptionGroup as failures:
+        first = failures.exceptions[0]
+        raise first from first.__cause__
+    return [task.result() for task in tasks]

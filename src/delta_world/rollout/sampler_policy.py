@@ -10,10 +10,9 @@ from delta_world.core.environment import Environment, Episode, ToolResult
 from delta_world.core.errors import UserError
 from delta_world.core.rollout import Ending, Role, Rollout
 from delta_world.core.settings.agent import AgentSettings
-from delta_world.rollout.activity import Activity
-from delta_world.rollout.call_styles import Malformed
-from delta_world.rollout.loop import Agent, Attempts
+from delta_world.rollout.loop import Activity, Agent, Attempts
 from delta_world.rollout.messages import SYSTEM_PROMPT, assistant_message, opening_messages
+from delta_world.rollout.parsing import Malformed
 from delta_world.rollout.transcript import ChatFormat, Reply, Transcript
 
 

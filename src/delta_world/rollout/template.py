@@ -16,9 +16,16 @@ from delta_world.core.environment import Call
 from delta_world.core.errors import UserError
 from delta_world.core.rollout import Message
 from delta_world.core.tools import ARGUMENT_OF
-from delta_world.rollout.call_styles import CLOSING_TAGS, format_call
 from delta_world.rollout.messages import assistant_message, calls_of, opening_messages, tool_message
-from delta_world.rollout.parsing import THOUGHT_CLOSES, THOUGHT_OPENS, Turn, open_thought, parse_turn
+from delta_world.rollout.parsing import (
+    CLOSING_TAGS,
+    THOUGHT_CLOSES,
+    THOUGHT_OPENS,
+    Turn,
+    format_call,
+    open_thought,
+    parse_turn,
+)
 
 _ASKED, _SAID, _REPLIED = "@@asked@@", "@@said@@", "@@replied@@"
 _OPENING = opening_messages(_ASKED)
@@ -37,7 +44,7 @@ _PLAIN_TEMPLATE = (
 
 
 class Template:
-    """A chat template, with our own wording where it has none for tools. One that we cannot follow is refused."""
+    """A chat template, with our own wording where it has none for tools. Raises `UserError` if we cannot use it."""
 
     def __init__(self, tokenizer: Any, tools: list[dict[str, Any]], thinking: bool = False) -> None:
         self._tokenizer = tokenizer
@@ -74,7 +81,7 @@ class Template:
         return self._render(messages, prompting=True)
 
     def action(self, message: Message, first: bool = True) -> str:
-        """What the model would have to write for this assistant message, short of the end-of-turn token."""
+        """What the model would have to write for this assistant message, without the end-of-turn token."""
         text = self._written(message) if self.has_tools else _spell_out(message)
         closing = self._closing[first]
         is_closed = not closing or (closing in text and self.read(text, first) == parse_turn(text))
@@ -116,14 +123,14 @@ class Template:
             after = self._probe(messages).partition(_SAID)[2]
             if found := self._added.match(after) or self._added.match(after.lstrip()):
                 return found[0]
-        self._refuse("it has no token that ends a turn")
+        self._reject("it has no token that ends a turn")
 
     def _find_end_of_call(self) -> str:
         between = self.opening(_exchange([_CALL], 1)).rpartition(_SAID)[2].partition(_REPLIED)[0]
         if self._end_of_answer in between:
             return self._end_of_answer
         ends = [token for token in self._added.findall(between) if token not in CLOSING_TAGS]
-        return ends[0] if ends else self._refuse("it has no token that ends a turn of tool calls")
+        return ends[0] if ends else self._reject("it has no token that ends a turn of tool calls")
 
     def _knows_tools(self) -> bool:
         """Whether the template lists the tools, and so has a format of its own for calls and their results."""
@@ -135,21 +142,21 @@ class Template:
             return True
         if "<tool_call>" in listing:  # It leaves calls to the message's text, in tags that our own wording has too.
             return False
-        self._refuse("it lists tools, but does not write a call and its result")
+        self._reject("it lists tools, but does not write a call and its result")
 
     def _check(self) -> None:
         """A call must read back as it was written, and every reply must be shown."""
         call = Call("submit", {"answer": _AWKWARD})
         if self.read(self.action(assistant_message("", [call])), first=True).attempts != [call]:
-            self._refuse(f"its tool calls cannot be read: it writes {self.action(assistant_message('', [_CALL]))!r}")
+            self._reject(f"its tool calls cannot be read: it writes {self.action(assistant_message('', [_CALL]))!r}")
         if len(self.framing([_CALL.tool] * 2)) != 3:
-            self._refuse("it does not show every tool's result")
+            self._reject("it does not show every tool's result")
 
     @property
     def _name(self) -> str:
         return self._tokenizer.name_or_path or "the model"
 
-    def _refuse(self, why: str) -> NoReturn:
+    def _reject(self, why: str) -> NoReturn:
         raise UserError(
             f"The chat format of {self._name} is not supported: {why}. Take another model, or put a chat_template.jinja"
             " in its folder that writes calls as Nemotron, Qwen, Llama 3, Mistral, GLM-4.5 or gpt-oss does."
@@ -167,7 +174,7 @@ class Template:
         try:
             return self._apply(chat, tools, prompting=prompting)
         except (TemplateError, TypeError) as error:
-            self._refuse(f"its template fails on a conversation with tools ({error})")
+            self._reject(f"its template fails on a conversation with tools ({error})")
 
     def _apply(self, messages: Sequence[Message], tools: list[dict[str, Any]] | None, *, prompting: bool) -> str:
         return self._tokenizer.apply_chat_template(

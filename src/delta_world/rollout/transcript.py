@@ -116,7 +116,7 @@ class Transcript:
 
 
 def transcribe(chat: ChatFormat, messages: Sequence[Message]) -> Transcript:
-    """The transcript that the agent loop would have made, had the model written these assistant messages."""
+    """The transcript that the episode loop would have made, had the model written these assistant messages."""
     first = next((i for i, message in enumerate(messages) if message["role"] == "assistant"), len(messages))
     transcript = Transcript(chat, messages[:first])
     for number, (message, replies) in enumerate(_turns(messages, chat.template.takes_parallel_calls)):

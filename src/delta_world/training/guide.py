@@ -17,12 +17,13 @@ from delta_world.core.rollout import Groups, Role
 from delta_world.core.seeds import derive_seed
 from delta_world.core.settings import Settings
 from delta_world.core.settings.guide import GuideSettings
+from delta_world.core.tools import SQL_TOOLS, TOOLS
 from delta_world.monitoring.history import tallies_of
 from delta_world.monitoring.tally import Tally, pass_rates, tally
-from delta_world.rollout.concurrency import map_concurrently
+from delta_world.rollout.loop import map_concurrently
+from delta_world.rollout.solver_policy import verified
 from delta_world.rollout.transcript import ChatFormat, Transcript, transcribe
-from delta_world.training.sft.dataset import passed_limit
-from delta_world.training.sft.teacher_episodes import verified
+from delta_world.training.sft.dataset import exceeded_limit
 from delta_world.training.tiny import renamer_for
 
 
@@ -54,18 +55,18 @@ class Guide:
         self._note(tallies_of(steps))
 
     async def examples(self, groups: Groups, step: int) -> tuple[list[Example], Record]:
-        """Take note of a step's scored groups. Gives what to add to its batch, and the figures of each guided kind."""
+        """Take note of a step's scored groups. Gives what to add to its batch, and the metrics of each guided kind."""
         self._note(map(tally, groups))
         levels = {kind: strength(pass_rates(own), self._settings.guide) for kind, own in sorted(self._groups.items())}
         wanted = {kind: self._latest_tasks(kind) for kind, level in levels.items() if level > 0}
         await self._demonstrate([task for tasks in wanted.values() for task in tasks])
-        examples, figures = [], {}
+        examples, metrics = [], {}
         for kind, tasks in wanted.items():
             shown = [task for task in tasks if task in self._shown]
             own = self._weigh(shown, levels[kind], derive_seed(self._settings.seed, "guide", step, kind))
             examples += own
-            figures[kind] = {"strength": levels[kind], "demonstrations": len(own), "tasks": shown}
-        return examples, figures
+            metrics[kind] = {"strength": levels[kind], "demonstrations": len(own), "tasks": shown}
+        return examples, metrics
 
     def _note(self, tallies: Iterable[Tally]) -> None:
         for group in tallies:
@@ -89,9 +90,10 @@ class Guide:
         except InfrastructureError as error:
             self._progress.line(f"warning: the guide leaves out {task}: {error}")
             return
-        transcript = transcribe(ChatFormat(self._tokenizer, shown.tools), shown.messages)
-        if passed := passed_limit(transcript, agent):
-            name, needed = passed
+        tools = SQL_TOOLS if shown.without_run_python else TOOLS
+        transcript = transcribe(ChatFormat(self._tokenizer, tools), shown.messages)
+        if exceeded := exceeded_limit(transcript, agent):
+            name, needed = exceeded
             self._too_long.add(task)
             self._progress.line(
                 f"warning: the guide leaves out {task}: agent.{name} is {getattr(agent, name)},"

@@ -7,8 +7,8 @@ from delta_world.core.api_keys import ANTHROPIC_KEYS
 from delta_world.core.environment import ToolResult
 from delta_world.core.formats import Record
 from delta_world.core.rollout import Ending, Message
-from delta_world.core.settings.api import ApiSettings
-from delta_world.rollout.api.provider import Answer, Provider, Tokens, ToolUse
+from delta_world.rollout.api.provider import Answer, Provider, Tokens
+from delta_world.rollout.messages import StoredCall
 
 _CUTS = {
     "max_tokens": Ending.LENGTH,
@@ -24,13 +24,12 @@ class AnthropicMessages(Provider):
     key_variables = ANTHROPIC_KEYS
     url_variable = "ANTHROPIC_BASE_URL"
     own_url = "https://api.anthropic.com"
+    route = "/v1/messages"
     others_need_key = True
 
-    def __init__(self, model: str, settings: ApiSettings, temperature: float) -> None:
-        super().__init__(model, settings, temperature)
-        self.options |= {"max_tokens": settings.max_tokens, "cache_control": {"type": "ephemeral"}}
-        if settings.reasoning_effort:
-            self.options["output_config"] = {"effort": settings.reasoning_effort}
+    def _own_options(self, max_tokens: int, effort: str | None) -> Record:
+        output = {"effort": effort} if effort else None
+        return {"max_tokens": max_tokens, "cache_control": {"type": "ephemeral"}, "output_config": output}
 
     def _make_client(self, **options: Any) -> Any:
         credential = "api_key" if self.key_variable == ANTHROPIC_KEYS[0] else "auth_token"
@@ -44,28 +43,22 @@ class AnthropicMessages(Provider):
         ]
         return {**self.options, "system": system["content"], "messages": rest, "tools": listed}
 
-    async def send(self, request: Record) -> bytes:
-        named = dict(request)
-        # Only older models take a temperature, so the SDK has no argument for it.
-        extra = {"temperature": named.pop("temperature")} if "temperature" in named else None
-        response = await self._client.messages.with_raw_response.create(**named, extra_body=extra)
-        return response.http_response.content
-
-    def read(self, body: Record) -> Answer:
+    @staticmethod
+    def read(body: Record) -> Answer:
         # Thinking must go back unchanged. A blank text block, which the API may give, it does not take back.
         blocks = [block for block in body["content"] if block["type"] != "text" or block["text"].strip()]
         usage = body.get("usage")
         return Answer(
             text="\n".join(block["text"] for block in blocks if block["type"] == "text"),
-            uses=[ToolUse(b["id"], b["name"], b["input"]) for b in blocks if b["type"] == "tool_use"],
+            calls=[StoredCall(b["id"], b["name"], b["input"]) for b in blocks if b["type"] == "tool_use"],
             messages=[{"role": "assistant", "content": blocks}],
             tokens=Tokens(*(int(usage.get(name) or 0) for name in _USAGE)) if usage else None,
             cut=_CUTS.get(body["stop_reason"]),
         )
 
-    def results(self, uses: Sequence[ToolUse], results: Sequence[ToolResult]) -> list[Message]:
+    def results(self, results: Sequence[tuple[StoredCall, ToolResult]]) -> list[Message]:
         blocks = [
-            {"type": "tool_result", "tool_use_id": use.id, "content": result.observation, "is_error": result.error}
-            for use, result in zip(uses, results, strict=True)
+            {"type": "tool_result", "tool_use_id": call.id, "content": result.observation, "is_error": result.error}
+            for call, result in results
         ]
         return [{"role": "user", "content": blocks}]

@@ -2,23 +2,28 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from delta_world.core.environment import Call, Environment, Episode, ToolResult
+from delta_world.core.errors import UserError
+from delta_world.core.logs import holding_log
+from delta_world.core.progress import Progress
 from delta_world.core.rollout import Ending, Message, Rollout
 from delta_world.core.settings import Settings
-from delta_world.rollout.activity import Activity
-from delta_world.rollout.api.asking import Asker, Halted
+from delta_world.rollout.api.anthropic_messages import AnthropicMessages
+from delta_world.rollout.api.client import ApiClient, Halted
 from delta_world.rollout.api.journal import Journal, Place
-from delta_world.rollout.api.provider import Answer, Provider, ToolUse
-from delta_world.rollout.call_styles import Malformed, read_call
-from delta_world.rollout.concurrency import map_concurrently
-from delta_world.rollout.loop import Agent, Attempts, Played
-from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
-from delta_world.rollout.parsing import without_thought
+from delta_world.rollout.api.openai_apis import OpenAiChat, OpenAiResponses
+from delta_world.rollout.api.provider import Answer, Provider
+from delta_world.rollout.loop import Agent, Attempts, Played, map_concurrently
+from delta_world.rollout.messages import StoredCall, assistant_message, opening_messages, tool_message
+from delta_world.rollout.parsing import Malformed, read_call, without_thought
+
+_PROVIDERS: dict[str, type[Provider]] = {"anthropic": AnthropicMessages, "openai": OpenAiChat}
 
 
 @dataclass
@@ -31,18 +36,15 @@ class _Turn:
 
 
 class ApiConversation:
-    def __init__(
-        self, provider: Provider, asker: Asker, journal: Journal, settings: Settings, episode: Episode, seed: int
-    ) -> None:
-        self._provider = provider
-        self._asker = asker
-        self._journal = journal
+    def __init__(self, client: ApiClient, settings: Settings, episode: Episode, seed: int) -> None:
+        self._client = client
+        self._provider = client.provider
         self._settings = settings
         self._episode = episode
         self._turns: list[_Turn] = []
         self._sent = opening_messages(episode.prompt)
         """The conversation in the provider's own form."""
-        identity = [provider.name, episode.task, seed, settings.agent.temperature, self._sent, episode.tools]
+        identity = [client.provider.name, episode.task, seed, settings.agent.temperature, self._sent, episode.tools]
         self._name = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
 
     async def act(self) -> Attempts | Ending:
@@ -52,9 +54,10 @@ class ApiConversation:
         if turns:
             last = turns[-1]
             last.results = shown
-            self._sent += [*last.answer.messages, *self._provider.results(last.answer.uses, shown)]
-        answer = answer or await self._asker.ask(place, self._sent, self._episode.tools)
-        turns.append(_Turn(answer, [] if answer.cut else [_read(use) for use in answer.uses], []))
+            results = self._provider.results(list(zip(last.answer.calls, shown, strict=True)))
+            self._sent += [*last.answer.messages, *results]
+        answer = answer or await self._client.ask(place, self._sent, self._episode.tools)
+        turns.append(_Turn(answer, [] if answer.cut else [_read(call) for call in answer.calls], []))
         return answer.cut or turns[-1].attempts
 
     def observe(self, attempts: Attempts, results: Sequence[ToolResult]) -> Ending | None:
@@ -68,7 +71,7 @@ class ApiConversation:
     def for_sft(self, ending: Ending) -> list[Message] | None:
         """The episode without thinking or calls that were not run. `None` unless the model itself ended it."""
         is_whole = ending in (Ending.SUBMITTED, Ending.NO_CALL) and not self._turns[-1].answer.cut
-        return self._messages(_as_taught) if is_whole else None
+        return self._messages(_for_sft) if is_whole else None
 
     def _messages(self, write: Callable[[_Turn], list[Message]]) -> list[Message]:
         return opening_messages(self._episode.prompt) + [message for turn in self._turns for message in write(turn)]
@@ -80,7 +83,7 @@ class ApiConversation:
         asked for anew only if a call that failed now succeeds or the reverse, if it was cut off at a lower limit, or if
         the server left its call unparsed.
         """
-        paid = self._journal.recall(place)
+        paid = self._client.journal.recall(place)
         if paid is None or [result.error for result in paid.shown] != [result.error for result in place.shown]:
             return None, place.shown
         try:
@@ -91,28 +94,25 @@ class ApiConversation:
             return None, place.shown
         if answer.cut == Ending.LENGTH and paid.max_tokens < self._settings.api.max_tokens:
             return None, place.shown
-        self._asker.note(answer)
+        self._client.parses_calls |= bool(answer.calls)
         return answer, paid.shown
 
 
 class ApiAgent(Agent[ApiConversation]):
-    def __init__(
-        self, provider: Provider, asker: Asker, journal: Journal, environment: Environment, settings: Settings
-    ) -> None:
-        policy = partial(ApiConversation, provider, asker, journal, settings)
-        super().__init__(policy, environment, settings.api.concurrency, settings.agent.retries, Activity())
-        self._asker = asker
-        self._journal = journal
+    def __init__(self, client: ApiClient, environment: Environment, settings: Settings) -> None:
+        policy = partial(ApiConversation, client, settings)
+        super().__init__(policy, environment, settings.api.concurrency, settings.agent.retries)
+        self._client = client
 
     @property
     def spent(self) -> float | None:
         """Dollars billed for all that is in the journal; `None` without prices."""
-        return self._journal.spent
+        return self._client.journal.spent
 
     @property
     def unbilled(self) -> float:
         """The most that the requests whose bill never came may have cost besides."""
-        return self._journal.unbilled
+        return self._client.journal.unbilled
 
     async def run(
         self, episodes: Sequence[tuple[str, int]], on_done: Callable[[int, Played[ApiConversation]], None] | None = None
@@ -121,7 +121,7 @@ class ApiAgent(Agent[ApiConversation]):
 
         async def play(index: int) -> Rollout | None:
             with suppress(Halted):
-                if self._asker.reason is None:
+                if self._client.reason is None:
                     played = await self.play(*episodes[index])
                     if on_done:
                         on_done(index, played)
@@ -129,14 +129,14 @@ class ApiAgent(Agent[ApiConversation]):
             return None
 
         rollouts = await map_concurrently(play, range(len(episodes)), self.concurrency)
-        if self._asker.reason:
-            raise self._asker.reason
+        if self._client.reason:
+            raise self._client.reason
         return [rollout for rollout in rollouts if rollout]
 
 
-def _read(use: ToolUse) -> Call | Malformed:
+def _read(stored: StoredCall) -> Call | Malformed:
     """A submitted number becomes text, as the tool's schema has it."""
-    call = read_call(use.name, use.arguments)
+    call = read_call(stored.name, stored.arguments)
     if isinstance(call, Malformed):
         return call
     return replace(call, arguments={name: str(value) for name, value in call.arguments.items()})
@@ -145,8 +145,8 @@ def _read(use: ToolUse) -> Call | Malformed:
 def _as_played(turn: _Turn) -> list[Message]:
     """As in a sampled episode, a malformed call stays in the content."""
     unread = [
-        json.dumps({"name": use.name, "arguments": use.arguments}, ensure_ascii=False)
-        for use, attempt in zip(turn.answer.uses, turn.attempts, strict=False)
+        json.dumps({"name": stored.name, "arguments": stored.arguments}, ensure_ascii=False)
+        for stored, attempt in zip(turn.answer.calls, turn.attempts, strict=False)
         if isinstance(attempt, Malformed)
     ]
     calls = [attempt for attempt in turn.attempts if isinstance(attempt, Call)]
@@ -154,10 +154,58 @@ def _as_played(turn: _Turn) -> list[Message]:
     return [said, *(tool_message(result.observation) for result in turn.results)]
 
 
-def _as_taught(turn: _Turn) -> list[Message]:
+def _for_sft(turn: _Turn) -> list[Message]:
     calls = [attempt for attempt in turn.attempts if isinstance(attempt, Call)]
     if turn.attempts and not calls:
         return []
     outputs = [result for attempt, result in zip(turn.attempts, turn.results, strict=False) if attempt in calls]
     said = assistant_message(without_thought(turn.answer.text), calls)
     return [said, *(tool_message(result.observation) for result in outputs)]
+
+
+def is_api_model(name: str) -> bool:
+    provider, colon, _ = name.partition(":")
+    return bool(colon) and provider in _PROVIDERS
+
+
+def check_api_model(name: str, settings: Settings) -> None:
+    """Check the name, the key, the SDK, the spending cap and its prices. Nothing is sent."""
+    _provider(name, settings)
+
+
+@asynccontextmanager
+async def open_api_agent(
+    name: str, environment: Environment, settings: Settings, journal: Path, progress: Progress
+) -> AsyncIterator[ApiAgent]:
+    """An agent that keeps each paid reply in the file `journal`, and never pays for one that is there already."""
+    provider = _provider(name, settings)
+    with holding_log(journal):
+        replies = Journal(journal, name, settings.api)
+        async with provider.connected():
+            client = ApiClient(provider, replies, settings.api, progress)
+            try:
+                yield ApiAgent(client, environment, settings)
+            finally:
+                await client.close()
+                replies.close()
+
+
+def _provider(name: str, settings: Settings) -> Provider:
+    provider, _, model = name.partition(":")
+    if provider not in _PROVIDERS or not model.strip():
+        raise UserError(f"{name!r} names no API model. Write anthropic:MODEL or openai:MODEL.")
+    api = settings.api
+    kind = OpenAiResponses if provider == "openai" and OpenAiResponses.is_reached_by(api) else _PROVIDERS[provider]
+    made = kind(model, api, settings.agent.temperature)
+    if api.max_dollars is None and made.may_bill:
+        free = "" if made.is_own else " If the server costs nothing, set all three to 0."
+        raise UserError(
+            f"{name} is not called without a spending cap. Set api.max_dollars, with api.input_price and"
+            f" api.output_price in dollars for a million tokens.{free}"
+        )
+    if api.max_dollars is not None and None in (api.input_price, api.output_price):
+        raise UserError(
+            f"api.max_dollars cannot be enforced without the prices of {name}."
+            " Set api.input_price and api.output_price, in dollars for a million tokens."
+        )
+    return made

@@ -3,9 +3,11 @@
 import importlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from ipaddress import ip_address
 from typing import Any, ClassVar
@@ -17,9 +19,14 @@ from delta_world.core.errors import UserError
 from delta_world.core.formats import Record
 from delta_world.core.rollout import Ending, Message
 from delta_world.core.settings.api import ApiSettings
+from delta_world.rollout.messages import StoredCall
 from delta_world.rollout.parsing import holds_call
 
 _PRIVATE_DOMAINS = (".localhost", ".local", ".internal", ".svc", ".lan", ".home.arpa")
+
+EachTry = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
+"""Wraps one try of a request. It is given a function that sends the try, and gives the HTTP response."""
+_each_try: ContextVar[EachTry] = ContextVar("each_try")
 
 
 @dataclass(frozen=True)
@@ -33,20 +40,11 @@ class Tokens:
 
 
 @dataclass(frozen=True)
-class ToolUse:
-    """An attempt at a call, as the API gave it."""
-
-    id: str
-    name: Any
-    arguments: Any
-
-
-@dataclass(frozen=True)
 class Answer:
     """One reply of a model."""
 
     text: str
-    uses: list[ToolUse]
+    calls: list[StoredCall]
     messages: list[Message]
     """The reply as the next request must repeat it."""
     tokens: Tokens | None
@@ -56,7 +54,7 @@ class Answer:
 
     @property
     def has_call_as_text(self) -> bool:
-        return not self.uses and not self.cut and holds_call(self.text)
+        return not self.calls and not self.cut and holds_call(self.text)
 
 
 class Provider(ABC):
@@ -66,6 +64,7 @@ class Provider(ABC):
     key_variables: ClassVar[tuple[str, ...]]
     url_variable: ClassVar[str]
     own_url: ClassVar[str]
+    route: ClassVar[str]
     others_need_key: ClassVar[bool]
 
     def __init__(self, model: str, settings: ApiSettings, temperature: float) -> None:
@@ -73,7 +72,9 @@ class Provider(ABC):
         self.url = self._url(settings)
         self.is_own = self.is_reached_by(settings)
         self.key_variable = next(filter(api_key, self.key_variables), self.key_variables[0])
-        self.options: Record = {"model": model, "temperature": temperature}
+        own = self._own_options(settings.max_tokens, settings.reasoning_effort or None)
+        options = {"model": model, "temperature": temperature, **own}
+        self.options = {name: value for name, value in options.items() if value is not None}
         """What every request holds, less what the model has rejected."""
         self.sdk: Any = None
         self._settings = settings
@@ -106,10 +107,19 @@ class Provider(ABC):
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
         self.sdk = importlib.import_module(self.package)
-        # An SDK would retry an exhausted quota too, and the spending cap has to see every attempt.
-        client = self._make_client(base_url=self.url, timeout=self._settings.timeout_s, max_retries=0)
-        async with client as self._client:
+
+        class HttpClient(self.sdk.DefaultAsyncHttpxClient):  # type: ignore[name-defined]
+            async def send(self, request: Any, **options: Any) -> Any:
+                return await _each_try.get()(partial(super().send, request, **options | {"stream": False}))
+
+        limits = {"timeout": self._settings.timeout_s, "max_retries": self._settings.retries}
+        async with self._make_client(base_url=self.url, http_client=HttpClient(), **limits) as self._client:
             yield
+
+    async def send(self, request: Record, each_try: EachTry) -> None:
+        """Send a request with the SDK's retries. Raises the SDK's `APIError` if it gives up."""
+        _each_try.set(each_try)
+        await self._client.post(self.route, body=request, cast_to=bytes)
 
     def without_key(self, text: str) -> str:
         """Some servers repeat a key that they reject."""
@@ -127,24 +137,25 @@ class Provider(ABC):
     def _make_client(self, **options: Any) -> Any: ...
 
     @abstractmethod
+    def _own_options(self, max_tokens: int, effort: str | None) -> Record:
+        """Those that are `None` are not sent."""
+
+    @abstractmethod
     def request(self, messages: Sequence[Message], tools: list[Record]) -> Record:
         """The request for the next reply. `messages` start with a system and a user message."""
 
+    @staticmethod
     @abstractmethod
-    async def send(self, request: Record) -> bytes:
-        """One attempt, which gives the reply's body or raises the SDK's error."""
-
-    @abstractmethod
-    def read(self, body: Record) -> Answer:
+    def read(body: Record) -> Answer:
         """Raises `LookupError`, `TypeError`, `AttributeError` or `ValueError` for a body that is no reply."""
 
     @abstractmethod
-    def results(self, uses: Sequence[ToolUse], results: Sequence[ToolResult]) -> list[Message]:
+    def results(self, results: Sequence[tuple[StoredCall, ToolResult]]) -> list[Message]:
         """The messages that answer every call of a reply, in order."""
 
 
 def _host(url: str) -> str:
-    """The URL is not repeated in a refusal, since it may hold a secret."""
+    """The URL is not repeated in the error, since it may hold a secret."""
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and parts.port != 0 and parts.username is None

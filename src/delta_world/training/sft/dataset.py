@@ -1,4 +1,4 @@
-"""Which episodes S0 learns from: those chosen from files, and of them those that the policy could repeat."""
+"""The SFT dataset: the episodes chosen from files, and of them those that fit the policy's limits."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,19 +12,17 @@ from delta_world.core.rollout import Message, Role
 from delta_world.core.settings import Settings
 from delta_world.core.settings.agent import AgentSettings
 from delta_world.core.settings.warm_start import SOLVER
-from delta_world.rollout.datasets import read_dataset
-from delta_world.rollout.episode_files import IMPORTED
+from delta_world.rollout.episode_files import IMPORTED, read_dataset
 from delta_world.rollout.messages import calls_of
 from delta_world.rollout.transcript import ChatFormat, Transcript, transcribe
-from delta_world.training.sft.teach import check_teacher
-from delta_world.training.sft.teacher_episodes import by_family
+from delta_world.training.sft.teach import by_family, check_teacher, family_name
 
 _MARKUP = "holding the chat format's own markup"
 _FAILED = "with a reward under 1, corrupted or holding a malformed call"
 
 
 def check_source(settings: Settings, work: Path) -> None:
-    """Refuse bad episode files, or a teacher that could not play, before a new warm start in `work` costs anything."""
+    """Check the episode files or the teacher before a new warm start in `work` costs anything."""
     if work.exists():
         return
     if settings.warm_start.episodes:
@@ -41,12 +39,12 @@ def choose_episodes(
     Unless `train.families` names them, the families are those that the files have. Episodes of none of our tasks
     are one more family, of any size, which may stand in for those that are named.
     """
-    dataset = read_dataset(files)
-    distinct = {repr(episode["messages"]): episode for episode in dataset.episodes}
+    passed, failed = read_dataset(files)
+    distinct = {repr(episode["messages"]): episode for episode in passed}
     stored, named = list(distinct.values()), ", ".join(map(str, files))
-    failed = f"{dataset.failed} of {dataset.failed + len(dataset.episodes)} episodes are left out: {_FAILED}"
+    event, left_out = _left_out(Counter({_FAILED: failed}), failed + len(passed))
     families, imported = by_family(stored, settings), [episode for episode in stored if episode["family"] == IMPORTED]
-    advice = f" {failed}." if dataset.failed else ""
+    advice = f" {left_out}." if failed else ""
     if not any(families.values()) and not imported:
         raise UserError(
             f"There is no episode to learn from in {named}, given train.families and the left-out kinds.{advice}"
@@ -54,14 +52,14 @@ def choose_episodes(
     for family, episodes in families.items():
         if (episodes or (settings.train.families and not imported)) and len(episodes) < (per_family or 1):
             raise UserError(
-                f"Family {family} has {len(episodes)} episodes to learn from in {named}, of {per_family or 1} wanted."
-                f"{advice} Collect more with `delta-world teach`, or lower warm_start.per_family."
+                f"There are {len(episodes)} episodes of {family_name(family)} to learn from in {named}, of"
+                f" {per_family or 1} wanted.{advice} Collect more with `delta-world teach`, or lower"
+                " warm_start.per_family."
             )
-    if dataset.failed and progress:
-        figures = {"episodes": dataset.failed, "of": dataset.failed + len(dataset.episodes)}
-        progress.record({"event": "left_out", **figures, "reasons": {_FAILED: dataset.failed}}, f"warm start: {failed}")
-    left_out = [e for e in stored if e["family"] in families and e["kind"] in settings.warm_start.left_out_kinds]
-    return [episode for episodes in (*families.values(), imported) for episode in episodes[:per_family]] + left_out
+    if failed and progress:
+        progress.record(event, f"warm start: {left_out}")
+    for_words = [e for e in stored if e["family"] in families and e["kind"] in settings.warm_start.left_out_kinds]
+    return [episode for episodes in (*families.values(), imported) for episode in episodes[:per_family]] + for_words
 
 
 def transcribe_those_that_fit(
@@ -69,12 +67,12 @@ def transcribe_those_that_fit(
 ) -> list[Transcript]:
     """An API teacher's episode that the policy could not repeat is left out, as long as half of its family remain.
 
-    The solver's are as short as episodes get, so limits that they pass are refused.
+    The solver's are as short as episodes get, so a limit that one of them exceeds is an error.
     """
     transcripts, kept, faults = [], Counter[str](), Counter[str]()
     for episode in episodes:
         exchanges = list(_exchanges(chat, episode["messages"]))
-        over, needed = next(filter(None, (passed_limit(exchange, limits) for exchange in exchanges)), (None, 0))
+        over, needed = next(filter(None, (exceeded_limit(exchange, limits) for exchange in exchanges)), (None, 0))
         if over and episode["teacher"] == SOLVER:
             raise UserError(
                 f"agent.{over} is {getattr(limits, over)}, but the solver's episode of {episode['task']} takes"
@@ -86,25 +84,30 @@ def transcribe_those_that_fit(
         transcripts += exchanges
         kept[episode["family"]] += 1
 
-    reasons = ", ".join(f"{number} {fault}" for fault, number in faults.most_common())
-    left_out = f"{faults.total()} of {len(episodes)} episodes are left out: {reasons}"
+    event, left_out = _left_out(faults, len(episodes))
     for family, number in Counter(episode["family"] for episode in episodes).items():
         if 2 * kept[family] < number:
             raise UserError(
-                f"Only {kept[family]} of family {family}'s {number} episodes remain, which is under half. {left_out}."
-                " Raise the limits, as --preset pretrained does, and learn from the same episode file."
+                f"Only {kept[family]} of the {number} episodes of {family_name(family)} remain, which is under half."
+                f" {left_out}. Raise the limits, as --preset pretrained does, and learn from the same episode file."
             )
     if faults:
-        figures = {"event": "left_out", "episodes": faults.total(), "of": len(episodes), "reasons": dict(faults)}
-        progress.record(figures, f"warm start: {left_out}")
+        progress.record(event, f"warm start: {left_out}")
     return transcripts
 
 
-def passed_limit(transcript: Transcript, limits: AgentSettings) -> tuple[str, int] | None:
+def exceeded_limit(transcript: Transcript, limits: AgentSettings) -> tuple[str, int] | None:
     """The first `agent` setting under which the policy could not repeat an episode, and what the episode takes."""
     turns = _turns(transcript)
     needs = {"context_tokens": len(transcript.tokens), "max_turns": len(turns), "max_new_tokens": max(map(len, turns))}
     return next(((name, needed) for name, needed in needs.items() if needed > getattr(limits, name)), None)
+
+
+def _left_out(reasons: Counter[str], total: int) -> tuple[Record, str]:
+    """The event for `--json`, and the same as text."""
+    event = {"event": "left_out", "episodes": reasons.total(), "of": total, "reasons": dict(reasons)}
+    listed = ", ".join(f"{number} {reason}" for reason, number in reasons.most_common())
+    return event, f"{reasons.total()} of {total} episodes are left out: {listed}"
 
 
 def _exchanges(chat: ChatFormat, messages: Sequence[Message]) -> Iterator[Transcript]:
@@ -125,7 +128,7 @@ def _turns(transcript: Transcript) -> list[list[int]]:
 
 
 def _reads_back(chat: ChatFormat, transcript: Transcript, turns: Sequence[Sequence[int]]) -> bool:
-    """Whether the agent loop would let each turn run to its end, and find as many calls in it as the teacher made."""
+    """Whether the episode loop would let each turn run to its end, and find as many calls in it as the teacher made."""
     said = [message for message in transcript.messages if message["role"] == "assistant"]
     return len(said) == len(turns) and all(
         chat.stop_tokens.isdisjoint(tokens[:-1])

@@ -25,7 +25,7 @@ _ORDER, _COPIES, _CHECK = range(3)
 _STATE = "warm_start.json"
 
 
-class Lessons:
+class SftDataset:
     """The episodes to learn from. What a step sees depends on the seed and its number alone, so training can resume.
 
     The first `pretraining_steps` are for a model made from scratch: they teach the tools' outputs and no action.
@@ -57,7 +57,7 @@ class Lessons:
         return Batch(examples, temperature=1.0)
 
     def probability(self, engine: Engine, step: int) -> float:
-        """The model's mean chance of writing a whole episode, at temperature 1."""
+        """The model's mean probability of writing a whole episode, at temperature 1."""
         copies = self._copies(range(len(self)), self._random(_CHECK, step), Role.ACTION)
         return float(np.mean([math.exp(logprobs.sum()) for logprobs in engine.trainer.score(copies, 1.0)]))
 
@@ -72,17 +72,17 @@ class Lessons:
 
 
 async def train_supervised(
-    engine: Engine, lessons: Lessons, settings: WarmStartSettings, checkpoints: Path, progress: Progress
+    engine: Engine, dataset: SftDataset, settings: WarmStartSettings, checkpoints: Path, progress: Progress
 ) -> None:
     """Train from the newest checkpoint in `checkpoints`, or from the start, to the last step."""
-    most = lessons.pretraining_steps + math.ceil(settings.epochs * len(lessons) / settings.batch_size)
+    most = dataset.pretraining_steps + math.ceil(settings.epochs * len(dataset) / settings.batch_size)
     step, last = _resume(engine, checkpoints) or (0, most)
     progress.line(f"warm start: training from step {step}, for at most {last} steps in all")
     losses = []
     with progress.bar("warm start", last - step) as advance:
         while step < last:
             update = engine.trainer.update(
-                lessons.batch(step, settings.batch_size), _learning_rate(settings, step, last)
+                dataset.batch(step, settings.batch_size), _learning_rate(settings, step, last)
             )
             if not math.isfinite(update.loss + update.grad_norm):
                 raise UserError(
@@ -91,8 +91,8 @@ async def train_supervised(
             losses.append(update.loss)
             step += 1
             advance()
-            if step <= lessons.pretraining_steps:
-                if step == lessons.pretraining_steps:
+            if step <= dataset.pretraining_steps:
+                if step == dataset.pretraining_steps:
                     _save(engine, checkpoints, step, last)
                     progress.line(
                         f"warm start: step {step} ends the pretraining, loss on tool outputs {update.loss:.4f}"
@@ -101,7 +101,7 @@ async def train_supervised(
             elif step % settings.checkpoint_every == 0 or step == last:
                 line = f"warm start: step {step}, loss {np.mean(losses):.4f}"
                 if settings.target_probability is not None:
-                    probability = lessons.probability(engine, step)
+                    probability = dataset.probability(engine, step)
                     line += f", chance of a whole episode {probability:.2f}"
                     if probability >= settings.target_probability:
                         last = min(last, step + settings.cooldown_steps)

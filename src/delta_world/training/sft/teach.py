@@ -1,32 +1,39 @@
-"""Collects a teacher's verified episodes in a file, for the `teach` command and for the warm start."""
+"""Collects a teacher's verified episodes from the train split in a file, so that none is played twice."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
+from itertools import chain, count, islice, zip_longest
 from pathlib import Path
 
 from delta_world.core.environment import Environment
 from delta_world.core.errors import InfrastructureError, UserError
-from delta_world.core.formats import Record
+from delta_world.core.formats import Record, append_to_log
 from delta_world.core.logs import holding_log
 from delta_world.core.progress import Progress
+from delta_world.core.rollout import Ending, Rollout
 from delta_world.core.settings import Settings
 from delta_world.core.settings.warm_start import SOLVER
-from delta_world.environment import open_environment
-from delta_world.rollout.api import check_api_model, is_api_model
+from delta_world.environment import CATALOG, open_environment
+from delta_world.rollout.api import check_api_model, is_api_model, open_api_agent
 from delta_world.rollout.api.journal import Journal
+from delta_world.rollout.api.policy import ApiConversation
+from delta_world.rollout.episode_files import IMPORTED, episode_record, read_episodes
+from delta_world.rollout.loop import Played, map_concurrently
+from delta_world.rollout.solver_policy import verified
 from delta_world.training.checks import check_settings
-from delta_world.training.sft.api_teacher import journal_of, play_api_teacher
-from delta_world.training.sft.teacher_episodes import (
-    OnAttempt,
-    by_family,
-    play_solver,
-    read_training_episodes,
-    solver_tasks,
-)
+
+OnAttempt = Callable[[Record], None]
+"""Called as each episode ends, with its `task`, `kind`, `reward`, `reason`, and whether it was `kept`."""
+_CUT_SHORT = {
+    Ending.LENGTH: "A reply was cut off at api.max_tokens.",
+    Ending.TURN_LIMIT: "It reached api.max_turns.",
+    Ending.CONTEXT: "It ran out of context.",
+}
 
 
 def check_teacher(settings: Settings) -> None:
-    """Refuse a teacher that could not play: an unknown one, or one with no key. Nothing is sent."""
+    """Raise `UserError` for a teacher that is unknown or has no key. Nothing is sent."""
     teacher = settings.warm_start.teacher
     if is_api_model(teacher):
         check_api_model(teacher, settings)
@@ -52,7 +59,7 @@ async def gather_episodes(
     if not path.exists():
         check_teacher(settings)
     with holding_log(path):
-        stored = read_training_episodes(path)
+        stored = _read_train_episodes(path)
         had = _episodes_of(teacher, path, settings)
         needs_solver = not set(scripted) <= {episode["task"] for episode in stored}
         needs_api = teacher != SOLVER and any(len(episodes) < wanted for episodes in had.values())
@@ -63,14 +70,14 @@ async def gather_episodes(
                 if needs_solver:
                     await play_solver(scripted, environment, path, settings, progress, on_attempt)
                 if needs_api:
-                    await play_api_teacher(had, environment, path, settings, progress, on_attempt)
-            stored = read_training_episodes(path)
+                    await _play_api_teacher(had, environment, path, settings, progress, on_attempt)
+            stored = _read_train_episodes(path)
     first = [episode for episodes in by_family(stored, settings).values() for episode in episodes[:wanted]]
     return first + [episode for episode in stored if episode["task"] in extra]
 
 
 def _episodes_of(teacher: str, path: Path, settings: Settings) -> dict[str, list[Record]]:
-    had = by_family(read_training_episodes(path), settings)
+    had = by_family(_read_train_episodes(path), settings)
     if others := {episode["teacher"] for episodes in had.values() for episode in episodes} - {teacher}:
         raise UserError(f"{path} holds episodes of {min(others)}, not of {teacher}. Name another file.")
     return had
@@ -96,11 +103,174 @@ async def teach(settings: Settings, out: Path, progress: Progress) -> Record:
         raise type(error)(f"{str(error).rstrip('.')}. {kept}") from error
 
     counts = {family: len(episodes) for family, episodes in _episodes_of(teacher, out, settings).items()}
-    dollars = Journal(journal_of(out), teacher, settings.api).spent if journal_of(out).exists() else None
+    dollars = Journal(_journal_of(out), teacher, settings.api).spent if _journal_of(out).exists() else None
     total = sum(counts.values())
     summary = {"file": str(out), "teacher": teacher, "episodes": total, "by_family": counts, "dollars": dollars}
-    shares = ", ".join(f"{family} {number}" for family, number in counts.items())
+    shares = describe_counts(counts)
     left_out = ", ".join(settings.warm_start.left_out_kinds)
     but = f" warm_start.left_out_kinds leaves out {left_out}." if left_out else ""
     progress.record({"event": "summary", **summary}, f"{out} holds {total} verified episodes: {shares}.{but}")
     return summary
+
+
+def family_name(family: str) -> str:
+    return "imported data" if family == IMPORTED else CATALOG.family_label(family)
+
+
+def describe_counts(episodes: Mapping[str, int]) -> str:
+    return ", ".join(f"{number} of {family_name(family)}" for family, number in episodes.items())
+
+
+def train_tasks(family: str, kinds: Collection[str], number: int) -> list[str]:
+    """A family's first train tasks among these kinds; none if it has no such kind."""
+    if not set(kinds) & set(CATALOG.FAMILIES[family].kinds):
+        return []
+    ids = (f"train/{family}/{index}" for index in count())
+    return list(islice((task for task in ids if CATALOG.kind_of(task) in kinds), number))
+
+
+def _taught_kinds(settings: Settings) -> dict[str, set[str]]:
+    """The kinds that SFT trains on, by family. A family with none is left out."""
+    left_out = set(settings.warm_start.left_out_kinds)
+    kinds = {
+        family: set(CATALOG.FAMILIES[family].kinds) - left_out for family in settings.train.families or CATALOG.FAMILIES
+    }
+    if not any(kinds.values()):
+        raise UserError("warm_start.left_out_kinds leaves no kind to learn from")
+    return {family: shown for family, shown in kinds.items() if shown}
+
+
+def solver_tasks(settings: Settings) -> list[str]:
+    """The tasks to learn from, when the teacher fails none."""
+    number = settings.warm_start.per_family
+    return [task for family, kinds in _taught_kinds(settings).items() for task in train_tasks(family, kinds, number)]
+
+
+def _read_train_episodes(path: Path) -> list[Record]:
+    """A file's episodes, which must all be of the train split."""
+    episodes = read_episodes(path)
+    for episode in episodes:
+        if not episode["task"].startswith("train/"):
+            raise UserError(f"{path} holds {episode['task']}, which is held out. SFT uses the train split only.")
+    return episodes
+
+
+def by_family(episodes: Sequence[Record], settings: Settings) -> dict[str, list[Record]]:
+    """The episodes of the families and kinds that SFT trains on, in the order of their tasks."""
+    ordered = sorted(episodes, key=lambda episode: int(episode["task"].rpartition("/")[2]))
+    return {
+        family: [episode for episode in ordered if episode["family"] == family and episode["kind"] in kinds]
+        for family, kinds in _taught_kinds(settings).items()
+    }
+
+
+async def play_solver(
+    tasks: Sequence[str],
+    environment: Environment,
+    path: Path,
+    settings: Settings,
+    progress: Progress,
+    on_attempt: OnAttempt | None = None,
+) -> None:
+    """Add the tasks that it lacks to an episode file that the caller holds."""
+    had = {episode["task"] for episode in read_episodes(path)}
+    missing = [task for task in tasks if task not in had]
+    progress.line(f"solver: {len(tasks)} teacher episodes, {len(missing)} of them still to play")
+
+    with progress.bar("teacher episodes", len(missing)) as advance:
+
+        async def play(task: str) -> None:
+            rollout = await verified(environment, task, settings.agent.retries)
+            _store(path, SOLVER, rollout, on_attempt)
+            advance()
+
+        await map_concurrently(play, missing, settings.warm_start.concurrency)
+
+
+def _store(path: Path, teacher: str, rollout: Rollout, on_attempt: OnAttempt | None) -> bool:
+    """Append the episode if it is whole and passed, and report it either way. Gives whether it was kept."""
+    task, kept = rollout.task, rollout.reward == 1 and bool(rollout.messages)
+    if kept:
+        record = episode_record(task, teacher, rollout.messages, without_run_python=rollout.without_run_python)
+        append_to_log(path, record)
+    if on_attempt:
+        outcome = {"reward": rollout.reward, "reason": rollout.reason, "kept": kept}
+        on_attempt({"task": task, "kind": rollout.kind, **outcome})
+    return kept
+
+
+def _journal_of(episodes_file: Path) -> Path:
+    return episodes_file.with_name(f"{episodes_file.name}.journal")
+
+
+class _Search:
+    """An API teacher's search for one family's episodes. It never plays more tasks than it still needs episodes."""
+
+    def __init__(self, family: str, kinds: Collection[str], had: Sequence[Record], settings: Settings) -> None:
+        self.wanted = settings.warm_start.per_family
+        self.kept = len(had)
+        self.failures: list[str] = []
+        self._patience = settings.teach.patience
+        done = {episode["task"] for episode in had}
+        bound = max(self.wanted * settings.teach.tries, self._patience)
+        self._untried = [task for task in train_tasks(family, kinds, bound) if task not in done]
+
+    @property
+    def lacking(self) -> int:
+        return max(self.wanted - self.kept, 0)
+
+    def next_tasks(self) -> list[str]:
+        number = self.lacking if self.kept else min(self.lacking, self._patience - len(self.failures))
+        tasks, self._untried = self._untried[:number], self._untried[number:]
+        return tasks
+
+
+async def _play_api_teacher(
+    had: dict[str, list[Record]],
+    environment: Environment,
+    path: Path,
+    settings: Settings,
+    progress: Progress,
+    on_attempt: OnAttempt | None = None,
+) -> None:
+    """Add to a file that the caller holds until each family has enough. A failed task gives way to the next."""
+    teacher, cap = settings.warm_start.teacher, settings.api.max_dollars
+    searches = {
+        family: _Search(family, kinds, had[family], settings) for family, kinds in _taught_kinds(settings).items()
+    }
+    lacking = sum(search.lacking for search in searches.values())
+    limit = "no spending cap (api.max_dollars)" if cap is None else f"a spending cap of ${cap:g}"
+    progress.line(f"{teacher}: {lacking} episodes still to collect, with {limit}")
+
+    with progress.bar("teacher episodes", lacking) as advance:
+
+        def take(_: int, played: Played[ApiConversation]) -> None:
+            rollout, search = played.rollout, searches[played.rollout.family]
+            if played.conversation is None:
+                raise InfrastructureError(f"{teacher} could not play {rollout.task}: {rollout.reason}")
+            messages = played.conversation.for_sft(rollout.ending) or []
+            reason = rollout.reason if messages else _CUT_SHORT.get(rollout.ending, "It refused to go on.")
+            if _store(path, teacher, replace(rollout, messages=messages, reason=reason), on_attempt):
+                search.kept += 1
+                advance()
+            else:
+                search.failures.append(f"{rollout.task}: {reason}")
+
+        async with open_api_agent(teacher, environment, settings, _journal_of(path), progress) as agent:
+            # The families take turns, so that a cap leaves some of each.
+            while tasks := [*filter(None, chain(*zip_longest(*(search.next_tasks() for search in searches.values()))))]:
+                await agent.run([(task, 0) for task in tasks], take)
+            if agent.spent is not None:
+                lost = f", and at most ${agent.unbilled:.4f} on requests with no bill" if agent.unbilled else ""
+                progress.line(f"{teacher}: ${agent.spent:.4f} spent in all{lost}")
+
+    if short := {family: search for family, search in searches.items() if search.lacking}:
+        counts = "; ".join(
+            f"{family_name(family)} has {search.kept} of {search.wanted} after {len(search.failures)} failures"
+            for family, search in short.items()
+        )
+        example = next(iter(short.values())).failures[-1].rstrip(".")
+        raise UserError(
+            f"{teacher} solves too few tasks: {counts} (such as {example})."
+            " Take another teacher, ask for fewer episodes, or raise teach.tries and teach.patience."
+        )

@@ -1,4 +1,4 @@
-"""Makes S0: a model after supervised training on a teacher's episodes."""
+"""Makes the SFT checkpoint (the study's S0): a model after supervised training on a teacher's episodes."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing, nullcontext
@@ -7,6 +7,7 @@ from pathlib import Path
 from delta_world.core.environment import Environment
 from delta_world.core.files import atomic_folder, remove_folder
 from delta_world.core.formats import Record, write_log
+from delta_world.core.logs import holding_log
 from delta_world.core.progress import Progress
 from delta_world.core.settings import Settings
 from delta_world.core.tools import SQL_TOOLS, TOOLS
@@ -16,9 +17,8 @@ from delta_world.rollout.episode_files import read_episodes
 from delta_world.rollout.messages import opening_messages
 from delta_world.rollout.transcript import ChatFormat
 from delta_world.training.sft.dataset import choose_episodes, transcribe_those_that_fit
-from delta_world.training.sft.supervised import Lessons, train_supervised
-from delta_world.training.sft.teach import gather_episodes
-from delta_world.training.sft.teacher_episodes import collect, train_tasks
+from delta_world.training.sft.supervised import SftDataset, train_supervised
+from delta_world.training.sft.teach import gather_episodes, play_solver, train_tasks
 from delta_world.training.tiny import Renamer, write_tiny_model
 
 _TINY = "tiny"
@@ -37,7 +37,7 @@ async def make_start_model(
     episodes_file: Path | None = None,
     engines: SharedEngine | None = None,
 ) -> None:
-    """Write S0 to `out` in Hugging Face format. What is needed to resume is kept in `work`.
+    """Write the SFT checkpoint to `out` in Hugging Face format. What is needed to resume is kept in `work`.
 
     Warm starts that are given the same `episodes_file` share their teacher's episodes.
     """
@@ -51,7 +51,8 @@ async def make_start_model(
         if not own_file.exists():  # With a copy, a resumed run learns from what it began with.
             write_log(own_file, choose_episodes(plan.episodes, plan.per_family, settings, progress))
         if extra:
-            await collect(extra, environment, own_file, settings, progress)
+            with holding_log(own_file):
+                await play_solver(extra, environment, own_file, settings, progress)
         return read_episodes(own_file)
 
     await train_start_model(settings, episodes, work, out, progress, engines)
@@ -74,7 +75,7 @@ async def train_start_model(
         given = await episodes()
         _make_untrained(Path(base), given, settings)
 
-    # A pretrained model is opened first, so that a wrong name is refused before any episode is played.
+    # A pretrained model is opened first, so that a wrong name fails before any episode is played.
     optimizer = settings.optimizer.model_copy(update=settings.warm_start.model_dump(include={"beta1", "beta2"}))
     with nullcontext(engines) if engines else closing(SharedEngine(settings)) as shared:
         engine = shared.open(base, optimizer)
@@ -86,10 +87,10 @@ async def train_start_model(
         )
         if tiny:
             renamer = Renamer(engine.trainer.tokenizer)
-            lessons = Lessons(transcripts, settings.seed, renamer, settings.warm_start.pretraining_steps)
+            dataset = SftDataset(transcripts, settings.seed, renamer, settings.warm_start.pretraining_steps)
         else:
-            lessons = Lessons(transcripts, settings.seed)
-        await train_supervised(engine, lessons, settings.warm_start, checkpoints, progress)
+            dataset = SftDataset(transcripts, settings.seed)
+        await train_supervised(engine, dataset, settings.warm_start, checkpoints, progress)
         with atomic_folder(out) as folder:
             engine.trainer.export(folder)
     remove_folder(checkpoints)
