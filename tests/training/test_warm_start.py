@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 from scripted import SMOLLM, EchoEnvironment, sql
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from delta_world.core.engine import Sample, ScoreRequest
 from delta_world.core.errors import InfrastructureError, UserError
@@ -164,8 +165,17 @@ class Prompted:
         return Sample([*call, *rest.tokens, *ending], [0] * len(call) + rest.logprobs + [0] * len(ending), True)
 
 
-async def test_sampler_and_trainer_agree_over_smollms_episodes(environment):
-    with opened(SMOLLM) as engine:
+@pytest.fixture(scope="module")
+def smollm(tmp_path_factory):
+    """SmolLM2 with two of its thirty layers. Its tokenizer and chat template are what these tests need."""
+    folder = tmp_path_factory.mktemp("smollm")
+    AutoModelForCausalLM.from_pretrained(SMOLLM, num_hidden_layers=2).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(SMOLLM).save_pretrained(folder)
+    return folder
+
+
+async def test_sampler_and_trainer_agree_over_smollms_episodes(smollm, environment):
+    with opened(smollm) as engine:
         settings = recipe("agent.max_turns=2", "agent.context_tokens=2048").agent
         rollouts = await sampler_agent(Prompted(engine), engine.tokenizer, environment, settings).run(
             [(TASK, 0), (TASK, 1)]
@@ -178,7 +188,7 @@ async def test_sampler_and_trainer_agree_over_smollms_episodes(environment):
             )
 
 
-async def test_a_pretrained_model_learns_the_episode(made, make_again):
+async def test_a_pretrained_model_learns_the_episode(smollm, made, make_again):
     one_step = ["warm_start.epochs=1", "warm_start.warmup_steps=0", "warm_start.cooldown_steps=0"]
     plain = [
         "warm_start.target_probability=null",
@@ -187,7 +197,7 @@ async def test_a_pretrained_model_learns_the_episode(made, make_again):
         "agent.max_new_tokens=256",
     ]
     totals = []
-    for model in (SMOLLM, await make_again("s0", f"model.name={SMOLLM}", *one_step, *plain)):
+    for model in (smollm, await make_again("s0", f"model.name={smollm}", *one_step, *plain)):
         with opened(model) as engine:
             totals.append(scored(engine, taught(made, engine), 1.0).sum())
     assert totals[1] > totals[0]
