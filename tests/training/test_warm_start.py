@@ -1,4 +1,4 @@
-"""The warm start on real Spark, and what its model then does in the agent loop."""
+"""The warm start, and what its model then does in the episode loop."""
 
 import asyncio
 import json
@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 from scripted import SMOLLM, EchoEnvironment, sql
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from delta_world.core.engine import Sample, ScoreRequest
 from delta_world.core.errors import InfrastructureError, UserError
@@ -25,8 +26,8 @@ from delta_world.rollout.sampler_policy import sampler_agent
 from delta_world.rollout.transcript import ChatFormat, transcribe
 from delta_world.service.client import connect
 from delta_world.tasks import FAMILIES, kind_of
-from delta_world.training.sft.supervised import Lessons
-from delta_world.training.sft.teacher_episodes import solver_tasks
+from delta_world.training.sft.supervised import SftDataset
+from delta_world.training.sft.teach import solver_tasks
 from delta_world.training.sft.warm_start import _vocabulary_tasks, make_start_model
 
 RECIPE = [
@@ -65,13 +66,18 @@ def scored(engine, episode, temperature):
     return engine.score([request], temperature)[0]
 
 
+@pytest.fixture
+def environment_url(sqlite_url):
+    return sqlite_url
+
+
 @pytest.fixture(scope="module")
-def made(service_url, tmp_path_factory):
+def made(sqlite_url, tmp_path_factory):
     """A folder with the work and the S0 of a tiny model that was taught one task."""
     folder = tmp_path_factory.mktemp("warm")
 
     async def make():
-        async with connect(WorkspaceSettings(url=service_url)) as environment:
+        async with connect(WorkspaceSettings(url=sqlite_url)) as environment:
             await make_start_model(recipe(), environment, folder / "work", folder / "s0", Progress())
 
     asyncio.run(make())
@@ -109,7 +115,7 @@ def test_by_default_it_learns_from_25_train_tasks_a_family_without_the_two_hard_
 def test_only_the_assistants_tokens_have_weight_and_only_they_are_in_the_mean(made):
     with opened(made / "s0") as engine:
         transcript = taught(made, engine)
-        batch = Lessons([transcript], seed=0).batch(0, 2)
+        batch = SftDataset([transcript], seed=0).batch(0, 2)
         actions = np.array(transcript.roles) == Role.ACTION
         assert all(np.array_equal(example.w_predict > 0, actions) for example in batch.examples)
         expected = -scored(engine, transcript, 1.0)[actions].mean()
@@ -119,7 +125,7 @@ def test_only_the_assistants_tokens_have_weight_and_only_they_are_in_the_mean(ma
 def test_pretraining_teaches_the_tools_outputs_and_no_action(made):
     with opened(made / "s0") as engine:
         transcript = taught(made, engine)
-    lessons, roles = Lessons([transcript], seed=0, pretraining_steps=2), np.array(transcript.roles)
+    lessons, roles = SftDataset([transcript], seed=0, pretraining_steps=2), np.array(transcript.roles)
     for step, role in enumerate([Role.OBSERVATION, Role.OBSERVATION, Role.ACTION]):
         examples = lessons.batch(step, 2).examples
         assert all(np.array_equal(example.w_predict > 0, roles == role) for example in examples)
@@ -159,8 +165,17 @@ class Prompted:
         return Sample([*call, *rest.tokens, *ending], [0] * len(call) + rest.logprobs + [0] * len(ending), True)
 
 
-async def test_sampler_and_trainer_agree_over_smollms_episodes(environment):
-    with opened(SMOLLM) as engine:
+@pytest.fixture(scope="module")
+def smollm(tmp_path_factory):
+    """SmolLM2 with two of its thirty layers. Its tokenizer and chat template are what these tests need."""
+    folder = tmp_path_factory.mktemp("smollm")
+    AutoModelForCausalLM.from_pretrained(SMOLLM, num_hidden_layers=2).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(SMOLLM).save_pretrained(folder)
+    return folder
+
+
+async def test_sampler_and_trainer_agree_over_smollms_episodes(smollm, environment):
+    with opened(smollm) as engine:
         settings = recipe("agent.max_turns=2", "agent.context_tokens=2048").agent
         rollouts = await sampler_agent(Prompted(engine), engine.tokenizer, environment, settings).run(
             [(TASK, 0), (TASK, 1)]
@@ -173,7 +188,7 @@ async def test_sampler_and_trainer_agree_over_smollms_episodes(environment):
             )
 
 
-async def test_a_pretrained_model_learns_the_episode(made, make_again):
+async def test_a_pretrained_model_learns_the_episode(smollm, made, make_again):
     one_step = ["warm_start.epochs=1", "warm_start.warmup_steps=0", "warm_start.cooldown_steps=0"]
     plain = [
         "warm_start.target_probability=null",
@@ -182,7 +197,7 @@ async def test_a_pretrained_model_learns_the_episode(made, make_again):
         "agent.max_new_tokens=256",
     ]
     totals = []
-    for model in (SMOLLM, await make_again("s0", f"model.name={SMOLLM}", *one_step, *plain)):
+    for model in (smollm, await make_again("s0", f"model.name={smollm}", *one_step, *plain)):
         with opened(model) as engine:
             totals.append(scored(engine, taught(made, engine), 1.0).sum())
     assert totals[1] > totals[0]
