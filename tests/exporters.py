@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from delta_world.core.progress import Progress
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
-from delta_world.monitoring.exporters import prometheus
+from delta_world.monitoring.exporters.prometheus import PrometheusExporter
 
 
 class Lines(Progress):
@@ -39,9 +39,7 @@ class Lines(Progress):
 def open_exporter(path, *overrides):
     """An exporter on a free port, which is called directly, and its `Lines`."""
     lines = Lines()
-    return prometheus.open_exporter(
-        load_settings(overrides=["sinks.prometheus_port=0", *overrides]), RunFolder(path), lines
-    ), lines
+    return PrometheusExporter(load_settings(overrides=overrides), RunFolder(path), lines, port=0), lines
 
 
 def read_page(url, **headers):

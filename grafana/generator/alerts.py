@@ -3,8 +3,8 @@
 from typing import Any
 
 from delta_world.core.settings.guard import GuardSettings
+from delta_world.monitoring.catalog import PREFIX
 from delta_world.monitoring.guard import RULES
-from delta_world.monitoring.signal import PREFIX
 
 from .pool import SERVICE
 from .queries import STARTED, newest_attempt
@@ -37,13 +37,14 @@ def _finding(rule: str) -> Alert:
     )
     setting = _LIMITS.get(rule)
     limit = f" Its limit is guard.{setting}, {getattr(GuardSettings(), setting):g} by default." if setting else ""
+    check = RULES[rule].on_start or RULES[rule].on_step or RULES[rule].on_evaluation or RULES[rule].on_clock
     return _alert(
         rule.title().replace("_", ""),
         f"({stop} or {warn}) == 1 {_NOT_RESUMED}",
         _if_stop("critical", "warning"),
         f"The guard {_if_stop('stopped', 'warns of')} the run {{{{ $labels.run }}}}: {rule}"
         "{{ with $labels.subject }} ({{ . }}){{ end }}.",
-        f"{str(RULES[rule].__doc__).splitlines()[0]}{limit} The run's log and report.html say what to try.",
+        f"{check.__doc__}{limit} The run's log and report.html say what to try.",
     )
 
 

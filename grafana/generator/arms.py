@@ -3,10 +3,10 @@
 from grafana_foundation_sdk.builders import trend
 from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
 
-from delta_world.monitoring.catalog import SIGNALS
-from delta_world.monitoring.exporters._curves import curve_metric
+from delta_world.environment import CATALOG
+from delta_world.monitoring.catalog import METRICS, PREFIX
+from delta_world.monitoring.exporters.prometheus import curve_metric
 from delta_world.monitoring.panels import PANELS
-from delta_world.monitoring.signal import PREFIX
 
 from . import parts
 from .queries import STARTED, last, named, table
@@ -15,7 +15,7 @@ _RUNS = 'run=~"$run"'
 
 _STANDINGS = {
     "steps": "step",
-    "S0's pass@1": "start_pass_at_1",
+    "SFT pass@1": "start_pass_at_1",
     "latest pass@1": "eval_pass_at_1",
     "reward over the window": "window_reward",
     "dollars": "spent_dollars",
@@ -43,7 +43,7 @@ _BY_FAMILY = {
 def dashboard() -> Dashboard:
     board = parts.board("arms", "arms side by side", "Which arm is doing better, and where?", "7d")
     board.with_variable(parts.variable("run", STARTED, several=True))
-    board.with_variable(parts.variable("family", SIGNALS["eval_family_pass_at_1"].metric, several=True))
+    board.with_variable(parts.variable("family", METRICS["eval_family_pass_at_1"].prometheus_name, several=True))
     standings = table("run", {title: last(PREFIX + name, _RUNS) for title, name in _STANDINGS.items()})
     about = "Arms with one seed see the same prompts. One seed an arm says little about a small difference."
     board.with_panel(parts.grid("Runs", about, standings, "run").span(24).height(6))
@@ -52,15 +52,17 @@ def dashboard() -> Dashboard:
         board.with_panel(_compare(title, name, only))
     for title, name in _BY_FAMILY.items():
         board.with_row(Row(title))
+        # A repeated panel's title can only show the label's value, which is the letter.
+        board.with_panel(parts.note(", ".join(map(CATALOG.family_label, CATALOG.FAMILIES))).height(2))
         chart = _compare("Family $family", name, 'family=~"$family"')
         board.with_panel(chart.repeat("family").repeat_direction("h").max_per_row(6).span(24))
     return board
 
 
 def _compare(title: str, name: str, only: str) -> trend.Panel:
-    """With the axis and the advice of the signal's own chart."""
-    signal = SIGNALS[name]
-    panel, chart = next((p, c) for p in PANELS for c in p.charts if signal in c.series.values())
-    lines = named(last(curve_metric(signal), _RUNS, ["arm", "step"], only), "", ["arm", "run"])
-    about = f"{signal.help}\n\nHealthy: {panel.healthy}\n\n{panel.reading}"
+    """With the axis and the advice of the metric's own chart."""
+    metric = METRICS[name]
+    panel, chart = next((p, c) for p in PANELS for c in p.charts if metric in c.series.values())
+    lines = named(last(curve_metric(metric), _RUNS, ["arm", "step"], only), "", ["arm", "run"])
+    about = f"{metric.help}\n\nHealthy: {panel.healthy}\n\n{panel.reading}"
     return parts.by_step(title, about, table("step", [lines]), chart.unit, log=chart.log_scale, limit=chart.limit)

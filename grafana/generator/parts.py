@@ -47,7 +47,7 @@ def note(markdown: str) -> text.Panel:
     return text.Panel().mode(TextMode.MARKDOWN).content(markdown).transparent(True).span(24).height(3)
 
 
-def figures(title: str, about: str, queries: Mapping[str, str], unit: str, *, names_only: bool = False) -> stat.Panel:
+def stats(title: str, about: str, queries: Mapping[str, str], unit: str, *, names_only: bool = False) -> stat.Panel:
     """A large number for each query, under its legend."""
     panel = (
         _begin(stat.Panel(), title, about, unit)

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from delta_world.monitoring.signal import PREFIX
+from delta_world.environment import CATALOG
+from delta_world.monitoring.catalog import PREFIX
 
 STARTED = f"{PREFIX}attempt_start_time_seconds"
 
@@ -18,7 +19,9 @@ def last(metric: str, runs: str, by: Sequence[str] = (), only: str = "") -> str:
 
 
 def named(query: str, text: str, labels: Sequence[str] = ()) -> str:
-    """Put each line's legend in the label `series`: some text, and then the values of some labels."""
+    """Put each line's legend in the label `series`: some text, then some labels' values, with families by name."""
+    for letter in CATALOG.FAMILIES if "family" in labels else ():
+        query = f'label_replace({query}, "family", "{CATALOG.family_label(letter)}", "family", "{letter}")'
     if text:
         query = f'label_replace({query}, "series", "{text}", "", "")'
     parts = ", ".join(f'"{label}"' for label in (["series", *labels] if text else labels))

@@ -1,13 +1,13 @@
-"""One run: how it stands, then the study's eight panels, and the guide's."""
+"""One run: how it stands, then its eight panels, and the guide's."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
 
-from delta_world.monitoring.exporters._curves import curve_metric
+from delta_world.monitoring.catalog import PREFIX
+from delta_world.monitoring.exporters.prometheus import curve_metric
 from delta_world.monitoring.panels import GUIDE_PANEL, PANELS, Chart, Panel
-from delta_world.monitoring.signal import PREFIX
 
 from . import parts
 from .queries import STARTED, last, named, table
@@ -35,7 +35,7 @@ def dashboard() -> Dashboard:
 def _charts(panel: Panel) -> Iterator[Any]:
     width = 24 // len(panel.charts) if len(panel.charts) <= 4 else 8
     for chart in panel.charts:
-        meanings = "\n".join(f"- **{legend}**: {signal.help}" for legend, signal in chart.series.items())
+        meanings = "\n".join(f"- **{legend}**: {metric.help}" for legend, metric in chart.series.items())
         yield _chart(chart, f"Healthy: {panel.healthy}\n\n{meanings}").span(width).height(8)
 
 
@@ -50,10 +50,10 @@ def _overview() -> list[Any]:
     none = f'label_replace(0 * {latest("planned_steps")}, "rule", "none so far", "", "")'
     found = f"{latest('guard_finding_step', 'rule', 'level', 'subject')} or on (run) {none}"
     return [
-        parts.figures("State", "As of the last scrape.", state, "number", names_only=True).span(6),
-        parts.figures("Steps", "Done, and planned in all.", steps, "number").span(6),
-        parts.figures("Time", "Over all resumptions, and to the end at the latest pace.", hours, "seconds").span(6),
-        parts.figures("Cost", "From cost.gpu_hour_price and every GPU held.", money, "dollars").span(6),
+        parts.stats("State", "As of the last scrape.", state, "number", names_only=True).span(6),
+        parts.stats("Steps", "Done, and planned in all.", steps, "number").span(6),
+        parts.stats("Time", "Over all resumptions, and to the end at the latest pace.", hours, "seconds").span(6),
+        parts.stats("Cost", "From cost.gpu_hour_price and every GPU held.", money, "dollars").span(6),
         parts.rows(
             "The guard's findings",
             "Each rule's latest. The log and report.html say which rollouts show it, and what to try.",
@@ -67,14 +67,14 @@ def _overview() -> list[Any]:
 
 def _chart(chart: Chart, about: str) -> Any:
     series = chart.series.items()
-    if all(signal.source == "live" for _, signal in series):
-        live = {legend: f"max({signal.metric}{{{_RUN}}})" for legend, signal in series}
+    if all(metric.source == "live" for _, metric in series):
+        live = {legend: f"max({metric.prometheus_name}{{{_RUN}}})" for legend, metric in series}
         return parts.by_time(chart.title, about, live, chart.unit)
-    if all(signal.key.startswith(("start.", "first_step.")) and not signal.labels for _, signal in series):
-        fixed = {legend: last(signal.metric, _RUN) for legend, signal in series}
-        return parts.figures(chart.title, about, fixed, chart.unit)
+    if all(metric.key.startswith(("start.", "first_step.")) and not metric.labels for _, metric in series):
+        fixed = {legend: last(metric.prometheus_name, _RUN) for legend, metric in series}
+        return parts.stats(chart.title, about, fixed, chart.unit)
     lines = [
-        named(last(curve_metric(signal), _RUN, ["step", *signal.labels]), legend, signal.labels)
-        for legend, signal in series
+        named(last(curve_metric(metric), _RUN, ["step", *metric.labels]), legend, metric.labels)
+        for legend, metric in series
     ]
     return parts.by_step(chart.title, about, table("step", lines), chart.unit, log=chart.log_scale, limit=chart.limit)

@@ -20,9 +20,8 @@ groups:
     annotations:
       summary: 'The guard {{ if eq $labels.level "stop" }}stopped{{ else }}warns of{{ end }} the run {{ $labels.run
         }}: corruption{{ with $labels.subject }} ({{ . }}){{ end }}.'
-      description: Corrupted rollouts in two of five steps, or in too much of one step or evaluation. The study's
-        came and went. Its limit is guard.max_corrupted_share, 0.2 by default. The run's log and report.html say
-        what to try.
+      description: Corrupted rollouts in two of five steps, or in too much of one step or evaluation. Its limit
+        is guard.max_corrupted_share, 0.2 by default. The run's log and report.html say what to try.
   - alert: DeltaWorldEntropy
     expr: (last_over_time(delta_world_guard_finding_active{rule="entropy", level="stop"}[12h]) or last_over_time(delta_world_guard_finding_active{rule="entropy",
       level="warn"}[15m])) == 1 and on (attempt) topk by (run) (1, last_over_time(delta_world_attempt_start_time_seconds[12h]))
@@ -31,8 +30,8 @@ groups:
     annotations:
       summary: 'The guard {{ if eq $labels.level "stop" }}stopped{{ else }}warns of{{ end }} the run {{ $labels.run
         }}: entropy{{ with $labels.subject }} ({{ . }}){{ end }}.'
-      description: Entropy that runs away from where it began. The study saw it rise 2.3 and 3.2 times, and halve.
-        The run's log and report.html say what to try.
+      description: Entropy that has doubled or halved since the first steps. The run's log and report.html say what
+        to try.
   - alert: DeltaWorldEnvironmentErrors
     expr: (last_over_time(delta_world_guard_finding_active{rule="environment_errors", level="stop"}[12h]) or last_over_time(delta_world_guard_finding_active{rule="environment_errors",
       level="warn"}[15m])) == 1 and on (attempt) topk by (run) (1, last_over_time(delta_world_attempt_start_time_seconds[12h]))
@@ -52,8 +51,8 @@ groups:
     annotations:
       summary: 'The guard {{ if eq $labels.level "stop" }}stopped{{ else }}warns of{{ end }} the run {{ $labels.run
         }}: first_step{{ with $labels.subject }} ({{ . }}){{ end }}.'
-      description: A first step whose reward is not S0's, by more than sampling noise explains once in 500. The
-        run's log and report.html say what to try.
+      description: A first step whose reward is further from the SFT checkpoint's than sampling noise explains.
+        The run's log and report.html say what to try.
   - alert: DeltaWorldGenKlError
     expr: (last_over_time(delta_world_guard_finding_active{rule="gen_kl_error", level="stop"}[12h]) or last_over_time(delta_world_guard_finding_active{rule="gen_kl_error",
       level="warn"}[15m])) == 1 and on (attempt) topk by (run) (1, last_over_time(delta_world_attempt_start_time_seconds[12h]))
@@ -62,8 +61,8 @@ groups:
     annotations:
       summary: 'The guard {{ if eq $labels.level "stop" }}stopped{{ else }}warns of{{ end }} the run {{ $labels.run
         }}: gen_kl_error{{ with $labels.subject }} ({{ . }}){{ end }}.'
-      description: A sampler that stays away from the trainer, though no single token need be far off. Its limit
-        is guard.max_gen_kl_error, 0.005 by default. The run's log and report.html say what to try.
+      description: A KL divergence between sampler and trainer that stays high, though no single token need be far
+        off. Its limit is guard.max_gen_kl_error, 0.005 by default. The run's log and report.html say what to try.
   - alert: DeltaWorldHabitDrift
     expr: (last_over_time(delta_world_guard_finding_active{rule="habit_drift", level="stop"}[12h]) or last_over_time(delta_world_guard_finding_active{rule="habit_drift",
       level="warn"}[15m])) == 1 and on (attempt) topk by (run) (1, last_over_time(delta_world_attempt_start_time_seconds[12h]))
@@ -72,8 +71,8 @@ groups:
     annotations:
       summary: 'The guard {{ if eq $labels.level "stop" }}stopped{{ else }}warns of{{ end }} the run {{ $labels.run
         }}: habit_drift{{ with $labels.subject }} ({{ . }}){{ end }}.'
-      description: A useful habit of S0's that fades, or a bad one that spreads. The run's log and report.html say
-        what to try.
+      description: A useful habit of the SFT checkpoint that fades, or a bad one that spreads. The run's log and
+        report.html say what to try.
   - alert: DeltaWorldLittleRoom
     expr: (last_over_time(delta_world_guard_finding_active{rule="little_room", level="stop"}[12h]) or last_over_time(delta_world_guard_finding_active{rule="little_room",
       level="warn"}[15m])) == 1 and on (attempt) topk by (run) (1, last_over_time(delta_world_attempt_start_time_seconds[12h]))
@@ -82,8 +81,8 @@ groups:
     annotations:
       summary: 'The guard {{ if eq $labels.level "stop" }}stopped{{ else }}warns of{{ end }} the run {{ $labels.run
         }}: little_room{{ with $labels.subject }} ({{ . }}){{ end }}.'
-      description: An S0 that solves so much that RL has little left to show. The study's largest warm start scored
-        0.77. The run's log and report.html say what to try.
+      description: An SFT checkpoint that solves so much that RL has little left to show. The run's log and report.html
+        say what to try.
   - alert: DeltaWorldLostFamily
     expr: (last_over_time(delta_world_guard_finding_active{rule="lost_family", level="stop"}[12h]) or last_over_time(delta_world_guard_finding_active{rule="lost_family",
       level="warn"}[15m])) == 1 and on (attempt) topk by (run) (1, last_over_time(delta_world_attempt_start_time_seconds[12h]))
@@ -102,8 +101,8 @@ groups:
     annotations:
       summary: 'The guard {{ if eq $labels.level "stop" }}stopped{{ else }}warns of{{ end }} the run {{ $labels.run
         }}: no_gain{{ with $labels.subject }} ({{ . }}){{ end }}.'
-      description: An evaluation that is no better than S0's, given the noise of both. The run's log and report.html
-        say what to try.
+      description: An evaluation that is no better than the SFT checkpoint's, by a one-sided test paired by task.
+        The run's log and report.html say what to try.
   - alert: DeltaWorldNoSignal
     expr: (last_over_time(delta_world_guard_finding_active{rule="no_signal", level="stop"}[12h]) or last_over_time(delta_world_guard_finding_active{rule="no_signal",
       level="warn"}[15m])) == 1 and on (attempt) topk by (run) (1, last_over_time(delta_world_attempt_start_time_seconds[12h]))
@@ -112,8 +111,8 @@ groups:
     annotations:
       summary: 'The guard {{ if eq $labels.level "stop" }}stopped{{ else }}warns of{{ end }} the run {{ $labels.run
         }}: no_signal{{ with $labels.subject }} ({{ . }}){{ end }}.'
-      description: An S0 that solves too little for RL to learn from. The study's base model scored 0.05. The run's
-        log and report.html say what to try.
+      description: An SFT checkpoint that solves too little for RL to learn from. The run's log and report.html
+        say what to try.
   - alert: DeltaWorldNotFinite
     expr: (last_over_time(delta_world_guard_finding_active{rule="not_finite", level="stop"}[12h]) or last_over_time(delta_world_guard_finding_active{rule="not_finite",
       level="warn"}[15m])) == 1 and on (attempt) topk by (run) (1, last_over_time(delta_world_attempt_start_time_seconds[12h]))
@@ -122,7 +121,7 @@ groups:
     annotations:
       summary: 'The guard {{ if eq $labels.level "stop" }}stopped{{ else }}warns of{{ end }} the run {{ $labels.run
         }}: not_finite{{ with $labels.subject }} ({{ . }}){{ end }}.'
-      description: A loss, or any other figure, that is infinite or not a number. The run's log and report.html
+      description: A loss, or any other metric, that is infinite or not a number. The run's log and report.html
         say what to try.
   - alert: DeltaWorldObservationCollapse
     expr: (last_over_time(delta_world_guard_finding_active{rule="observation_collapse", level="stop"}[12h]) or last_over_time(delta_world_guard_finding_active{rule="observation_collapse",
@@ -142,8 +141,8 @@ groups:
     annotations:
       summary: 'The guard {{ if eq $labels.level "stop" }}stopped{{ else }}warns of{{ end }} the run {{ $labels.run
         }}: sampler_settings{{ with $labels.subject }} ({{ . }}){{ end }}.'
-      description: Training that does not sample as S0's evaluation did. Step 1's reward is too noisy to show that.
-        The run's log and report.html say what to try.
+      description: Training that does not sample as the first evaluation did. Step 1's reward is too noisy to show
+        that. The run's log and report.html say what to try.
   - alert: DeltaWorldStall
     expr: (last_over_time(delta_world_guard_finding_active{rule="stall", level="stop"}[12h]) or last_over_time(delta_world_guard_finding_active{rule="stall",
       level="warn"}[15m])) == 1 and on (attempt) topk by (run) (1, last_over_time(delta_world_attempt_start_time_seconds[12h]))

@@ -21,7 +21,7 @@ tests:
             exp_annotations:
               summary: "The guard stopped the run r: corruption."
               description: >-
-                Corrupted rollouts in two of five steps, or in too much of one step or evaluation. The study's came and went.
+                Corrupted rollouts in two of five steps, or in too much of one step or evaluation.
                 Its limit is guard.max_corrupted_share, 0.2 by default. The run's log and report.html say what to try.
     promql_expr_test:
       - expr: count by (severity) (ALERTS)

@@ -9,10 +9,10 @@ from exporters import open_exporter, promtool, read_page, samples
 from rollouts import rollout
 
 from delta_world.core.settings import load_settings
-from delta_world.monitoring.concern import Moment
-from delta_world.monitoring.exporter import Finding, RunState
+from delta_world.monitoring.findings import Finding
 from delta_world.monitoring.guard import RULES, Guard
 from delta_world.monitoring.history import History
+from delta_world.monitoring.usage import RunState
 
 GROUPS = [[rollout(0, sampler_logprobs=[0, -1, -1], trainer_logprobs=[0, -40, -40], corrupted=True), rollout(None)]]
 """Rollouts that a finding of any kind can point to."""
@@ -95,5 +95,5 @@ def test_an_alert_fires_at_the_runs_own_threshold(tmp_path, rule, overrides, ste
 @pytest.mark.parametrize(("idle_s", "expected"), [(1800, {}), (1801, {"Stall": "critical"})])
 def test_a_stall_fires_at_the_guards_limit(tmp_path, idle_s, expected):
     guard, _ = guard_with("stall")
-    moment = Moment(RunState.TRAINING, {"idle_s": idle_s, "generating": 1, "waiting": 0})
-    check_alerts(tmp_path, guard.at(moment), expected)
+    live = {"idle_s": idle_s, "generating": 1, "waiting": 0}
+    check_alerts(tmp_path, guard.on_clock(RunState.TRAINING, live), expected)

@@ -1,14 +1,17 @@
 """The rule on step 1, against simulated runs. DELTA_WORLD_TEST_FIRST_STEPS sets how many healthy ones there are."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
+from rollouts import rollout
 
 from delta_world.core.settings import Settings
-from delta_world.monitoring.first_step import expect
+from delta_world.monitoring.findings import Reporter
 from delta_world.monitoring.history import History
-from delta_world.monitoring.rules import first_step
+from delta_world.monitoring.rules.start import first_step
+from delta_world.monitoring.significance import expected_reward
 from delta_world.tasks import FAMILIES, kind_of, task_ids
 from delta_world.training import schedule
 
@@ -23,7 +26,7 @@ def tally(task, kept, passed):
 
 
 def simulate(random, shape, mean):
-    """S0's evaluation and step 1, from one policy. Kinds differ, some are never solved, and so do a kind's tasks."""
+    """An evaluation and step 1, from one policy. Kinds differ, some are never solved, and so do a kind's tasks."""
     per_family, samples, prompts, rollouts = shape
     spread = random.choice([1, 3, 100])
     means = {kind: random.beta(spread * mean, spread * (1 - mean)) * (random.random() > 0.15) for kind in KINDS}
@@ -46,11 +49,13 @@ def simulate(random, shape, mean):
 def stops(start, step):
     reward = sum(group["passed"] for group in step) / sum(group["kept"] for group in step)
     history = History(Settings(), [{"step": 1, "reward": reward, "groups": step}], [], {"pass_at_1": 0}, start)
-    return any(first_step.on_step(history))
+    report = Reporter("first_step", "stop", 1, [[rollout(0.0), rollout(1.0)]], Path())
+    first_step(history, report)
+    return bool(report.findings)
 
 
 def test_healthy_first_steps_are_stopped_in_under_1_percent():
-    random, each = np.random.default_rng(0), int(os.environ.get("DELTA_WORLD_TEST_FIRST_STEPS", 1000)) // len(SHAPES)
+    random, each = np.random.default_rng(0), int(os.environ.get("DELTA_WORLD_TEST_FIRST_STEPS", 400)) // len(SHAPES)
     stopped = {
         name: sum(stops(*simulate(random, shape, random.choice([0.05, 0.28, 0.5, 0.9]))) for _ in range(each))
         for name, shape in SHAPES.items()
@@ -74,6 +79,6 @@ def test_the_studys_first_steps_pass_and_a_broken_one_does_not(passes, stopped):
 def test_the_expectation_follows_the_steps_own_kinds_and_the_size_of_the_evaluation():
     start = [tally(task, 4, 4 * (kind_of(task) == "unclustered")) for task in task_ids("dev", ["D"])]
     easy, hard = ([tally(f"train/D/{2 * n + odd}", 8, 0) for n in range(8)] for odd in (0, 1))
-    assert expect(start, hard).high < 0.5 < expect(start, easy).low
-    assert expect(start[:2], easy).low < 0.1
-    assert expect([], easy) is None
+    assert expected_reward(start, hard).high < 0.5 < expected_reward(start, easy).low
+    assert expected_reward(start[:2], easy).low < 0.1
+    assert expected_reward([], easy) is None

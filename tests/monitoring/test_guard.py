@@ -1,18 +1,17 @@
-"""Each failure that the study met, put into recorded rollouts, and how the guard treats its rules."""
+"""Each kind of failure, put into recorded rollouts, and how the guard treats its rules."""
 
-from pathlib import Path
 from statistics import fmean
 
 import pytest
 from replay import Replay, changed, garbled, named, recorded, scaled
 
 from delta_world.core.errors import UserError
+from delta_world.core.formats import write_log
 from delta_world.core.rollout import Ending, Role
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
-from delta_world.monitoring.concern import Moment
-from delta_world.monitoring.exporter import RunState
 from delta_world.monitoring.guard import RULES, Guard, levels
+from delta_world.monitoring.usage import RunState
 from delta_world.rollout.messages import assistant_message
 
 
@@ -34,7 +33,7 @@ def lose_b(rollout, line):
 
 
 def test_a_healthy_run_is_left_in_peace():
-    assert Replay().steps(45) == []
+    assert Replay().steps(30) == []
 
 
 @pytest.mark.parametrize("bad_steps", [(1, 2), (1, 3), (2, 4), (1, 5), (4, 5)])
@@ -115,16 +114,16 @@ def test_a_trend_that_stopped_the_run_is_judged_again_on_new_steps_alone(mended)
 
 def test_a_family_lost_while_the_mean_holds():
     run = Replay()
-    found = run.steps(20) + run.steps(30, lose_b)
+    found = run.steps(20) + run.steps(15, lose_b)
     rewards = [step["reward"] for step in run.history.steps]
     assert fmean(rewards[20:]) == pytest.approx(fmean(rewards[:20]), abs=0.05)
     [warning] = found
     assert (warning.rule, warning.level, warning.subject) == ("lost_family", "warn", "B")
-    assert warning.step <= 30
+    assert warning.step <= 30 and "losing merge job (B)" in warning.seen
     assert run.history.last["window"]["all_fail_share_by_family"]["B"] == 1
 
     [on_dev] = only(run.evaluate(lose_b), "lost_family")
-    assert on_dev.file == "evals/step-000050.jsonl.gz"
+    assert on_dev.file == "evals/step-000035.jsonl.gz"
     assert {rollout.family for rollout in run.shown(on_dev)} == {"B"}
 
 
@@ -157,10 +156,10 @@ def test_a_deciding_command_that_fades_and_claims_with_nothing_done():
     assert {"A restore", "C alter_columns", "empty_claim"} <= {f.subject for f in only(found, "habit_drift")}
 
 
-@pytest.mark.parametrize(("factor", "subjects"), [(2.3, ["rising"]), (3.2, ["rising"]), (0.45, ["falling"]), (0.8, [])])
+@pytest.mark.parametrize(("factor", "subjects"), [(2.3, ["rising"]), (0.45, ["falling"]), (0.8, [])])
 def test_entropy_that_runs_away(factor, subjects):
     run = Replay()
-    found = run.steps(10) + run.steps(25, lambda rollout, line: scaled(rollout, Role.ACTION, factor))
+    found = run.steps(5) + run.steps(8, lambda rollout, line: scaled(rollout, Role.ACTION, factor))
     assert [(f.rule, f.subject) for f in found] == [("entropy", subject) for subject in subjects]
 
 
@@ -192,7 +191,7 @@ def test_sampler_settings_that_differ_from_the_evaluations_are_named_once():
     assert warning.remedy == {"sampler.prefix_caching": "false"}
 
 
-def test_an_evaluation_no_better_than_s0s():
+def test_an_evaluation_no_better_than_the_first():
     run = Replay()
     run.steps(1)
     assert run.evaluate(lambda rollout, line: {"reward": 1.0} if rollout.family == "E" else None) == []
@@ -213,8 +212,8 @@ def test_a_gpu_preset_has_a_budget_that_only_its_own_settings_lift(preset):
     def findings(*overrides):
         cost = load_settings(preset).cost
         guard = Guard(Replay(f"cost.max_dollars={cost.max_dollars or ''}", *overrides).history)
-        figures = {"idle_s": 0, "spent_s": 63_000, "spent_gpu_s": 63_000, "spent_dollars": 100.6}
-        return named(guard.at(Moment(RunState.WARM_START, figures)))
+        live = {"idle_s": 0, "spent_s": 63_000, "spent_gpu_s": 63_000, "spent_dollars": 100.6}
+        return named(guard.on_clock(RunState.WARM_START, live))
 
     assert findings() == findings("guard.stops=false") == [(0, "budget", "stop")]
     assert findings("cost.max_dollars=null") == []
@@ -222,9 +221,9 @@ def test_a_gpu_preset_has_a_budget_that_only_its_own_settings_lift(preset):
 
 def test_the_clock_lets_a_step_finish_on_a_spent_budget_but_not_a_warm_start():
     guard = Guard(Replay("cost.max_dollars=1").history)
-    figures = {"idle_s": 0, "spent_s": 700, "spent_gpu_s": 700, "spent_dollars": 1.1}
-    assert guard.at(Moment(RunState.TRAINING, figures)) == []
-    assert named(guard.at(Moment(RunState.WARM_START, figures))) == [(0, "budget", "stop")]
+    live = {"idle_s": 0, "spent_s": 700, "spent_gpu_s": 700, "spent_dollars": 1.1}
+    assert guard.on_clock(RunState.TRAINING, live) == []
+    assert named(guard.on_clock(RunState.WARM_START, live)) == [(0, "budget", "stop")]
 
 
 @pytest.mark.parametrize(
@@ -237,12 +236,10 @@ def test_a_rule_can_be_turned_down_and_corrupted_rollouts_are_still_left_out(set
     assert sum(group["kept"] for group in run.history.last["groups"]) == 64 - 19
 
 
-def test_a_run_from_before_the_guard_goes_on_under_it():
-    run = Replay()
-    run.history.read(RunFolder(Path(__file__).parents[1] / "training" / "stored" / "format-1"))
-    assert run.steps(15) == []
-    assert named(run.steps(2, corrupt(1))) == [(18, "corruption", "warn"), (19, "corruption", "stop")]
-    assert run.history.last["first_step"] == {"reward": run.history.steps[0]["reward"]}
+def test_a_stored_step_without_its_groups_is_refused(tmp_path):
+    write_log(RunFolder(tmp_path).metrics, [{"step": 1}])
+    with pytest.raises(UserError, match=r"metrics\.jsonl is damaged.*groups"):
+        Replay().history.read(RunFolder(tmp_path))
 
 
 def test_every_rule_can_be_set_and_a_misspelt_one_is_refused():

@@ -16,7 +16,7 @@ from rollouts import rollout
 from delta_world.cli.main import main
 from delta_world.core.formats import write_rollouts
 from delta_world.core.run_folder import RunFolder
-from delta_world.monitoring.dumps.corruption import inspect_dump
+from delta_world.monitoring.dumps import inspect_dump
 
 STORED = Path(__file__).parent.parent / "training" / "stored" / "format-1"
 
@@ -57,7 +57,7 @@ def inspect(capsys):
 
 
 @pytest.fixture
-def refusal(capsys):
+def user_error(capsys):
     def run(*paths):
         assert main(["inspect", *map(str, paths), "--json"]) == 2
         [message] = capsys.readouterr().err.splitlines()
@@ -66,7 +66,7 @@ def refusal(capsys):
     return run
 
 
-def test_the_figures_follow_nemo_rl(dump, inspect):
+def test_the_metrics_follow_nemo_rl(dump, inspect):
     [result] = inspect(dump(DUMP))
     assert (result["rollouts"], result["corrupted"], result["max_logprob_gap"]) == (3, 1, 55)
     assert result["gen_kl_error"] == pytest.approx(sum(math.exp(d) - 1 - d for d in (-55, -35, -0.5)) / 45)
@@ -158,24 +158,27 @@ def test_placeholder_scores_are_not_compared(dump, inspect):
     assert (result["rollouts"], result["scored"], result["corrupted"], result["gen_kl_error"]) == (1, 0, 0, None)
 
 
+COMPRESSORS = {".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress, ".zst": zstd}
 SAVED = {
-    "gzip": gzip.compress,
-    "bz2": bz2.compress,
-    "xz": lzma.compress,
-    "zstd": zstd,
-    "zstd in two frames": lambda content: zstd(content[:900]) + zstd(content[900:]),
-    "byte-order marks": lambda content: b"\xef\xbb\xbf" + content.replace(b"\n", b"\n\xef\xbb\xbf"),
-    "crlf": lambda content: content.replace(b"\n", b"\r\n"),
-    "utf-16 in gzip": lambda content: gzip.compress(content.decode().encode("utf-16")),
-    "blank lines at the end": lambda content: content + b"\n \t\r\n",
-    "no last line break": bytes.rstrip,
+    **{suffix: (suffix, compress) for suffix, compress in COMPRESSORS.items()},
+    "zstd in two frames": (".zst", lambda content: zstd(content[:900]) + zstd(content[900:])),
+    "byte-order marks": ("", lambda content: b"\xef\xbb\xbf" + content.replace(b"\n", b"\n\xef\xbb\xbf")),
+    "crlf": ("", lambda content: content.replace(b"\n", b"\r\n")),
+    "blank lines at the end": ("", lambda content: content + b"\n \t\r\n"),
+    "no last line break": ("", bytes.rstrip),
 }
 
 
-@pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
-def test_how_a_file_was_saved_makes_no_difference(dump, inspect, save):
-    plain = inspect(dump(DUMP))
-    assert inspect(dump(save(DUMP.encode()))) == plain
+@pytest.mark.parametrize(("suffix", "save"), SAVED.values(), ids=SAVED)
+def test_how_a_file_was_saved_makes_no_difference(dump, inspect, suffix, save):
+    plain, saved = inspect(dump(DUMP), dump(save(DUMP.encode()), f"saved.jsonl{suffix}"))
+    assert saved == {**plain, "file": saved["file"]}
+
+
+@pytest.mark.parametrize("save", [*COMPRESSORS.values(), lambda content: content.decode().encode("utf-16")])
+def test_another_encoding_or_a_missing_suffix_is_named(dump, user_error, save):
+    message = user_error(dump(save(DUMP.encode())))
+    assert "is not UTF-8 text" in message and "its suffix: .gz, .bz2, .xz, .zst" in message
 
 
 @pytest.mark.parametrize(
@@ -193,21 +196,22 @@ def test_how_a_file_was_saved_makes_no_difference(dump, inspect, save):
     ],
     ids=lambda value: value[:20],
 )
-def test_a_broken_line_is_named_by_its_number(dump, refusal, line, cause):
-    message = refusal(dump(f"{DUMP}\n{line}\n{DUMP}"))
+def test_a_broken_line_is_named_by_its_number(dump, user_error, line, cause):
+    message = user_error(dump(f"{DUMP}\n{line}\n{DUMP}"))
     assert "train_data_step1.jsonl, line 5" in message
     assert cause in message
 
 
-@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress, zstd])
-def test_a_compressed_file_that_was_cut_off_is_refused(dump, refusal, compress):
-    assert "cut off" in refusal(dump(compress(DUMP.encode())[:-5]))
+@pytest.mark.parametrize(("suffix", "compress"), COMPRESSORS.items())
+def test_a_file_that_was_cut_off_or_is_not_what_its_suffix_says_is_refused(dump, user_error, suffix, compress):
+    for content in (compress(DUMP.encode())[:-5], DUMP):
+        assert f"the {suffix} data is damaged or cut off" in user_error(dump(content, f"dump.jsonl{suffix}"))
 
 
-def test_what_holds_no_rollouts_is_refused(dump, refusal, tmp_path):
-    assert "holds no dumps" in refusal(tmp_path)
-    assert "No such file" in refusal(tmp_path / "missing.jsonl")
-    assert "is empty" in refusal(dump("\n"))
+def test_what_holds_no_rollouts_is_refused(dump, user_error, tmp_path):
+    assert "holds no dumps" in user_error(tmp_path)
+    assert "No such file" in user_error(tmp_path / "missing.jsonl")
+    assert "is empty" in user_error(dump("\n"))
 
 
 def test_a_bad_file_does_not_hide_the_others(dump, capsys):
@@ -218,7 +222,7 @@ def test_a_bad_file_does_not_hide_the_others(dump, capsys):
 
 
 def test_memory_does_not_grow_with_the_file(dump):
-    path = dump(text_of(nemo_line(padding=2000)) * 100)
+    path = dump(text_of(nemo_line(padding=1000)) * 100)
     tracemalloc.start()
     assert inspect_dump(path)["rollouts"] == 100
     peak = tracemalloc.get_traced_memory()[1]

@@ -14,8 +14,9 @@ from wandb_files import read_attempts
 
 from delta_world.core.errors import GuardStop
 from delta_world.core.formats import read_rollouts
-from delta_world.monitoring.catalog import SIGNALS, points
+from delta_world.monitoring.catalog import METRICS, points
 from delta_world.monitoring.panels import PANELS
+from delta_world.tasks import family_label
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,7 @@ def study(lab, tmp_path_factory, private_wandb):
         wait_until(lambda: not count('up{job="trainers"} == 1') and count('ALERTS{level="stop"}'))
         after_the_stop = firing(url)
         guided = ["arm=echo-0.02", "train.steps=2", "guide.enabled=true", "guide.patience=1"]
-        # S0 has never seen the second task's kind, and needs room to spell its query.
+        # The model has never seen the second task's kind, and needs room to spell its query.
         guided += ["train.tasks=train/E/0,train/E/2", "agent.max_new_tokens=80"]
         runs = {"first": train("first", *logged), "second": train("second", *guided)}
         wait_until(lambda: not count('up{job="trainers"} == 1') and not count('ALERTS{level="stop"}'))
@@ -53,6 +54,10 @@ def drawn(study, dashboard, title):
     return {(labels["series"], labels.get("run") or int(labels["step"])): value for labels, [value] in answer}
 
 
+def named(labels):
+    return [family_label(value) if label == "family" else value for label, value in labels.items()]
+
+
 def test_every_query_of_every_panel_has_data(study):
     assert queries_without_data(study.url, "first") == []
     assert {query.dashboard for query in queries_without_data(study.url, "no such run")} == {"run"}
@@ -63,27 +68,34 @@ def test_the_eight_panels_show_what_the_run_folder_holds(study):
     records = {"step": run.read_metrics(), "evaluation": run.read_evaluations()}
     assert drawn(study, "run", "Corrupted rollouts") == {("corrupted", step): step <= 2 for step in (1, 2, 3, 4)}
     charts = [
-        chart for panel in PANELS for chart in panel.charts if chart.title not in ("Step 1 and S0", "Episodes now")
+        chart
+        for panel in PANELS
+        for chart in panel.charts
+        if chart.title not in ("Step 1 and the SFT checkpoint", "Episodes now")
     ]
     for chart in charts:
         expected = {
-            (" ".join([legend, *point.labels.values()]), record["step"]): point.value
-            for legend, signal in chart.series.items()
-            for record in records[signal.source]
-            for point in signal.points(record)
+            (" ".join([legend, *named(point.labels)]), record["step"]): point.value
+            for legend, metric in chart.series.items()
+            for record in records[metric.source]
+            for point in metric.points(record)
         }
         assert drawn(study, "run", chart.title) == expected, chart.title
-    first_step = {q.legend: ask(study.url, q)[0][1] for q in panel_queries("first") if q.panel == "Step 1 and S0"}
+    first_step = {
+        q.legend: ask(study.url, q)[0][1] for q in panel_queries("first") if q.panel == "Step 1 and the SFT checkpoint"
+    }
     assert first_step["step 1"] == [records["step"][0]["reward"]]
-    assert first_step["S0 on dev"] == [records["evaluation"][0]["pass_at_1"]]
+    assert first_step["SFT on dev"] == [records["evaluation"][0]["pass_at_1"]]
 
 
-def test_each_signals_last_value_is_the_last_line_of_the_metrics(study):
+def test_each_metrics_last_value_is_the_last_line_of_the_metrics(study):
     last = study.runs["second"].read_metrics()[-1]
     answer = api(study.url, "query", query='last_over_time({run="second", step=""}[1h])')["result"]
-    assert {series["metric"]["__name__"] for series in answer} >= {signal.metric for signal in SIGNALS.values()}
-    for signal, labels, value in points(last, "step"):
-        wanted = {"__name__": signal.metric, "arm": "echo-0.02", **labels}.items()
+    assert {series["metric"]["__name__"] for series in answer} >= {
+        metric.prometheus_name for metric in METRICS.values()
+    }
+    for metric, labels, value in points(last, "step"):
+        wanted = {"__name__": metric.prometheus_name, "arm": "echo-0.02", **labels}.items()
         assert [float(series["value"][1]) for series in answer if wanted <= series["metric"].items()] == [value]
 
 
@@ -129,7 +141,7 @@ def test_promtool_accepts_the_services_page_and_no_request_adds_a_series(study, 
     promtool("check", "metrics", text=read_page(f"{lab.url}/metrics"))
 
 
-def test_wandb_has_one_run_with_every_signal_of_both_attempts(study):
+def test_wandb_has_one_run_with_every_metric_of_both_attempts(study):
     run = study.runs["first"]
     attempts = read_attempts(run.path)
     starts = [attempt.of_kind("run")[0] for attempt in attempts]
@@ -142,7 +154,7 @@ def test_wandb_has_one_run_with_every_signal_of_both_attempts(study):
         ("evaluation", "eval_step", run.read_evaluations()),
     ]:
         for row, record in zip([row for row in rows if marker in row], records, strict=True):
-            expected = {"/".join([p.signal.name, *p.labels.values()]): p.value for p in points(record, source)}
+            expected = {"/".join([p.metric.name, *p.labels.values()]): p.value for p in points(record, source)}
             assert {**expected, "step": record["step"]}.items() <= row.items()
     assert [row["family_reward/E"] for row in rows if "reward" in row] == [m["reward"] for m in run.read_metrics()]
 

@@ -14,13 +14,14 @@ from wandb_files import read_attempts
 from delta_world.core.formats import write_log, write_record
 from delta_world.core.run_folder import RunFolder, mark_checkpoint
 from delta_world.core.settings import load_settings
-from delta_world.monitoring.exporter import Finding, RunState
 from delta_world.monitoring.exporters import open_exporters
+from delta_world.monitoring.findings import Finding
+from delta_world.monitoring.usage import RunState
 
 pytestmark = pytest.mark.usefixtures("private_wandb")
 
 
-def sinks_for(path, lines, mode="offline"):
+def exporters_for(path, lines, mode="offline"):
     settings = load_settings(overrides=["sinks.prometheus_port=null", f"sinks.wandb={mode}"])
     return open_exporters(settings, RunFolder(path), lines)
 
@@ -48,8 +49,8 @@ def test_it_catches_up_on_steps_that_it_missed_and_can_repeat_one(tmp_path):
     write_record(folder.evaluation(0), {"step": 0, "pass_at_1": 0.5})
     mark_checkpoint(folder.checkpoint_state(2), 2)
     for reward in (0.3, 0.9):
-        with sinks_for(tmp_path, lines) as sinks:
-            sinks.step({"step": 3, "reward": reward, "guide": {"top": {"strength": 0.5, "demonstrations": 4}}}, [])
+        with exporters_for(tmp_path, lines) as exporters:
+            exporters.step({"step": 3, "reward": reward, "guide": {"top": {"strength": 0.5, "demonstrations": 4}}}, [])
     assert lines.warnings == []
     first, second = ([(row["step"], row.get("reward")) for row in a.rows] for a in read_attempts(tmp_path))
     assert (first, second) == ([(0, None), (1, 0.1), (2, 0.2), (3, 0.3)], [(3, 0.9)])
@@ -68,8 +69,8 @@ def test_with_no_key_it_logs_offline_and_the_worst_rollouts_come_first(tmp_path,
         [apart(0.2, 0), apart(50, 1, corrupted=True, messages=garbage)],
     ]
     lines = Lines()
-    with sinks_for(tmp_path, lines, "online") as sinks:
-        sinks.step({"step": 1}, groups)
+    with exporters_for(tmp_path, lines, "online") as exporters:
+        exporters.step({"step": 1}, groups)
     [warning], [attempt] = lines.warnings, read_attempts(tmp_path)
     assert "API key" in warning and lines.shown[-1].endswith(f"wandb sync {tmp_path / 'wandb'}")
     worst = attempt.table(attempt.rows[0], "worst_rollouts")
@@ -80,8 +81,8 @@ def test_with_no_key_it_logs_offline_and_the_worst_rollouts_come_first(tmp_path,
 def test_with_no_server_it_logs_offline_and_never_shows_the_key(tmp_path, monkeypatch, capfd):
     key, lines = "0123456789" * 4, Lines()
     monkeypatch.setenv("WANDB_API_KEY", key)
-    with sinks_for(tmp_path, lines, "online") as sinks:
-        sinks.step({"step": 1, "reward": 0.5}, [])
+    with exporters_for(tmp_path, lines, "online") as exporters:
+        exporters.step({"step": 1, "reward": 0.5}, [])
     [warning], [attempt] = lines.warnings, read_attempts(tmp_path)
     assert "does not answer" in warning and attempt.rows[0]["reward"] == 0.5
     files = [path.read_text(errors="replace") for path in tmp_path.rglob("*") if path.is_file()]
@@ -91,27 +92,27 @@ def test_with_no_server_it_logs_offline_and_never_shows_the_key(tmp_path, monkey
 def test_the_clients_own_offline_mode_is_obeyed(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     lines = Lines()
-    with sinks_for(tmp_path, lines, "online") as sinks:
-        sinks.step({"step": 1}, [])
+    with exporters_for(tmp_path, lines, "online") as exporters:
+        exporters.step({"step": 1}, [])
     assert (lines.warnings, len(read_attempts(tmp_path))) == ([], 1)
 
 
 def test_nothing_is_written_before_the_run_has_a_result_and_nothing_is_reported(tmp_path, monkeypatch):
     monkeypatch.delenv("WANDB_ERROR_REPORTING")
     lines = Lines()
-    with sinks_for(tmp_path, lines) as sinks:
+    with exporters_for(tmp_path, lines) as exporters:
         assert os.environ["WANDB_ERROR_REPORTING"] == "false"
-        sinks.state(RunState.WARM_START)
-        sinks.live({"generating": 0})
-        sinks.finding(Finding("stall", "warn", 0, "Seen.", "Advice."))
+        exporters.state(RunState.WARM_START)
+        exporters.live({"generating": 0})
+        exporters.finding(Finding("stall", "warn", 0, "Seen.", "Advice."))
     assert (lines.shown, list(tmp_path.iterdir())) == ([], [])
 
 
 def test_without_the_package_it_is_one_warning(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
     lines = Lines()
-    with sinks_for(tmp_path, lines) as sinks:
-        sinks.step({"step": 1}, [])
+    with exporters_for(tmp_path, lines) as exporters:
+        exporters.step({"step": 1}, [])
     assert len(lines.shown) == len(lines.warnings) == 1
 
 

@@ -22,8 +22,8 @@ from delta_world.core.rollout import Role
 from delta_world.core.run_folder import RunFolder
 from delta_world.engines import open_engine
 from delta_world.engines.local.engine import LocalEngine
-from delta_world.monitoring.catalog import SIGNALS, points
-from delta_world.monitoring.exporter import read_findings
+from delta_world.monitoring.catalog import METRICS, points
+from delta_world.monitoring.findings import read_findings
 from delta_world.service import client
 from delta_world.training import batches
 
@@ -46,7 +46,7 @@ def before_sampling(monkeypatch, hook):
     monkeypatch.setattr(LocalEngine, "sample", hooked)
 
 
-def test_the_drill_stops_a_run_until_it_is_turned_off(lab, tmp_path, capsys):
+def test_fault_injection_stops_a_run_until_it_is_turned_off(lab, tmp_path, capsys):
     run, plan = RunFolder(tmp_path), ["train.steps=7", "cost.gpus=2", "cost.gpu_hour_price=1800"]
     drill = [*plan, "guard.drill_share=0.06", "guard.resume_hint=Run helm upgrade."]
     assert main(lab.arguments(tmp_path, *drill)) == 3
@@ -69,8 +69,8 @@ def test_the_drill_stops_a_run_until_it_is_turned_off(lab, tmp_path, capsys):
     assert column(run, "spent_dollars") == pytest.approx(column(run, "spent_s"))
 
     shown = [*points(run.read_metrics()[-1], "step"), *points(run.read_evaluations()[-1], "evaluation")]
-    stored = {name for name, signal in SIGNALS.items() if signal.source != "live" and not name.startswith("guide_")}
-    assert stored - {point.signal.name for point in shown} == set()
+    stored = {name for name, known in METRICS.items() if known.source != "live" and not name.startswith("guide_")}
+    assert stored - {point.metric.name for point in shown} == set()
 
     with pytest.raises(GuardStop, match=r"budget of 0.01 \(cost.max_dollars\), with 7 of 8 steps done"):
         lab.train(tmp_path, *plan, "train.steps=8", "cost.max_dollars=0.01")
@@ -112,7 +112,7 @@ def test_a_corrupted_evaluation_stops_the_run_and_is_played_again(lab, tmp_path,
     assert not run.evaluation(1).exists() and not run.summary.exists()
     assert all(rollout.corrupted for _, rollout in read_rollouts(run.evaluation_rollouts(1)))
     lab.train(tmp_path, "train.steps=1")
-    assert [(figures["corrupted"], figures["max_logprob_gap"] < 1e-3) for figures in run.read_evaluations()] == [
+    assert [(record["corrupted"], record["max_logprob_gap"] < 1e-3) for record in run.read_evaluations()] == [
         (0, True)
     ] * 2
 

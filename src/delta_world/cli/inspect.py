@@ -19,33 +19,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         type=Path,
         metavar="FILE",
-        help="JSON lines, plain or compressed; a run folder; or NeMo RL's log folder",
+        help="JSON lines, plain or as .gz, .bz2, .xz or .zst; a run folder; or NeMo RL's log folder",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object a file")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from delta_world.monitoring.dumps.corruption import inspect_dump
-    from delta_world.monitoring.dumps.reading import find_dumps
+    from delta_world.monitoring.dumps import find_dumps, inspect_dump
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # Garbage is in any alphabet, whatever the terminal's is.
         sys.stdout.reconfigure(errors="backslashreplace")
     progress = Progress(as_json=arguments.json)
     dumps = [dump for path in arguments.files for dump in find_dumps(expand_home(path))]
     totals = dict.fromkeys(("rollouts", "scored", "corrupted", "corrupted_after_tool_result"), 0)
-    refusals = []
+    errors = []
     for dump in dumps:
         try:
             result = inspect_dump(dump)
-        except UserError as refusal:  # One bad file, such as the one being written, must not hide the others.
-            refusals.append(str(refusal))
+        except UserError as error:  # One bad file, such as the one being written, must not hide the others.
+            errors.append(str(error))
             continue
         progress.record(result, "\n".join(map(one_line, _lines(result))))
         totals = {key: total + result[key] for key, total in totals.items()}
-    if (read := len(dumps) - len(refusals)) > 1 and not arguments.json:
+    if (read := len(dumps) - len(errors)) > 1 and not arguments.json:
         progress.line(f"In all {read} files: {_counts(totals)}")
-    if refusals:
-        raise UserError(" ".join(refusals[:3]) + (f" And {len(refusals) - 3} more files." if refusals[3:] else ""))
+    if errors:
+        raise UserError(" ".join(errors[:3]) + (f" And {len(errors) - 3} more files." if errors[3:] else ""))
 
 
 def _counts(result: Record) -> str:
@@ -59,15 +58,15 @@ def _counts(result: Record) -> str:
 
 
 def _lines(result: Record) -> Iterator[str]:
-    figures = (
+    metrics = (
         f"; KL error {result['gen_kl_error']:.2g}, worst ratio {result['max_seq_mult_prob_error']:.4g},"
         f" largest gap {result['max_logprob_gap']:.2g} nats"
         if result["scored"]
         else ""
     )
-    yield f"{result['file']}: {_counts(result)}{figures}"
+    yield f"{result['file']}: {_counts(result)}{metrics}"
     if result["masked"]:
-        yield f"  These figures count the {result['masked']} that NeMo RL masked out of its loss."
+        yield f"  These metrics count the {result['masked']} that NeMo RL masked out of its loss."
     for bad in result["corrupted_rollouts"]:
         task = f" ({bad['task']})" if bad["task"] else ""
         sampler, trainer = (_logprob(bad[key]) for key in ("sampler_logprob", "trainer_logprob"))

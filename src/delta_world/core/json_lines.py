@@ -1,4 +1,4 @@
-"""JSON lines from a file of any size, however it was compressed or saved."""
+"""JSON lines from a UTF-8 file of any size. Its suffix says how it is compressed."""
 
 import bz2
 import gzip
@@ -8,7 +8,6 @@ import lzma
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,20 +17,13 @@ _LONGEST_LINE = 64 << 20
 """In characters: a rollout of about a million tokens. It keeps a file with no line breaks out of memory."""
 
 
-def _open_zstd(file: io.BufferedReader) -> io.BufferedReader:
-    # The `zstandard` package would end quietly where a file is cut off.
-    import pyarrow
+def _open_zstd(path: Path, _mode: str) -> Any:
+    import pyarrow  # The `zstandard` package would end quietly where a file is cut off.
 
-    return io.BufferedReader(pyarrow.CompressedInputStream(file, "zstd"))
+    return pyarrow.input_stream(path.open("rb"), "zstd")
 
 
-_OPENERS: dict[bytes, Callable[[io.BufferedReader], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ\x00": lzma.open,
-    b"\x28\xb5\x2f\xfd": _open_zstd,
-    b"\x50\x2a\x4d\x18": _open_zstd,  # `pzstd` starts with a frame of its own.
-}
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zst": _open_zstd}
 
 
 def json_lines(path: Path, errors: str = "strict", place: str = "Line {number} of {path}") -> Iterator[tuple[int, Any]]:
@@ -41,29 +33,23 @@ def json_lines(path: Path, errors: str = "strict", place: str = "Line {number} o
     """
     number, name = 1, partial(place.format, path=path)
     try:
-        with path.open("rb") as file, _text(file, path, errors) as text:
-            for number in count(1):
-                if not (line := text.readline(_LONGEST_LINE)):
-                    return
+        with io.TextIOWrapper(_OPENERS.get(path.suffix, open)(path, "rb"), "utf-8", errors) as text:
+            while line := text.readline(_LONGEST_LINE):
+                if number == 1 and ("\0" in line or "\ufffd" in line.partition("{")[0]):
+                    raise UnicodeError
                 if len(line) == _LONGEST_LINE:
                     raise UserError(f"{name(number=number)}: too long to be one rollout. There must be one a line.")
-                # Files that were joined keep their byte-order marks.
+                # Any line may have a byte-order mark, since files that were joined keep theirs.
                 if content := line.lstrip("\ufeff").strip():
                     yield number, _parse(content, name(number=number), ended=line.endswith("\n"))
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not {error.encoding.upper()} text. Save it as UTF-8.") from None
+                number += 1
+    except UnicodeError:
+        advice = f"Save it as UTF-8. If it is compressed, unpack it or give it its suffix: {', '.join(_OPENERS)}."
+        raise UserError(f"{path} is not UTF-8 text. {advice}") from None
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         if isinstance(error, OSError) and error.strerror:
             raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-        raise UserError(f"{name(number=number)}: the compressed data is damaged or cut off ({error}).") from None
-
-
-def _text(file: io.BufferedReader, path: Path, errors: str) -> io.TextIOWrapper:
-    start = file.peek(8)
-    if start.startswith(b"PK\x03\x04"):
-        raise UserError(f"{path} is a zip archive. Unpack it, and name what is in it.")
-    content = next((opener(file) for magic, opener in _OPENERS.items() if start.startswith(magic)), file)
-    return io.TextIOWrapper(content, json.detect_encoding(content.peek(4)[:4]), errors=errors)
+        raise UserError(f"{name(number=number)}: the {path.suffix} data is damaged or cut off ({error}).") from None
 
 
 def _parse(line: str, place: str, *, ended: bool) -> Any:

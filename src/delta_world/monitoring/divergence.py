@@ -5,11 +5,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from delta_world.core.rollout import Role, Rollout
+from delta_world.core.rollout import Groups, Role, Rollout
 
 Differences = NDArray[np.float64]
 
@@ -45,6 +46,12 @@ def is_corrupted(d: Differences) -> bool:
     return largest_gap(d) > CORRUPTION_NATS
 
 
+def mark_corrupted(groups: Groups) -> None:
+    """Mark the scored rollouts that must be left out. No setting turns this off."""
+    for rollout in chain.from_iterable(groups):
+        rollout.corrupted = is_corrupted(rollout_differences(rollout))
+
+
 def ratios(d: Differences) -> NDArray[np.float64]:
     """exp(d): each token's probability under the trainer over that under the sampler."""
     return np.exp(np.minimum(d, _LARGEST_EXPONENT))
@@ -63,7 +70,7 @@ def kl_errors(d: Differences) -> NDArray[np.float64]:
 
 @dataclass
 class Divergence:
-    """A batch's figures, added up one sequence at a time so that a file of any size can stream through."""
+    """A batch's metrics, added up one sequence at a time so that a file of any size can stream through."""
 
     sequences: int = 0
     corrupted: int = 0

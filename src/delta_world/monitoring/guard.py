@@ -1,36 +1,63 @@
-"""The guard: it keeps corrupted rollouts out of training, and turns what its rules see into findings.
+"""The guard: its rules, and when each is checked.
 
-A rule is a file in `rules/` with a default `LEVEL` and any of five functions, each of which yields `Concern`s:
-`on_start(history, readiness)`, each time that a run stands before step 1 with S0 evaluated; `on_step(history)`;
-`on_scored_evaluation(history, agreement)`, before an evaluation is stored; `on_evaluation(history, figures, tallies)`,
-after; and, about once a second, `on_clock(history, moment)`.
-It may also set `REPEAT_AFTER`, the steps before a warning is repeated, `TREND`, if it reads the whole window, and
-`ALWAYS_STOPS`, if `guard.stops=false` is not to lift it.
+A rule's check is a function of the run's `History` and a `Reporter`, which it calls with whatever it finds.
 """
 
 import difflib
-from collections.abc import Iterator
-from datetime import UTC, datetime
-from itertools import chain
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from delta_world.core.discovery import public_modules
 from delta_world.core.errors import UserError
 from delta_world.core.formats import Record
 from delta_world.core.rollout import Groups
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings.guard import GuardSettings, Level
-from delta_world.monitoring.concern import Concern, Moment
-from delta_world.monitoring.divergence import is_corrupted, rollout_differences
-from delta_world.monitoring.exporter import Finding
-from delta_world.monitoring.history import History
+from delta_world.monitoring.findings import Finding, Reporter
+from delta_world.monitoring.history import History, Tally, tally
 from delta_world.monitoring.readiness import Readiness
-from delta_world.monitoring.tally import tally
+from delta_world.monitoring.rules import faults, start, trends
+from delta_world.monitoring.usage import RunState
 
-RULES = {module.__name__.rpartition(".")[2]: module for module in public_modules("delta_world.monitoring.rules")}
 
-_REPEAT_AFTER = 30
+@dataclass(frozen=True)
+class Rule:
+    default_level: Level
+    on_start: Callable[[History, Reporter, Readiness], None] | None = None
+    """Each time that a run stands before step 1 with its SFT checkpoint evaluated."""
+    on_step: Callable[[History, Reporter], None] | None = None
+    on_scored_evaluation: Callable[[History, Reporter, Record], None] | None = None
+    """Before an evaluation is stored, with the agreement between sampler and trainer."""
+    on_evaluation: Callable[[History, Reporter, Record, list[Tally]], None] | None = None
+    on_clock: Callable[[History, Reporter, RunState, Record], None] | None = None
+    """About once a second, with the live metrics."""
+    repeat_after: int = 30
+    """The steps for which it keeps quiet about a subject after a warning."""
+    reads_window: bool = False
+    """After it stops a run, it waits for a window of new steps."""
+    always_stops: bool = False
+    """`guard.stops=false` does not make it a warning."""
+
+
+RULES = {
+    "budget": Rule("stop", on_step=faults.budget, on_clock=faults.budget_between_steps, always_stops=True),
+    "corruption": Rule("stop", on_step=faults.corruption, on_scored_evaluation=faults.corrupted_eval, repeat_after=5),
+    "entropy": Rule("warn", on_step=trends.entropy, reads_window=True),
+    "environment_errors": Rule("stop", on_step=faults.environment_errors, repeat_after=10),
+    "first_step": Rule("stop", on_step=start.first_step),
+    "gen_kl_error": Rule("stop", on_step=faults.gen_kl_error, repeat_after=10),
+    "habit_drift": Rule("warn", on_step=trends.habit_drift, reads_window=True),
+    "little_room": Rule("warn", on_start=start.little_room),
+    "lost_family": Rule("warn", on_step=trends.lost_family, on_evaluation=trends.lost_on_dev, reads_window=True),
+    "no_gain": Rule("warn", on_evaluation=trends.no_gain),
+    "no_signal": Rule("stop", on_start=start.no_signal),
+    "not_finite": Rule("stop", on_step=faults.not_finite, repeat_after=10),
+    "observation_collapse": Rule("warn", on_step=trends.observation_collapse, reads_window=True),
+    "sampler_settings": Rule("warn", on_step=start.sampler_settings),
+    "stall": Rule("stop", on_clock=faults.stall, repeat_after=1),
+}
+
 _PATHS = RunFolder(Path())
 
 
@@ -39,20 +66,9 @@ def levels(settings: GuardSettings) -> dict[str, Level]:
     for name in settings.rules.keys() - RULES.keys():
         guess = "".join(f" Did you mean guard.rules.{near}?" for near in difflib.get_close_matches(name, RULES, n=1))
         raise UserError(f"The guard has no rule named {name!r}. The rules are {', '.join(RULES)}.{guess}")
-    chosen = {name: settings.rules.get(name, rule.LEVEL) for name, rule in RULES.items()}
-    lifted = {name for name, rule in RULES.items() if not (settings.stops or getattr(rule, "ALWAYS_STOPS", False))}
+    chosen = {name: settings.rules.get(name, rule.default_level) for name, rule in RULES.items()}
+    lifted = {name for name, rule in RULES.items() if not (settings.stops or rule.always_stops)}
     return {name: "warn" if level == "stop" and name in lifted else level for name, level in chosen.items()}
-
-
-def repeat_after(rule: str) -> int:
-    """The steps for which a rule keeps quiet about a subject after a warning."""
-    return getattr(RULES[rule], "REPEAT_AFTER", _REPEAT_AFTER)
-
-
-def mark_corrupted(groups: Groups) -> None:
-    """Mark the scored rollouts that must be left out. No setting turns this off."""
-    for rollout in chain.from_iterable(groups):
-        rollout.corrupted = is_corrupted(rollout_differences(rollout))
 
 
 class Guard:
@@ -63,63 +79,45 @@ class Guard:
         self._levels = levels(history.settings.guard)
 
     def before_training(self, readiness: Readiness) -> list[Finding]:
-        return self._judge(self._ask("on_start", readiness), [], Path())
+        return self._check("on_start", readiness)
 
     def after_step(self, groups: Groups) -> list[Finding]:
         """The step must be the history's last."""
-        return self._judge(self._ask("on_step"), groups, _PATHS.rollouts(self._step))
+        return self._check("on_step", groups=groups, file=_PATHS.rollouts(self._step))
 
     def on_scored_evaluation(self, agreement: Record, groups: Groups) -> list[Finding]:
-        return self._judge(self._ask("on_scored_evaluation", agreement), groups, _PATHS.evaluation_rollouts(self._step))
+        file = _PATHS.evaluation_rollouts(self._step)
+        return self._check("on_scored_evaluation", agreement, groups=groups, file=file)
 
-    def after_evaluation(self, figures: Record, groups: Groups) -> list[Finding]:
-        concerns = self._ask("on_evaluation", figures, [tally(group) for group in groups])
-        return self._judge(concerns, groups, _PATHS.evaluation_rollouts(self._step))
+    def after_evaluation(self, metrics: Record, groups: Groups) -> list[Finding]:
+        file = _PATHS.evaluation_rollouts(self._step)
+        return self._check("on_evaluation", metrics, [tally(group) for group in groups], groups=groups, file=file)
 
-    def at(self, moment: Moment) -> list[Finding]:
-        return self._judge(self._ask("on_clock", moment), [], Path())
+    def on_clock(self, state: RunState, live: Record) -> list[Finding]:
+        return self._check("on_clock", state, live)
 
     @property
     def _step(self) -> int:
         return self._history.last["step"] if self._history.steps else 0
 
-    def _ask(self, function: str, *arguments: Any) -> Iterator[tuple[str, Concern]]:
-        for name, rule in RULES.items():
-            if self._levels[name] != "off" and hasattr(rule, function) and not self._reads_a_stop(name, function):
-                yield from ((name, concern) for concern in getattr(rule, function)(self._history, *arguments))
-
-    def _reads_a_stop(self, name: str, function: str) -> bool:
-        """Whether a rule's window still holds steps for which it has stopped the run."""
-        if function != "on_step" or not getattr(RULES[name], "TREND", False):
-            return False
-        oldest = self._step - self._history.settings.guard.window
-        return any(f.rule == name and f.level == "stop" and f.step > oldest for f in self._history.findings)
-
-    def _judge(self, concerns: Iterator[tuple[str, Concern]], groups: Groups, file: Path) -> list[Finding]:
+    def _check(self, event: str, *arguments: Any, groups: Groups = (), file: Path = Path()) -> list[Finding]:
         found = []
-        for name, concern in concerns:
-            level: Literal["warn", "stop"] = "stop" if self._levels[name] == "stop" and not concern.mild else "warn"
-            rollouts = enumerate(chain.from_iterable(groups), 1)
-            lines = tuple(line for line, rollout in rollouts if concern.shown_by and concern.shown_by(rollout))
-            if (concern.shown_by and not lines) or (level == "warn" and self._said_lately(name, concern.subject)):
+        for name, rule in RULES.items():
+            check, level = getattr(rule, event), self._levels[name]
+            if check is None or level == "off" or (event == "on_step" and self._waits_for_new_window(name)):
                 continue
-            finding = Finding(
-                rule=name,
-                level=level,
-                step=self._step,
-                seen=concern.seen,
-                advice=concern.advice,
-                subject=concern.subject,
-                file=file.as_posix() if lines else "",
-                lines=lines,
-                remedy=concern.remedy,
-                time=datetime.now(UTC).isoformat(timespec="seconds"),
-            )
-            found.append(finding)
-            self._history.findings.append(finding)
+            report = Reporter(name, level, self._step, groups, file)
+            check(self._history, report, *arguments)
+            found += [finding for finding in report.findings if not self._is_repeated_warning(finding)]
+        self._history.findings += found
         return found
 
-    def _said_lately(self, name: str, subject: str) -> bool:
-        oldest = self._step - repeat_after(name)
-        said = (f for f in self._history.findings if (f.rule, f.subject, f.level) == (name, subject, "warn"))
-        return any(finding.step > oldest for finding in said)
+    def _waits_for_new_window(self, name: str) -> bool:
+        oldest = self._step - self._history.settings.guard.window
+        stops = (f for f in self._history.findings if (f.rule, f.level) == (name, "stop"))
+        return RULES[name].reads_window and any(stop.step > oldest for stop in stops)
+
+    def _is_repeated_warning(self, new: Finding) -> bool:
+        oldest = self._step - RULES[new.rule].repeat_after
+        alike = (f for f in self._history.findings if (f.rule, f.subject, f.level) == (new.rule, new.subject, "warn"))
+        return new.level == "warn" and any(warning.step > oldest for warning in alike)

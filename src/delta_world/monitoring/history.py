@@ -1,45 +1,130 @@
-"""The run so far, as the signals and the guard's rules see it."""
+"""The run so far, as the metrics and the guard's rules see it: its steps, findings and first evaluation."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
+from statistics import fmean
+from typing import TypedDict
 
 from delta_world.core.formats import Record, read_record, read_rollout_groups
-from delta_world.core.rollout import Rollout
+from delta_world.core.rollout import Role, Rollout
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
-from delta_world.monitoring.exporter import Finding, read_findings
-from delta_world.monitoring.tally import Tally, tally
+from delta_world.core.settings.schema import KEYS
+from delta_world.monitoring.divergence import role_mask
+from delta_world.monitoring.findings import Finding, read_findings
+from delta_world.monitoring.habits import habits_of
+
+_SAMPLING_KEYS = (
+    *("agent.temperature", "agent.max_turns", "agent.max_new_tokens", "agent.context_tokens"),
+    *("engine.name", "engine.precision"),
+    *("sampler.python", "sampler.url"),
+    *("sampler.eager", "sampler.graphs", "sampler.prefix_caching", "sampler.prefill_chunk"),
+)
+
+
+class Tally(TypedDict):
+    """A group's kept rollouts as a few counts. They are stored with each step, so that steps can be pooled."""
+
+    task: str
+    family: str
+    kind: str
+    kept: int
+    passed: int
+    habits: dict[str, int]
+    """How many rollouts showed each habit."""
+    surprise: float | None
+    """The sampler's mean negative log-probability of the tokens that it sampled."""
+
+
+def tally(group: Sequence[Rollout]) -> Tally:
+    kept = [rollout for rollout in group if rollout.kept]
+    sampled = [p for r in kept for p in compress(r.sampler_logprobs, role_mask(r, Role.ACTION).tolist())]
+    return Tally(
+        task=group[0].task,
+        family=group[0].family,
+        kind=group[0].kind,
+        kept=len(kept),
+        passed=sum(rollout.reward == 1 for rollout in kept),
+        habits=dict(Counter(habit for rollout in kept for habit in habits_of(rollout))),
+        surprise=-fmean(sampled) if sampled else None,
+    )
+
+
+def of_family(tallies: Iterable[Tally], family: str) -> list[Tally]:
+    return [group for group in tallies if group["family"] == family]
+
+
+def pass_rates(tallies: Iterable[Tally]) -> list[float]:
+    """One for each group with a kept rollout."""
+    return [group["passed"] / group["kept"] for group in tallies if group["kept"]]
+
+
+def rates_by_task(tallies: Iterable[Tally]) -> dict[str, float]:
+    return {group["task"]: group["passed"] / group["kept"] for group in tallies if group["kept"]}
+
+
+def habit_rates(tallies: Iterable[Tally], habit: str) -> list[float]:
+    return [group["habits"].get(habit, 0) / group["kept"] for group in tallies if group["kept"]]
+
+
+def share(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+def mean_of(values: Iterable[float | None]) -> float | None:
+    """The mean of the values that are there; `None` if none is."""
+    present = [value for value in values if value is not None]
+    return fmean(present) if present else None
 
 
 @dataclass
 class History:
     settings: Settings
     steps: list[Record] = field(default_factory=list)
-    """The lines of `metrics.jsonl`. Those that an earlier release wrote lack keys."""
+    """The lines of `metrics.jsonl`."""
     findings: list[Finding] = field(default_factory=list)
     start: Record = field(default_factory=dict)
-    """S0's evaluation; empty if there is none."""
+    """The SFT checkpoint's evaluation; empty if there is none."""
     start_tallies: list[Tally] = field(default_factory=list)
 
     def read(self, folder: RunFolder) -> None:
         """Take up what a run's folder holds."""
-        self.steps, self.findings = folder.read_metrics(), read_findings(folder)
+        self.steps, self.findings = folder.read_metrics({"step": int, "groups": list}), read_findings(folder)
         if folder.evaluation(0).exists():
             stored = folder.evaluation_rollouts(0)
             self.take_start(read_record(folder.evaluation(0)), read_rollout_groups(stored) if stored.exists() else [])
 
-    def take_start(self, figures: Record, groups: Iterable[Sequence[Rollout]]) -> None:
-        self.start, self.start_tallies = figures, [tally(group) for group in groups]
+    def take_start(self, metrics: Record, groups: Iterable[Sequence[Rollout]]) -> None:
+        self.start, self.start_tallies = metrics, [tally(group) for group in groups]
 
     @property
     def last(self) -> Record:
         return self.steps[-1]
 
     @property
+    def latest(self) -> list[Record]:
+        return self.steps[-self.settings.guard.window :]
+
+    @property
     def window(self) -> list[Tally]:
         """The groups of the latest steps."""
-        return tallies_of(self.steps[-self.settings.guard.window :])
+        return tallies_of(self.latest)
+
+    @property
+    def earlier_windows(self) -> list[list[Record]]:
+        """The steps before the latest, cut into windows from step 1. The last may be as short as half of one."""
+        size = self.settings.guard.window
+        before = self.steps[:-size]
+        return [before[first : first + size] for first in range(0, len(before) - (size - 1) // 2, size)]
 
 
 def tallies_of(steps: Iterable[Record]) -> list[Tally]:
-    return [group for step in steps for group in step.get("groups", ())]
+    return [group for step in steps for group in step["groups"]]
+
+
+def sampling_settings(settings: Settings) -> Record:
+    """The settings that shape what is sampled. Each evaluation stores them, for the `sampler_settings` rule."""
+    tree = settings.model_dump(mode="json")
+    return {key.name: key.value_in(tree) for key in KEYS if key.name in _SAMPLING_KEYS}

@@ -1,21 +1,20 @@
-"""The study's eight panels, in its order, and the guide's, for Grafana and the report alike."""
+"""The eight panels of a run and the guide's panel, for Grafana and the report alike."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from delta_world.monitoring.catalog import SIGNALS
-from delta_world.monitoring.signal import Signal
+from delta_world.monitoring.catalog import METRICS, Metric
 
 Unit = Literal["share", "number", "nats", "seconds", "dollars"]
 
 
 @dataclass(frozen=True)
 class Chart:
-    """Signals that share an axis."""
+    """Metrics that share an axis."""
 
     title: str
-    series: dict[str, Signal]
-    """Each by its legend. A signal with labels is a line for each of their values."""
+    series: dict[str, Metric]
+    """Each by its legend. A metric with labels is a line for each of their values."""
     unit: Unit
     log_scale: bool = False
     limit: float | None = None
@@ -30,32 +29,32 @@ class Panel:
     charts: tuple[Chart, ...]
 
     @property
-    def signals(self) -> list[Signal]:
-        return [signal for chart in self.charts for signal in chart.series.values()]
+    def metrics(self) -> list[Metric]:
+        return [metric for chart in self.charts for metric in chart.series.values()]
 
 
 def _chart(title: str, unit: Unit, names: dict[str, str], *, log: bool = False, limit: float | None = None) -> Chart:
-    return Chart(title, {legend: SIGNALS[name] for legend, name in names.items()}, unit, log, limit)
+    return Chart(title, {legend: METRICS[name] for legend, name in names.items()}, unit, log, limit)
 
 
 PANELS = (
     Panel(
-        "Step-1 reward against S0's evaluation",
+        "Step-1 reward against the SFT checkpoint",
         "Step 1 lies between the lowest and the highest reward that sampling noise explains.",
-        "Step 1 samples S0, so it should score like S0. Few prompts make the range wide;"
+        "Step 1 samples the SFT checkpoint, so it should score like it. Few prompts make the range wide;"
         " outside it, training is not sampling the model that was evaluated.",
         (
             _chart(
-                "Step 1 and S0",
+                "Step 1 and the SFT checkpoint",
                 "share",
                 {
                     "step 1": "first_step_reward",
-                    "S0 on dev": "start_pass_at_1",
+                    "SFT on dev": "start_pass_at_1",
                     "lowest": "first_step_low_reward",
                     "highest": "first_step_high_reward",
                 },
             ),
-            _chart("Reward", "share", {"step": "reward", "window": "window_reward", "S0 on dev": "start_pass_at_1"}),
+            _chart("Reward", "share", {"step": "reward", "window": "window_reward", "SFT on dev": "start_pass_at_1"}),
         ),
     ),
     Panel(
@@ -88,17 +87,16 @@ PANELS = (
         ),
     ),
     Panel(
-        "Habits against S0's",
-        "Endings near S0's, deciding commands steady or rising, few empty claims.",
-        "A habit that only one family needs can fade at no cost to the others."
-        " In the study the submit share fell from 0.45 to 0.02.",
+        "Habits against the SFT checkpoint",
+        "Endings near the SFT checkpoint's, key commands steady or rising, few false successes.",
+        "A habit that only one family needs can fade at no cost to the others.",
         (
-            _chart("How episodes end", "share", {"window": "window_ending_ratio", "S0": "start_ending_ratio"}),
-            _chart("Deciding commands", "share", {"window": "window_command_ratio", "S0": "start_command_ratio"}),
+            _chart("How episodes end", "share", {"window": "window_ending_ratio", "SFT": "start_ending_ratio"}),
+            _chart("Key commands", "share", {"window": "window_command_ratio", "SFT": "start_command_ratio"}),
             _chart(
-                "Claims of success with nothing done",
+                "False successes: claimed with nothing done",
                 "share",
-                {"window": "window_empty_claim_ratio", "S0": "start_empty_claim_ratio"},
+                {"window": "window_empty_claim_ratio", "SFT": "start_empty_claim_ratio"},
             ),
         ),
     ),
@@ -150,8 +148,8 @@ PANELS = (
     ),
     Panel(
         "Held-out pass@1 by family",
-        "Above S0's overall, with no family far below its own start.",
-        "Training reward can match the overall figure and still hide a lost family.",
+        "Above the SFT checkpoint's overall, with no family far below its own start.",
+        "Training reward can match the overall pass@1 and still hide a lost family.",
         (_chart("Pass@1 on dev", "share", {"all": "eval_pass_at_1", "family": "eval_family_pass_at_1"}),),
     ),
 )
@@ -159,10 +157,10 @@ PANELS = (
 GUIDE_PANEL = Panel(
     "The guide",
     "A guided kind's strength falls as its reward rises, until its demonstrations are withdrawn.",
-    "Demonstrations are in none of the reward figures, and no evaluation has help.",
+    "Demonstrations are in none of the reward metrics, and no evaluation has help.",
     (
         _chart("Strength", "share", {"strength": "guide_strength"}),
         _chart("Demonstrations in the batch", "number", {"demonstrations": "guide_demonstrations"}),
     ),
 )
-"""Only a guided run has these figures."""
+"""Only a guided run has these metrics."""

@@ -1,11 +1,26 @@
-"""The hours and money that a run has used. They are stored apart from its steps, so a resumption takes none back."""
+"""`usage.json`: a run's state, and the hours and money that it has used over all its resumptions."""
 
 from datetime import UTC, datetime
+from enum import StrEnum
 from time import monotonic
 
 from delta_world.core.formats import Record, read_record, write_record
 from delta_world.core.run_folder import RunFolder
-from delta_world.monitoring.exporter import RunState
+
+
+class RunState(StrEnum):
+    """What a run is doing. The last four are how it ended."""
+
+    STARTING = "starting"
+    WARM_START = "warm_start"
+    TRAINING = "training"
+    EVALUATING = "evaluating"
+    FINISHED = "finished"
+    STOPPED = "stopped"
+    """By the guard."""
+    INTERRUPTED = "interrupted"
+    """By SIGTERM or Ctrl-C."""
+    FAILED = "failed"
 
 
 class Usage:
@@ -15,12 +30,7 @@ class Usage:
         self._path = folder.usage
         self._since = since
         self._rates = {"spent_s": 1, "spent_gpu_s": gpus, "spent_dollars": gpus * gpu_hour_price / 3600}
-        if self._path.exists():
-            self._earlier = read_record(self._path)
-        else:
-            records = folder.read_metrics() + folder.read_evaluations()
-            seconds = sum(record.get("step_s", 0) + record.get("eval_s", 0) for record in records)
-            self._earlier = {key: rate * seconds for key, rate in self._rates.items()}
+        self._earlier = read_record(self._path) if self._path.exists() else dict.fromkeys(self._rates, 0)
 
     def spent(self) -> Record:
         seconds = monotonic() - self._since

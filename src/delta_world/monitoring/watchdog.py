@@ -16,7 +16,7 @@ from delta_world.core.terminal import printable
 
 GRACE_S = 30
 """How long a run that is cancelled gets to clean up."""
-_LAST_WORDS_S = 120
+_GIVE_UP_S = 120
 _TICK_S = 1
 
 
@@ -57,7 +57,7 @@ class Watchdog:
                 return
             self._stop = self._look()
         # Whatever holds the run up, such as a full pipe or a dead disk, may hold this thread up too.
-        last_resort = threading.Timer(GRACE_S + _LAST_WORDS_S, os._exit, [GuardStop.EXIT_CODE])
+        last_resort = threading.Timer(GRACE_S + _GIVE_UP_S, os._exit, [GuardStop.EXIT_CODE])
         last_resort.daemon = True
         last_resort.start()
         with suppress(OSError):

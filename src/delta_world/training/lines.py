@@ -1,14 +1,20 @@
 """A run's results in words, for a terminal or a log."""
 
+import shlex
+import zlib
 from collections.abc import Sequence
 
-from delta_world.core.formats import Record
+from delta_world.core.errors import UserError
+from delta_world.core.formats import Record, read_rollout_groups
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
 from delta_world.core.settings.guard import GuardSettings
 from delta_world.engines.sampler_options import graphs_in_use
-from delta_world.monitoring.exporter import Finding
+from delta_world.environment import CATALOG
+from delta_world.evaluation.intervals import Interval, difference_interval
+from delta_world.monitoring.findings import Finding
 from delta_world.monitoring.guard import RULES, levels
+from delta_world.monitoring.history import of_family, rates_by_task, tally
 from delta_world.monitoring.readiness import Readiness, Verdict
 from delta_world.training import schedule
 
@@ -17,6 +23,7 @@ def recipe(settings: Settings, gpus: int) -> str:
     train, agent, evaluations = settings.train, settings.agent, settings.eval
     rows = {
         "model": f"{train.start or settings.model.name}, on the {settings.engine.name} engine",
+        "families": ", ".join(map(CATALOG.family_label, schedule.families(settings))),
         "sampler": _sampler(settings),
         "episodes": f"at most {agent.max_turns} turns, {agent.max_new_tokens} tokens a turn and"
         f" {agent.context_tokens} in all",
@@ -32,12 +39,11 @@ def recipe(settings: Settings, gpus: int) -> str:
         "cost": _cost(settings, gpus),
     }
     if settings.guard.drill_share:
-        rows["DRILL"] = f"{settings.guard.drill_share:.0%} of rollouts are corrupted on purpose, one step in"
-        rows["DRILL"] += f" {settings.guard.drill_every}"
+        share, every = settings.guard.drill_share, settings.guard.drill_every
+        rows["FAULTS"] = f"{share:.0%} of rollouts are corrupted on purpose, one step in {every}"
     heading = (
         f"{settings.arm}, seed {settings.seed}: {train.steps} steps of {train.prompts} prompts x {train.rollouts}"
-        f" rollouts, families {' '.join(schedule.families(settings))}, learning rate {train.learning_rate:g},"
-        f" temperature {agent.temperature:g}"
+        f" rollouts, learning rate {train.learning_rate:g}, temperature {agent.temperature:g}"
     )
     return "\n".join([heading, *(f"  {label:<11} {text}" for label, text in rows.items() if text)])
 
@@ -61,17 +67,17 @@ def _cost(settings: Settings, gpus: int) -> str:
     return f"{held}, {budget}"
 
 
-def step(figures: Record, steps: int) -> str:
+def step(metrics: Record, steps: int) -> str:
     def shown(key: str, form: str) -> str:
-        return "-" if figures[key] is None else format(figures[key], form)
+        return "-" if metrics[key] is None else format(metrics[key], form)
 
-    money = f"  ${figures['spent_dollars']:.2f} of ${figures['projected_dollars']:.2f}" if figures["gpus"] else ""
-    guided = f"  guided {' '.join(figures['guide'])}" if figures.get("guide") else ""
+    money = f"  ${metrics['spent_dollars']:.2f} of ${metrics['projected_dollars']:.2f}" if metrics["gpus"] else ""
+    guided = f"  guided {' '.join(metrics['guide'])}" if metrics.get("guide") else ""
     return (
-        f"step {figures['step']:>{len(str(steps))}}/{steps}  reward {shown('reward', '.3f')}"
-        f"  corrupted {figures['corrupted']}  all-fail {shown('all_fail_share', '.2f')}"
-        f"  obs loss {shown('observation_loss', '.2f')}  env errors {figures['environment_errors']}"
-        f"  rollout {figures['rollout_s']:.1f}s  train {figures['step_s'] - figures['rollout_s']:.1f}s{money}{guided}"
+        f"step {metrics['step']:>{len(str(steps))}}/{steps}  reward {shown('reward', '.3f')}"
+        f"  corrupted {metrics['corrupted']}  all-fail {shown('all_fail_share', '.2f')}"
+        f"  obs loss {shown('observation_loss', '.2f')}  env errors {metrics['environment_errors']}"
+        f"  rollout {metrics['rollout_s']:.1f}s  train {metrics['step_s'] - metrics['rollout_s']:.1f}s{money}{guided}"
     )
 
 
@@ -88,7 +94,7 @@ def stop(stops: Sequence[Finding], settings: Settings) -> str:
     rules = ", ".join(dict.fromkeys(found.rule for found in stops))
     messages = " ".join(found.message for found in stops)
     hint = settings.guard.resume_hint
-    if hint == GuardSettings().resume_hint and any(hasattr(RULES[found.rule], "on_start") for found in stops):
+    if hint == GuardSettings().resume_hint and any(RULES[found.rule].on_start for found in stops):
         hint = "With no such change, the same command stops here again."
     return f"The guard stopped the run ({rules}). {messages} {hint}"
 
@@ -96,30 +102,85 @@ def stop(stops: Sequence[Finding], settings: Settings) -> str:
 def verdict(readiness: Readiness) -> str:
     """For any verdict but `ready`, a finding gives the reason."""
     reason = f" {readiness.reason}" if readiness.verdict is Verdict.READY else ""
-    return f"The verdict on S0: {readiness.verdict}.{reason}"
+    return f"The verdict on the SFT checkpoint: {readiness.verdict}.{reason}"
 
 
 def _rate(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
 
 
-def evaluation(figures: Record) -> str:
-    model = f"after step {figures['step']}" if figures["step"] else "of S0"
-    columns = {**figures["families"], "all": figures}
-    lost = f", {figures['environment_errors']} lost to environment errors" if figures["environment_errors"] else ""
-    lost += f", {figures['corrupted']} left out as corrupted" if figures.get("corrupted") else ""
-    return "\n".join(
-        [
-            f"pass@1 {model} on {figures['split']} ({figures['episodes']} episodes{lost}, {figures['eval_s']:.0f}s)",
-            "".join(f"{name:>7}" for name in columns),
-            "".join(f"{_rate(column['pass_at_1']):>7}" for column in columns.values()),
-        ]
-    )
+def evaluation(metrics: Record) -> str:
+    model = f"after step {metrics['step']}" if metrics["step"] else "of the SFT checkpoint"
+    rows = {CATALOG.family_label(family): own for family, own in metrics["families"].items()} | {"all": metrics}
+    width = max(map(len, rows))
+    lost = f", {metrics['environment_errors']} lost to environment errors" if metrics["environment_errors"] else ""
+    lost += f", {metrics['corrupted']} left out as corrupted" if metrics.get("corrupted") else ""
+    heading = f"pass@1 {model} on {metrics['split']} ({metrics['episodes']} episodes{lost}, {metrics['eval_s']:.0f}s)"
+    return "\n".join([heading, *(f"  {name:<{width}}  {_rate(row['pass_at_1'])}" for name, row in rows.items())])
 
 
-def summary(figures: Record, folder: RunFolder) -> str:
-    start, final = figures["start_pass_at_1"], figures["final_pass_at_1"]
-    result = "" if start is None else f": pass@1 on dev went from {_rate(start)} to {_rate(final)}"
+def summary(result: Record, folder: RunFolder) -> str:
+    """A finished run's last lines: what got better, what got worse, and the next command."""
+    steps, start, final = result["steps"], result["start_pass_at_1"], result["final_pass_at_1"]
+    heading = f"Finished {steps} steps of {result['arm']}"
+    if start is None:
+        text = [f"{heading}, with no evaluation."]
+    elif not steps:
+        text = [f"{heading}: pass@1 on dev is {_rate(start)}."]
+    else:
+        text = [f"{heading}: pass@1 on dev went from {_rate(start)} to {_rate(final)}.", *_changes(result, folder)]
     made = {"Model": folder.model, "Report": folder.report}
-    where = "  ".join(f"{name}: {path}" for name, path in made.items() if path.exists())
-    return f"Finished {figures['steps']} steps of {figures['arm']}{result}.\n{where}".rstrip()
+    text.append("  ".join(f"{name}: {path}" for name, path in made.items() if path.exists()))
+    return "\n".join(filter(None, [*text, _next_command(result, folder)]))
+
+
+def _changes(result: Record, folder: RunFolder) -> list[str]:
+    """A row a family. It is better or worse only if the interval of its change leaves out 0."""
+    gains = _gains(folder, result["steps"])
+    scores = {
+        family: (start, result["final_by_family"].get(family)) for family, start in result["start_by_family"].items()
+    }
+    scores["all"] = (result["start_pass_at_1"], result["final_pass_at_1"])
+    names = {family: CATALOG.family_label(family) for family in scores} | {"all": "all"}
+    width = max(map(len, names.values()))
+    rows = []
+    for family, (start, final) in scores.items():
+        change = "noise unknown: no rollouts to compare"
+        if gain := gains.get(family):
+            word = "better" if gain.low > 0 else "WORSE" if gain.high < 0 else "within noise"
+            change = f"{word:<12}  {gain.value:+.3f} (95% interval {gain.low:+.3f} to {gain.high:+.3f})"
+        rows.append(f"  {names[family]:<{width}}  {_rate(start)} -> {_rate(final)}  {change}")
+    return [*rows, "The intervals are over tasks, for this one run. Another seed may differ."]
+
+
+def _gains(folder: RunFolder, steps: int) -> dict[str, Interval]:
+    """The change in pass@1 of each family and of `all`, paired by task."""
+    files = [folder.evaluation_rollouts(step) for step in (0, steps)]
+    try:
+        first, last = ([tally(group) for group in read_rollout_groups(file)] for file in files)
+    except (OSError, EOFError, zlib.error, UserError):  # A run is finished even if these were deleted or damaged since.
+        return {}
+    before, after = rates_by_task(first), rates_by_task(last)
+    paired = [group for group in last if group["task"] in before and group["task"] in after]
+    parts = {group["family"]: of_family(paired, group["family"]) for group in paired} | {"all": paired}
+    return {
+        name: difference_interval(
+            [[after[group["task"]] for group in groups]],
+            [[before[group["task"]] for group in groups]],
+            [(group["family"], group["kind"]) for group in groups],
+            same_seeds=True,
+        )
+        for name, groups in parts.items()
+        if groups
+    }
+
+
+def _next_command(result: Record, folder: RunFolder) -> str:
+    run, config = shlex.quote(str(folder.path)), shlex.quote(str(folder.settings))
+    if not folder.model.exists():
+        return "Next, to keep a model: run the same command in a new folder, with --set train.save=true"
+    if not result["steps"]:
+        return f"Next, to take 10 steps of RL: delta-world train --config {config} --out {run} --steps 10"
+    if result["final_pass_at_1"] is None:
+        return f"Next, to score it: delta-world eval {run}"
+    return f"Next, to score it on the test tasks: delta-world eval {run} --split test-id"

@@ -1,4 +1,4 @@
-"""Where a run's results go: to its folder, the terminal, the sinks, the guard and the report."""
+"""Where a run's results go: to its folder, the terminal, the exporters, the guard and the report."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -13,13 +13,12 @@ from delta_world.core.rollout import Groups
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
 from delta_world.evaluation.readiness import judge
-from delta_world.monitoring.concern import Moment
-from delta_world.monitoring.exporter import Exporter, Finding, RunState, append_finding
-from delta_world.monitoring.figures import add_step
+from delta_world.monitoring.exporters.base import Exporter
+from delta_world.monitoring.findings import Finding, append_finding
 from delta_world.monitoring.guard import Guard
-from delta_world.monitoring.history import History
-from delta_world.monitoring.tally import pass_rates
-from delta_world.monitoring.usage import Usage
+from delta_world.monitoring.history import History, pass_rates
+from delta_world.monitoring.metrics import add_step
+from delta_world.monitoring.usage import RunState, Usage
 from delta_world.monitoring.watchdog import Watchdog
 from delta_world.report import write_report
 from delta_world.rollout.activity import Activity
@@ -32,12 +31,14 @@ _FROZEN_S = 30
 class Monitor:
     """The folder must have been rewound to its last checkpoint."""
 
-    def __init__(self, settings: Settings, folder: RunFolder, progress: Progress, sink: Exporter, usage: Usage) -> None:
+    def __init__(
+        self, settings: Settings, folder: RunFolder, progress: Progress, exporter: Exporter, usage: Usage
+    ) -> None:
         self.activity = Activity()
         self._settings = settings
         self._folder = folder
         self._progress = progress
-        self._sink = sink
+        self._exporter = exporter
         self._usage = usage
         self._history = History(settings)
         self._history.read(folder)
@@ -49,13 +50,13 @@ class Monitor:
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
-        """Apply the rules on the clock while the block runs, and tell the sinks how it ended."""
+        """Apply the rules on the clock while the block runs, and tell the exporters how it ended."""
         ending = RunState.FAILED
-        self._sink.state(self._state)
+        self._exporter.state(self._state)
         self._usage.save(self._state)
         try:
-            # S0's evaluation is not played again when a run resumes, but its verdict holds as before.
-            self.act_on(self._guard.at(self._moment()) + self._judge_start())
+            # The first evaluation is not played again when a run resumes, but its verdict holds as before.
+            self.act_on(self._guard.on_clock(self._state, self._live()) + self._judge_start())
             async with Watchdog(self._look, lambda: self._publish(self._last_findings), self._give_up):
                 yield
             ending = RunState.FINISHED
@@ -72,14 +73,14 @@ class Monitor:
         self._progress.touch()
         if state is not self._state:
             self._state = state
-            self._sink.state(state)
+            self._exporter.state(state)
 
-    def step(self, figures: Record, groups: Groups) -> tuple[Record, list[Finding]]:
+    def step(self, metrics: Record, groups: Groups) -> tuple[Record, list[Finding]]:
         """Record a step. Gives its whole record, and the findings to `act_on` once it is saved."""
-        record = add_step(self._history, {**figures, **self._usage.spent(), "gpus": self._usage.gpus})
+        record = add_step(self._history, {**metrics, **self._usage.spent(), "gpus": self._usage.gpus})
         append_to_log(self._folder.metrics, record)
         self._progress.record({"event": "step", **record}, lines.step(record, self._settings.train.steps))
-        self._sink.step(record, groups)
+        self._exporter.step(record, groups)
         return record, self._guard.after_step(groups)
 
     def check_evaluation(self, agreement: Record, groups: Groups) -> None:
@@ -87,16 +88,16 @@ class Monitor:
         if findings := self._guard.on_scored_evaluation(agreement, groups):
             self.act_on(findings)
 
-    def evaluation(self, figures: Record, groups: Groups) -> list[Finding]:
+    def evaluation(self, metrics: Record, groups: Groups) -> list[Finding]:
         """Take note of an evaluation that has been stored."""
-        if not figures["step"]:
-            self._history.take_start(figures, groups)
-        self._progress.record({"event": "evaluation", **figures}, lines.evaluation(figures))
-        self._sink.evaluation(figures)
-        return self._judge_start() + self._guard.after_evaluation(figures, groups)
+        if not metrics["step"]:
+            self._history.take_start(metrics, groups)
+        self._progress.record({"event": "evaluation", **metrics}, lines.evaluation(metrics))
+        self._exporter.evaluation(metrics)
+        return self._judge_start() + self._guard.after_evaluation(metrics, groups)
 
     def _judge_start(self) -> list[Finding]:
-        """Nothing once the run has taken a step, or before S0 is evaluated."""
+        """Nothing once the run has taken a step, or before the SFT checkpoint is evaluated."""
         tallies = self._history.start_tallies
         if self._history.steps or not pass_rates(tallies):
             return []
@@ -114,7 +115,7 @@ class Monitor:
 
     def _publish(self, findings: Sequence[Finding]) -> None:
         for finding in findings:
-            self._sink.finding(finding)
+            self._exporter.finding(finding)
             append_finding(self._folder, finding)
             record = {"event": "finding", **asdict(finding), "message": finding.message}
             self._progress.record(record, lines.finding(finding))
@@ -131,8 +132,8 @@ class Monitor:
         except Exception as error:  # A report is never worth a run.
             self._progress.line(f"warning: the report could not be renewed: {error!r}")
 
-    def _moment(self) -> Moment:
-        return Moment(self._state, {**self.activity.now, "idle_s": self._progress.idle_s, **self._usage.spent()})
+    def _live(self) -> Record:
+        return {**self.activity.now, "idle_s": self._progress.idle_s, **self._usage.spent()}
 
     def _look(self) -> GuardStop | None:
         if self._raised:  # An engine that hangs as it closes must not go on holding its GPUs.
@@ -141,9 +142,9 @@ class Monitor:
         now = monotonic()
         if now - self._looked > _FROZEN_S:
             self._progress.touch()  # The whole process was held, as by Ctrl-Z, and that is no stall.
-        self._looked, moment = now, self._moment()
-        self._sink.live(moment.figures)
-        self._last_findings = self._guard.at(moment)
+        self._looked, live = now, self._live()
+        self._exporter.live(live)
+        self._last_findings = self._guard.on_clock(self._state, live)
         if stop := self._stop_for(self._last_findings):
             return stop
         with suppress(OSError):  # A full disk is the main thread's to report.
@@ -154,12 +155,12 @@ class Monitor:
         return None
 
     def _end(self, state: RunState) -> None:
-        self._sink.live(self._moment().figures)
-        self._sink.state(state)
+        self._exporter.live(self._live())
+        self._exporter.state(state)
         with suppress(OSError):
             self._usage.save(state)
         self._refresh_report()
 
     def _give_up(self) -> None:
         self._end(RunState.STOPPED)
-        self._sink.close()
+        self._exporter.close()

@@ -1,24 +1,17 @@
-"""The guard's findings as Kubernetes Events of the run's Job."""
+"""The guard's findings and the evaluations as Kubernetes Events of the run's Job."""
 
 from functools import cached_property
 
 from delta_world.cluster.api import Api, JobIdentity
 from delta_world.cluster.events import post_event
 from delta_world.core.formats import Record
-from delta_world.core.progress import Progress
-from delta_world.core.rollout import Groups
-from delta_world.core.run_folder import RunFolder
-from delta_world.core.settings import Settings
-from delta_world.monitoring.exporter import Exporter, Finding, RunState
+from delta_world.monitoring.exporters.base import Exporter
+from delta_world.monitoring.findings import Finding
 
 
-def open_exporter(settings: Settings, folder: RunFolder, progress: Progress) -> Exporter | None:
-    return _Events(JobIdentity.own()) if settings.kubernetes.events else None
-
-
-class _Events:
-    def __init__(self, job: JobIdentity) -> None:
-        self._job = job
+class EventsExporter(Exporter):
+    def __init__(self) -> None:
+        self._job = JobIdentity.own()
 
     @cached_property
     def _api(self) -> Api:
@@ -28,18 +21,6 @@ class _Events:
         reason = "GuardStop" if finding.level == "stop" else "GuardWarning"
         post_event(self._api, self._job, reason, f"{finding.rule}: {finding.message}")
 
-    def evaluation(self, figures: Record) -> None:
-        message = f"pass@1 on {figures['split']} is {figures['pass_at_1']:.3f} after step {figures['step']}."
+    def evaluation(self, metrics: Record) -> None:
+        message = f"pass@1 on {metrics['split']} is {metrics['pass_at_1']:.3f} after step {metrics['step']}."
         post_event(self._api, self._job, "Evaluated", message, warning=False)
-
-    def step(self, figures: Record, groups: Groups) -> None:
-        pass
-
-    def live(self, figures: Record) -> None:
-        pass
-
-    def state(self, state: RunState) -> None:
-        pass
-
-    def close(self) -> None:
-        pass

@@ -1,1 +1,1 @@
-"""The guard's rules, one a file and named after it. `signals.guard` says what a file holds, and finds each."""
+"""The guard's rules, by subject. `guard.RULES` lists them, with when each is checked."""

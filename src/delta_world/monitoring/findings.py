@@ -1,27 +1,15 @@
-"""What a run tells the outside while it works."""
+"""What the guard's rules find, and how a run stores it."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from enum import StrEnum
-from typing import Literal, Protocol
+from datetime import UTC, datetime
+from itertools import chain
+from pathlib import Path
+from typing import Literal
 
-from delta_world.core.formats import Record, append_to_log, read_log
-from delta_world.core.rollout import Groups
+from delta_world.core.formats import append_to_log, read_log
+from delta_world.core.rollout import Groups, Rollout
 from delta_world.core.run_folder import RunFolder
-
-
-class RunState(StrEnum):
-    """What a run is doing. The last four are how it ended."""
-
-    STARTING = "starting"
-    WARM_START = "warm_start"
-    TRAINING = "training"
-    EVALUATING = "evaluating"
-    FINISHED = "finished"
-    STOPPED = "stopped"
-    """By the guard."""
-    INTERRUPTED = "interrupted"
-    """By a signal."""
-    FAILED = "failed"
 
 
 @dataclass(frozen=True)
@@ -57,34 +45,43 @@ class Finding:
         return f"{self.seen}{where} {self.advice}{remedy} (To change this rule: {setting}.)"
 
 
+@dataclass
+class Reporter:
+    """A rule calls this with what it saw. It knows the rest of the finding, and the rollouts stored in `file`."""
+
+    rule: str
+    level: Literal["warn", "stop"]
+    step: int
+    groups: Groups
+    file: Path
+    findings: list[Finding] = field(default_factory=list)
+
+    def __call__(
+        self,
+        seen: str,
+        advice: str,
+        *,
+        subject: str = "",
+        remedy: dict[str, str] | None = None,
+        shown_by: Callable[[Rollout], bool] | None = None,
+        warn_only: bool = False,
+    ) -> None:
+        """`shown_by` picks out the rollouts that show it. If none does, the problem is over and is not reported."""
+        rollouts = enumerate(chain.from_iterable(self.groups), 1)
+        lines = tuple(line for line, rollout in rollouts if shown_by and shown_by(rollout))
+        if shown_by and not lines:
+            return
+        level = "warn" if warn_only else self.level
+        file = self.file.as_posix() if lines else ""
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        self.findings.append(
+            Finding(self.rule, level, self.step, seen, advice, subject, file, lines, remedy or {}, now)
+        )
+
+
 def append_finding(folder: RunFolder, finding: Finding) -> None:
     append_to_log(folder.findings, asdict(finding))
 
 
 def read_findings(folder: RunFolder) -> list[Finding]:
     return [Finding(**{**record, "lines": tuple(record["lines"])}) for record in read_log(folder.findings)]
-
-
-class Exporter(Protocol):
-    """`catalog.points` reads the signals out of each record.
-
-    `live`, `finding`, `state` and `close` may be called from the guard's own thread, even during another call.
-    """
-
-    def step(self, figures: Record, groups: Groups) -> None:
-        """A line of `metrics.jsonl`, and the step's rollouts. A resumed run repeats the steps after its checkpoint."""
-
-    def evaluation(self, figures: Record) -> None:
-        """A file of `evals/`."""
-
-    def finding(self, finding: Finding) -> None:
-        """It comes after the step or evaluation that it is about."""
-
-    def live(self, figures: Record) -> None:
-        """The figures of this moment, about once a second."""
-
-    def state(self, state: RunState) -> None:
-        """Called at each change."""
-
-    def close(self) -> None:
-        """Called once, after the last state."""

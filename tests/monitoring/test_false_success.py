@@ -5,7 +5,7 @@ from rollouts import rollout
 from delta_world.core.environment import Call
 from delta_world.core.rollout import Ending
 from delta_world.core.tools import ARGUMENT_OF
-from delta_world.monitoring.claims import is_empty_claim
+from delta_world.monitoring.habits import is_false_success
 from delta_world.rollout.call_styles import Malformed
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
 
@@ -55,13 +55,13 @@ OTHERS = {
 
 @pytest.mark.parametrize("case", [*CLAIMS, *OTHERS])
 def test_empty_claims(case):
-    assert is_empty_claim({**CLAIMS, **OTHERS}[case]) == (case in CLAIMS)
+    assert is_false_success({**CLAIMS, **OTHERS}[case]) == (case in CLAIMS)
 
 
 def test_each_call_of_a_turn_is_matched_with_its_own_reply():
     def claimed(*outputs):
         calls = turn(("run_sql", "SELECT 1"), ("run_sql", RESTORE))
-        return is_empty_claim(rollout(0.0, messages=[calls, *map(tool_message, outputs), turn(("submit", "done"))]))
+        return is_false_success(rollout(0.0, messages=[calls, *map(tool_message, outputs), turn(("submit", "done"))]))
 
     assert claimed(Malformed("Bad.").reply, "a\n1", FAILED)
     assert not claimed(Malformed("Bad.").reply, FAILED, "OK")
@@ -70,4 +70,4 @@ def test_each_call_of_a_turn_is_matched_with_its_own_reply():
 def test_a_real_models_wrong_answers_in_family_e_are_not_claims():
     wrong = [r for group in recorded("start") for r in group if r.family == "E" and r.reward == 0]
     after_a_read = [r for r in wrong if r.messages[-2]["content"].startswith("answer\n")]
-    assert len(after_a_read) > 20 and not any(map(is_empty_claim, after_a_read))
+    assert len(after_a_read) > 20 and not any(map(is_false_success, after_a_read))

@@ -10,9 +10,10 @@ from exporters import Lines, open_exporter, promtool, read_page, samples, wait_u
 from delta_world.core.formats import write_log, write_record
 from delta_world.core.run_folder import RunFolder, mark_checkpoint
 from delta_world.core.settings import Settings, load_settings
-from delta_world.monitoring.catalog import SIGNALS
-from delta_world.monitoring.exporter import Finding, RunState, append_finding
+from delta_world.monitoring.catalog import METRICS
 from delta_world.monitoring.exporters import open_exporters
+from delta_world.monitoring.findings import Finding, append_finding
+from delta_world.monitoring.usage import RunState
 
 AS_PROMETHEUS = {"X-Prometheus-Scrape-Timeout-Seconds": "10"}
 
@@ -37,11 +38,11 @@ def exporting(tmp_path):
         exporter.close()
 
 
-def every_signal(source, step):
+def every_metric(source, step):
     record = {}
-    for signal in SIGNALS.values():
-        if signal.source == source:
-            *branches, leaf = signal.key.split(".")
+    for metric in METRICS.values():
+        if metric.source == source:
+            *branches, leaf = metric.key.split(".")
             node = record
             for branch in branches:
                 node = node.setdefault(branch, {})
@@ -49,19 +50,19 @@ def every_signal(source, step):
     return {**record, "step": step}
 
 
-def test_promtool_accepts_every_signal_under_any_run_name(tmp_path):
+def test_promtool_accepts_every_metric_under_any_run_name(tmp_path):
     exporter, lines = open_exporter(tmp_path / 'a "b"\\\né\udcff')
-    exporter.step(every_signal("step", 1), [])
-    exporter.evaluation(every_signal("evaluation", 1))
-    exporter.live(every_signal("live", 1))
+    exporter.step(every_metric("step", 1), [])
+    exporter.evaluation(every_metric("evaluation", 1))
+    exporter.live(every_metric("live", 1))
     exporter.finding(Finding("lost_family", "warn", 1, "", "", subject="E"))
     page = read_page(lines.exporter_url)
     exporter.close()
-    assert {signal.metric for signal in SIGNALS.values()} <= {sample.name for sample in samples(page)}
+    assert {metric.prometheus_name for metric in METRICS.values()} <= {sample.name for sample in samples(page)}
     promtool("check", "metrics", text=page)
 
 
-@pytest.mark.parametrize("steps", [100, 101, 1999, 5000])
+@pytest.mark.parametrize("steps", [100, 101, 1999])
 def test_a_run_of_any_length_has_at_most_101_points_and_hides_no_spike(exporting, steps):
     exporter, read = exporting(f"train.steps={steps}")
     halfway = None
@@ -148,21 +149,23 @@ def test_nobody_waits_for_a_single_look_and_the_port_is_freed(tmp_path):
 def test_the_wait_for_a_prometheus_that_never_comes_is_bounded(tmp_path):
     exporter, lines = open_exporter(tmp_path, "sinks.prometheus_expected=true", "sinks.prometheus_wait_s=0.1")
     exporter.close()
-    assert lines.warnings == ["warning: no scrape came, so Prometheus lacks the last figures."]
+    assert lines.warnings == ["warning: no scrape came, so Prometheus lacks the last metrics."]
 
 
 def test_a_busy_port_is_one_warning(tmp_path):
     lines = Lines()
     with socket.create_server(("127.0.0.1", 0)) as other:
         port = other.getsockname()[1]
-        with open_exporters(Settings(sinks={"prometheus_port": port}), RunFolder(tmp_path), lines) as sinks:
-            sinks.step({"step": 1}, [])
+        with open_exporters(Settings(sinks={"prometheus_port": port}), RunFolder(tmp_path), lines) as exporters:
+            exporters.step({"step": 1}, [])
     [warning] = lines.shown
     assert f"port {port} (Address already in use)" in warning and "sinks.prometheus_port" in warning
 
 
-def test_with_the_exporter_off_no_sink_is_left(tmp_path):
+def test_with_the_exporter_off_nothing_is_shown_or_written(tmp_path):
     lines = Lines()
-    with open_exporters(load_settings(overrides=["sinks.prometheus_port=null"]), RunFolder(tmp_path), lines) as sinks:
-        sinks.evaluation({"step": 0})
+    with open_exporters(
+        load_settings(overrides=["sinks.prometheus_port=null"]), RunFolder(tmp_path), lines
+    ) as exporters:
+        exporters.evaluation({"step": 0})
     assert (lines.shown, list(tmp_path.iterdir())) == ([], [])

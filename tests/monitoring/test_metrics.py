@@ -8,12 +8,12 @@ from rollouts import rollout
 
 from delta_world.core.environment import Call
 from delta_world.core.tools import ARGUMENT_OF
-from delta_world.monitoring import measure
-from delta_world.monitoring.catalog import SIGNALS, points
-from delta_world.monitoring.figures import MEASURES
-from delta_world.monitoring.guard import RULES, mark_corrupted
+from delta_world.monitoring import catalog
+from delta_world.monitoring.catalog import METRICS, points
+from delta_world.monitoring.divergence import mark_corrupted
+from delta_world.monitoring.guard import RULES
 from delta_world.monitoring.habits import habits_of
-from delta_world.monitoring.panels import PANELS
+from delta_world.monitoring.metrics import measure
 from delta_world.rollout.messages import assistant_message
 
 
@@ -26,12 +26,12 @@ def test_rewards_and_groups_leave_out_environment_errors():
         [rollout(1.0, task="train/E/1"), rollout(1.0, task="train/E/1")],
         [rollout(None, "", "train/B/0")],
     ]
-    figures = measure(groups)
-    assert figures["reward"] == 0.5
-    assert figures["reward_by_family"] == {"A": 0.2, "B": None, "E": 1}
-    assert (figures["all_fail_share"], figures["mixed_share"], figures["all_pass_share"]) == (0.25, 0.25, 0.5)
-    assert (figures["episodes"], figures["environment_errors"], figures["retries"]) == (10, 2, 3)
-    assert {name: count for name, count in figures["endings"].items() if count} == {
+    metrics = measure(groups)
+    assert metrics["reward"] == 0.5
+    assert metrics["reward_by_family"] == {"A": 0.2, "B": None, "E": 1}
+    assert (metrics["all_fail_share"], metrics["mixed_share"], metrics["all_pass_share"]) == (0.25, 0.25, 0.5)
+    assert (metrics["episodes"], metrics["environment_errors"], metrics["retries"]) == (10, 2, 3)
+    assert {name: count for name, count in metrics["endings"].items() if count} == {
         "submitted": 8,
         "environment_error": 2,
     }
@@ -40,14 +40,14 @@ def test_rewards_and_groups_leave_out_environment_errors():
 def test_the_observation_loss_reads_tool_output_and_the_gap_reads_actions():
     first = rollout(1.0, "PAHOO", sampler_logprobs=[0, -1, 0, 0, 0], trainer_logprobs=[0, -0.75, -9, -1, -2])
     second = rollout(0.0, "PAO", sampler_logprobs=[0, -1, 0], trainer_logprobs=[0, -1.5, -6])
-    figures = measure([[first, second]])
-    assert (figures["observation_loss"], figures["max_logprob_gap"]) == pytest.approx((3.75, 0.5))
+    metrics = measure([[first, second]])
+    assert (metrics["observation_loss"], metrics["max_logprob_gap"]) == pytest.approx((3.75, 0.5))
 
 
 def test_nothing_to_measure_is_none():
     assert measure([[rollout(0.0, "PA")]])["observation_loss"] is None
-    figures = measure([[rollout(None, "")]])
-    assert (figures["reward"], figures["mixed_share"], figures["max_logprob_gap"]) == (None, None, None)
+    metrics = measure([[rollout(None, "")]])
+    assert (metrics["reward"], metrics["mixed_share"], metrics["max_logprob_gap"]) == (None, None, None)
 
 
 def test_the_divergence_is_nemo_rls_and_leaves_nothing_out():
@@ -56,12 +56,12 @@ def test_the_divergence_is_nemo_rls_and_leaves_nothing_out():
     edge = rollout(0.0, "PA", sampler_logprobs=[0, -1], trainer_logprobs=[0, -11])
     groups = [[near, far, edge]]
     mark_corrupted(groups)
-    figures = measure(groups)
-    assert figures["gen_kl_error"] == pytest.approx(sum(exp(d) - 1 - d for d in (-0.5, 1, -55.3, -10)) / 4)
-    assert figures["max_seq_mult_prob_error"] == pytest.approx(1.039e24, rel=1e-3)
-    assert (figures["max_logprob_gap"], figures["corrupted"], far.corrupted) == (55.3, 1, True)
-    assert figures["entropy"] == pytest.approx((1.5 * exp(-0.5) + exp(1) + 11 * exp(-10)) / 3)
-    assert (figures["reward"], figures["generated_tokens"]) == (0.5, 1.5)
+    metrics = measure(groups)
+    assert metrics["gen_kl_error"] == pytest.approx(sum(exp(d) - 1 - d for d in (-0.5, 1, -55.3, -10)) / 4)
+    assert metrics["max_seq_mult_prob_error"] == pytest.approx(1.039e24, rel=1e-3)
+    assert (metrics["max_logprob_gap"], metrics["corrupted"], far.corrupted) == (55.3, 1, True)
+    assert metrics["entropy"] == pytest.approx((1.5 * exp(-0.5) + exp(1) + 11 * exp(-10)) / 3)
+    assert (metrics["reward"], metrics["generated_tokens"]) == (0.5, 1.5)
 
 
 @pytest.mark.filterwarnings("error")
@@ -70,8 +70,8 @@ def test_the_divergence_is_nemo_rls_and_leaves_nothing_out():
 def test_no_gap_overflows(side, logprob):
     groups = [[rollout(0.0, "PAAA", **{side: [0, logprob, logprob, logprob]}), rollout(1.0)]]
     mark_corrupted(groups)
-    figures = json.loads(json.dumps(measure(groups), allow_nan=False))
-    assert (figures["corrupted"], figures["reward"]) == (1, 1)
+    metrics = json.loads(json.dumps(measure(groups), allow_nan=False))
+    assert (metrics["corrupted"], metrics["reward"]) == (1, 1)
 
 
 def said(*calls, content=""):
@@ -103,15 +103,14 @@ def test_the_window_pools_the_latest_steps_beside_s0_and_the_cost_is_projected()
     assert (last["projected_s"], last["projected_dollars"]) == pytest.approx((480 + left_s, 1.5 + left_s * 0.002))
 
 
-def test_signals_have_unique_names_and_read_labelled_points():
-    assert len(SIGNALS) == sum(len(module.SIGNALS) for module in MEASURES)
+def test_metrics_have_unique_names_and_read_labelled_points():
+    assert len(METRICS) == len(catalog._ALL)
     record = {"reward": None, "window": {"command_shares": {"A": {"restore": 0.5, "read_history": None}}}}
-    assert [(point.signal.metric, point.labels, point.value) for point in points(record, "step")] == [
+    assert [(point.metric.prometheus_name, point.labels, point.value) for point in points(record, "step")] == [
         ("delta_world_window_command_ratio", {"family": "A", "command": "restore"}, 0.5)
     ]
 
 
-def test_the_docs_cover_every_rule_and_panel():
-    page = (Path(__file__).parents[2] / "docs" / "signals.md").read_text(encoding="utf-8")
-    assert [name for name, rule in RULES.items() if f"| `{name}` | {rule.LEVEL} |" not in page] == []
-    assert [panel.title for panel in PANELS if panel.title not in page] == []
+def test_the_docs_give_every_rule_with_its_default():
+    docs = "".join(page.read_text(encoding="utf-8") for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
+    assert [name for name, rule in RULES.items() if f"| `{name}` | {rule.default_level} |" not in docs] == []

@@ -1,19 +1,19 @@
-"""No sink can stop a run or hold it up."""
+"""No exporter can stop a run or hold it up."""
 
 import asyncio
+from functools import partial
 from threading import Event
 
 import pytest
 from exporters import Lines
 
 from delta_world.core.errors import InfrastructureError
-from delta_world.monitoring.exporter import RunState
-from delta_world.monitoring.exporters import Sinks
-from delta_world.monitoring.exporters._courier import Courier
+from delta_world.monitoring.exporters import Exporters
+from delta_world.monitoring.usage import RunState
 
 
 class Notebook:
-    """A sink that notes each call, after `before` has had its way."""
+    """An exporter that notes each call, after `before` has had its way."""
 
     def __init__(self, before=lambda: None):
         self.before, self.calls = before, []
@@ -26,33 +26,32 @@ class Notebook:
         return note
 
 
-def as_one(lines, close_s=600, **sinks):
-    couriers = {name: Courier(name, lines) for name in sinks}
-    return Sinks([courier for name, courier in couriers.items() if courier.open(sinks.get, name)], close_s)
+def as_one(lines, close_s=600, **exporters):
+    return Exporters({name: partial(exporters.get, name) for name in exporters}, lines, close_s)
 
 
-def test_a_sink_that_raises_warns_once_and_the_others_get_everything():
+def test_an_exporter_that_raises_warns_once_and_the_others_get_everything():
     def fail():
         raise OSError("The disk is full.\nMore detail.")
 
     lines, sound = Lines(), Notebook()
-    with as_one(lines, broken=Notebook(fail), sound=sound) as sinks:
-        sinks.step(1, [])
-        sinks.evaluation(2)
-        sinks.finding(3)
-    sinks.close()
-    assert lines.shown == ["warning: the broken sink failed: The disk is full. The run goes on."]
+    with as_one(lines, broken=Notebook(fail), sound=sound) as exporters:
+        exporters.step(1, [])
+        exporters.evaluation(2)
+        exporters.finding(3)
+    exporters.close()
+    assert lines.shown == ["warning: the broken exporter failed: The disk is full. The run goes on."]
     assert sound.calls == [("step", 1), ("evaluation", 2), ("finding", 3), ("close",)]
 
 
-def test_a_sink_that_hangs_holds_neither_the_run_nor_all_its_rollouts():
+def test_an_exporter_that_hangs_holds_neither_the_run_nor_all_its_rollouts():
     lines, freed, closed = Lines(), Event(), Event()
     stuck = Notebook(freed.wait)
     stuck.close = closed.set
-    with as_one(lines, close_s=0, stuck=stuck) as sinks:
+    with as_one(lines, close_s=0, stuck=stuck) as exporters:
         for step in range(500):
-            sinks.step(step, [])
-        sinks.finding("the last word")
+            exporters.step(step, [])
+        exporters.finding("the last word")
     assert ["too far behind" in lines.shown[0], "did not finish" in lines.shown[1], len(lines.shown)] == [True, True, 2]
     freed.set()
     closed.wait()
@@ -63,9 +62,9 @@ def test_a_sink_that_hangs_holds_neither_the_run_nor_all_its_rollouts():
     ("error", "state"), [(InfrastructureError, RunState.FAILED), (asyncio.CancelledError, RunState.INTERRUPTED)]
 )
 def test_a_run_that_ends_before_its_first_state_still_has_a_last_one(error, state):
-    sink, told = Notebook(), Event()
-    sink.close = told.set
-    with pytest.raises(error), as_one(Lines(), sink=sink):
+    exporter, told = Notebook(), Event()
+    exporter.close = told.set
+    with pytest.raises(error), as_one(Lines(), exporter=exporter):
         raise error
     told.wait()
-    assert sink.calls == [("state", state)]
+    assert exporter.calls == [("state", state)]

@@ -1,1 +1,0 @@
-"""Dump files, ours or NeMo RL's: how to read them, and what they show of corruption."""

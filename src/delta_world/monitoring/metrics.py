@@ -1,0 +1,148 @@
+"""Computes a step's metrics, which `catalog` describes. A metric with nothing to measure is `None`.
+
+Corrupted rollouts count only in the endings and in the agreement between sampler and trainer.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from itertools import chain
+from statistics import fmean
+
+import numpy as np
+
+from delta_world.core.formats import Record
+from delta_world.core.rollout import Ending, Groups, Role, Rollout
+from delta_world.monitoring.divergence import Divergence, ratios, role_mask, rollout_differences
+from delta_world.monitoring.habits import FALSE_SUCCESS, commands_of
+from delta_world.monitoring.history import History, Tally, mean_of, of_family, pass_rates, share, tally
+from delta_world.monitoring.significance import expected_reward
+
+_POLICY_ENDINGS = [ending.value for ending in Ending if ending is not Ending.ENVIRONMENT_ERROR]
+
+
+def measure(groups: Groups) -> Record:
+    """Every metric that a step's rollouts give by themselves. A group is the rollouts of one prompt."""
+    rollouts, tallies = list(chain.from_iterable(groups)), [tally(group) for group in groups]
+    return {
+        **summarize(tallies),
+        **measure_agreement(groups),
+        **measure_endings(groups),
+        **_measure_logprobs(rollouts),
+        "cache_hit_rate": share(sum(r.cache_hits for r in rollouts), sum(r.cache_lookups for r in rollouts)),
+        "groups": tallies,
+    }
+
+
+def add_step(history: History, metrics: Record) -> Record:
+    """Add a step's own metrics to the history. Gives its whole record, with those that depend on the run so far."""
+    broken = [name for name, value in metrics.items() if isinstance(value, float) and not math.isfinite(value)]
+    record = {**metrics, **dict.fromkeys(broken), "not_finite": len(broken), "not_finite_names": broken}
+    history.steps.append(record)
+    expected = expected_reward(history.start_tallies, history.steps[0]["groups"])
+    record["window"] = summarize(history.window)
+    record["start"] = {**summarize(history.start_tallies), "pass_at_1": history.start.get("pass_at_1")}
+    record["first_step"] = {"reward": history.steps[0]["reward"], **(asdict(expected) if expected else {})}
+    record.update(_project_cost(history))
+    return record
+
+
+def summarize(tallies: Sequence[Tally]) -> Record:
+    """The outcomes and habits of any groups: a step's, a window's or an evaluation's."""
+    families = {name: of_family(tallies, name) for name in sorted({group["family"] for group in tallies})}
+    kinds = {name: [t for t in tallies if t["kind"] == name] for name in sorted({t["kind"] for t in tallies})}
+    overall, by_split = _outcomes(tallies), {}
+    for split, parts in {"family": families, "kind": kinds}.items():
+        outcomes = {name: _outcomes(own) for name, own in parts.items()}
+        by_split |= {f"{key}_by_{split}": {name: own[key] for name, own in outcomes.items()} for key in overall}
+    return {
+        **overall,
+        **by_split,
+        "ending_shares": {ending: _habit_share(tallies, ending) for ending in _POLICY_ENDINGS},
+        "command_shares": {
+            family: {command: _habit_share(own, command) for command in commands_of(family)}
+            for family, own in families.items()
+        },
+        "empty_claim_share": _habit_share(tallies, FALSE_SUCCESS),
+        "truncation_rate": _habit_share(tallies, Ending.TURN_LIMIT, Ending.LENGTH, Ending.CONTEXT),
+    }
+
+
+def _outcomes(tallies: Sequence[Tally]) -> Record:
+    rates = pass_rates(tallies)
+    return {
+        "reward": share(sum(group["passed"] for group in tallies), sum(group["kept"] for group in tallies)),
+        "all_fail_share": mean_of(rate == 0 for rate in rates),
+        "mixed_share": mean_of(0 < rate < 1 for rate in rates),
+        "all_pass_share": mean_of(rate == 1 for rate in rates),
+    }
+
+
+def _habit_share(tallies: Sequence[Tally], *habits: str) -> float | None:
+    shown = sum(group["habits"].get(habit, 0) for group in tallies for habit in habits)
+    return share(shown, sum(group["kept"] for group in tallies))
+
+
+def mean_reward(rollouts: Iterable[Rollout]) -> float | None:
+    return mean_of(rollout.reward for rollout in rollouts if rollout.kept)
+
+
+def measure_agreement(groups: Groups) -> Record:
+    """How far the sampler's log-probabilities are from the trainer's."""
+    divergence = Divergence.of(map(rollout_differences, chain.from_iterable(groups)))
+    return {
+        "gen_kl_error": divergence.gen_kl_error,
+        "max_seq_mult_prob_error": divergence.max_seq_mult_prob_error,
+        "max_logprob_gap": divergence.max_logprob_gap,
+        "corrupted": divergence.corrupted,
+        "corrupted_share": share(divergence.corrupted, divergence.sequences),
+    }
+
+
+def measure_endings(groups: Groups) -> Record:
+    """How episodes ended, and how many our own infrastructure broke."""
+    rollouts = list(chain.from_iterable(groups))
+    counts = Counter(rollout.ending for rollout in rollouts)
+    return {
+        "episodes": len(rollouts),
+        "endings": {ending.value: counts[ending] for ending in Ending},
+        "environment_errors": sum(rollout.reward is None for rollout in rollouts),
+        "first_error": next((rollout.reason for rollout in rollouts if rollout.reward is None), None),
+        "episodes_without_run_python": sum(rollout.without_run_python for rollout in rollouts),
+        "retries": sum(rollout.retries for rollout in rollouts),
+    }
+
+
+def _measure_logprobs(rollouts: Sequence[Rollout]) -> Record:
+    """The policy's entropy, and how well it predicts tool output."""
+    losses: list[float] = []
+    lengths: list[int] = []
+    entropy = 0.0
+    for rollout in rollouts:
+        if not rollout.kept or not rollout.trainer_logprobs:
+            continue
+        trainer = np.array(rollout.trainer_logprobs)
+        # Each rollout counts once, as in ECHO's loss, so that one long error message does not swamp a step.
+        if (observed := trainer[role_mask(rollout, Role.OBSERVATION)]).size:
+            losses.append(-observed.mean())
+        sampled = trainer[role_mask(rollout, Role.ACTION)]
+        lengths.append(sampled.size)
+        entropy -= float((ratios(rollout_differences(rollout)) * sampled).sum())
+    return {
+        "entropy": share(entropy, sum(lengths)),
+        "generated_tokens": mean_of(lengths),
+        "observation_loss": mean_of(losses),
+    }
+
+
+def _project_cost(history: History) -> Record:
+    settings, last = history.settings, history.last
+    done, steps, every = last["step"], settings.train.steps, settings.eval.every
+    evaluations = len({*range(done + -done % every, steps + 1, every), steps})
+    pace = fmean(step["step_s"] for step in history.latest)
+    left_s = (steps - done) * pace + evaluations * history.start.get("eval_s", 0)
+    return {
+        "projected_s": last["spent_s"] + left_s,
+        "projected_dollars": last["spent_dollars"] + left_s / 3600 * last["gpus"] * settings.cost.gpu_hour_price,
+    }

@@ -1,1 +1,0 @@
-"""One file a subject. `signals.figures` says what a file holds, and finds each."""

@@ -1,0 +1,183 @@
+"""Rules on what the policy is learning. Each compares it with the SFT checkpoint or with its own earlier steps."""
+
+from collections.abc import Sequence
+from math import sqrt
+from statistics import fmean, stdev
+
+from delta_world.core.formats import Record
+from delta_world.core.rollout import Ending, Rollout
+from delta_world.environment import CATALOG
+from delta_world.monitoring.findings import Reporter
+from delta_world.monitoring.habits import FALSE_SUCCESS, commands_of, habits_of
+from delta_world.monitoring.history import (
+    History,
+    Tally,
+    habit_rates,
+    mean_of,
+    of_family,
+    pass_rates,
+    rates_by_task,
+    tallies_of,
+    tally,
+)
+from delta_world.monitoring.significance import clearly_below
+
+_FAMILY_LEFT = 1 / 4
+"""A family is lost when no more than this much of its reward is left."""
+_HABIT_LEFT = 1 / 3
+"""A habit has faded when no more than this much of it is left."""
+_HABIT_SPREAD = 0.25
+"""A habit has spread when its share has risen by this much."""
+_ENTROPY_FACTOR = 2
+_SMALLEST_ENTROPY_CHANGE = 0.02
+_COLLAPSE_REWARD_LEFT = 0.5
+_COLLAPSE_LOSS_LEFT = 0.9
+_ONE_SIDED_95 = 1.645
+
+_BAD_HABITS = {
+    FALSE_SUCCESS: "claim success with nothing done",
+    Ending.TURN_LIMIT.value: "run out of turns",
+    Ending.LENGTH.value: "run out of tokens in a turn",
+    Ending.CONTEXT.value: "run out of context",
+}
+
+
+def lost_family(history: History, report: Reporter) -> None:
+    """A family that the policy could solve and no longer can. The mean reward hides it while other families rise."""
+    for family in sorted({group["family"] for group in history.window}):
+        _check_family(history, report, history.window, family, f"over {_span(history.latest)}", subject=family)
+
+
+def lost_on_dev(history: History, report: Reporter, metrics: Record, tallies: Sequence[Tally]) -> None:
+    if step := metrics["step"]:
+        for family in sorted({group["family"] for group in tallies}):
+            _check_family(history, report, tallies, family, f"on dev after step {step}", subject=f"{family} on dev")
+
+
+def _check_family(
+    history: History, report: Reporter, tallies: Sequence[Tally], family: str, when: str, subject: str
+) -> None:
+    earlier = {"for the SFT checkpoint": history.start_tallies}
+    earlier |= {f"over {_span(steps)}": tallies_of(steps) for steps in history.earlier_windows}
+    now = pass_rates(of_family(tallies, family))
+    rates = {then: pass_rates(of_family(groups, family)) for then, groups in earlier.items()}
+    better = {then: fmean(before) for then, before in rates.items() if clearly_below(now, before)}
+    if better and fmean(now) <= _FAMILY_LEFT * max(better.values()):
+        then = max(better, key=better.__getitem__)
+        report(
+            f"The policy is losing {CATALOG.family_label(family)}: its reward is {fmean(now):.2f} {when}, and was"
+            f" {better[then]:.2f} {then}. Every rollout failed in {now.count(0)} of its {len(now)} groups."
+            f" The mean over all families is {fmean(pass_rates(tallies)):.2f}.",
+            "Such groups give GRPO no gradient, so it seldom comes back. Look for a habit that it needs and that has"
+            " faded; the grpo-kl and echo arms may hold on to it.",
+            subject=subject,
+            shown_by=lambda rollout: rollout.kept and rollout.family == family and rollout.reward == 0,
+        )
+
+
+def habit_drift(history: History, report: Reporter) -> None:
+    """A useful habit of the SFT checkpoint that fades, or a bad one that spreads."""
+    for habit, meaning in {Ending.SUBMITTED.value: "end with submit", **_BAD_HABITS}.items():
+        _check_habit(history, report, habit, meaning)
+    for family in sorted({group["family"] for group in history.window}):
+        for command in commands_of(family):
+            _check_habit(history, report, command, f"use `{command}` in {CATALOG.family_label(family)}", family)
+
+
+def _check_habit(history: History, report: Reporter, habit: str, meaning: str, family: str = "") -> None:
+    start, now = (
+        habit_rates(of_family(tallies, family) if family else tallies, habit)
+        for tallies in (history.start_tallies, history.window)
+    )
+    bad = habit in _BAD_HABITS
+    if bad:
+        drifted = clearly_below(start, now) and fmean(now) >= fmean(start) + _HABIT_SPREAD
+    else:
+        drifted = clearly_below(now, start) and fmean(now) <= _HABIT_LEFT * fmean(start)
+    if drifted:
+        report(
+            f"The share of rollouts that {meaning} {'rose' if bad else 'fell'} from {fmean(start):.2f} for the SFT"
+            f" checkpoint to {fmean(now):.2f} over {_span(history.latest)}.",
+            "Read some, and check the reward of each family. The grpo-kl arm and a lower train.learning_rate both"
+            " keep a policy nearer to where it started.",
+            subject=f"{family} {habit}".strip(),
+            shown_by=lambda r: r.kept and family in ("", r.family) and (habit in habits_of(r)) == bad,
+        )
+
+
+def entropy(history: History, report: Reporter) -> None:
+    """Entropy that has doubled or halved since the first steps."""
+    size = (history.settings.guard.window + 1) // 2
+    steps = [step for step in history.steps if step["entropy"] is not None]
+    if len(steps) < 2 * size:
+        return
+    first, recent = steps[:size], steps[-size:]
+    before, now = (fmean(step["entropy"] for step in part) for part in (first, recent))
+    if abs(now - before) < _SMALLEST_ENTROPY_CHANGE or before / _ENTROPY_FACTOR < now < before * _ENTROPY_FACTOR:
+        return
+    rose = now > before
+
+    def is_beyond(rollout: Rollout) -> bool:
+        negative_logprob = tally([rollout])["surprise"]
+        return negative_logprob is not None and (negative_logprob > now) == rose
+
+    report(
+        f"The policy's entropy {'rose' if rose else 'fell'} from {before:.3f} over {_span(first)} to {now:.3f} over"
+        f" {_span(recent)}, while an episode's generated tokens went from {_mean(first, 'generated_tokens'):.0f} to"
+        f" {_mean(recent, 'generated_tokens'):.0f}.",
+        "That is harmless while reward rises. If the rollouts ramble, lower train.learning_rate or λ."
+        if rose
+        else "That is harmless while groups stay mixed. If they do not, try the grpo-kl arm or a lower learning rate.",
+        subject="rising" if rose else "falling",
+        shown_by=is_beyond,
+    )
+
+
+def observation_collapse(history: History, report: Reporter) -> None:
+    """An observation loss that falls while reward collapses: the policy has found output that is easy to predict."""
+    recent, now = history.latest, pass_rates(history.window)
+    better = [steps for steps in history.earlier_windows if clearly_below(now, pass_rates(tallies_of(steps)))]
+    if not better or not _mean(recent, "predict_loss"):
+        return
+    best = max(better, key=_reward)
+    before, loss = _mean(best, "observation_loss"), _mean(recent, "observation_loss")
+    loss_fell = before and loss is not None and loss <= _COLLAPSE_LOSS_LEFT * before
+    if loss_fell and _reward(recent) <= _COLLAPSE_REWARD_LEFT * _reward(best):
+        report(
+            f"From {_span(best)} to {_span(recent)} the observation loss fell from {before:.2f} to {loss:.2f}, while"
+            f" the reward collapsed from {_reward(best):.2f} to {_reward(recent):.2f}. The truncation rate went from"
+            f" {_mean(best, 'truncation_rate'):.2f} to {_mean(recent, 'truncation_rate'):.2f}.",
+            "Look for calls that repeat until the episode is cut off. If it does not recover, use a lower λ.",
+            shown_by=lambda rollout: rollout.kept and rollout.reward == 0,
+        )
+
+
+def no_gain(history: History, report: Reporter, metrics: Record, tallies: Sequence[Tally]) -> None:
+    """An evaluation that is no better than the SFT checkpoint's, by a one-sided test paired by task."""
+    if not metrics["step"] or not history.start:
+        return
+    before, now = rates_by_task(history.start_tallies), rates_by_task(tallies)
+    gains = {task: now[task] - before[task] for task in now.keys() & before.keys()}
+    noise = _ONE_SIDED_95 * stdev(gains.values()) / sqrt(len(gains)) if len(gains) > 1 else 0
+    gain = fmean(gains.values()) if gains else metrics["pass_at_1"] - history.start["pass_at_1"]
+    if gain <= noise:
+        worse = {task for task in gains if gains[task] < 0}
+        report(
+            f"Pass@1 after step {metrics['step']} is {metrics['pass_at_1']:.3f}, no better than the SFT checkpoint's"
+            f" {history.start['pass_at_1']:.3f}: chance alone gives gains of up to {noise:.3f}.",
+            "Compare the families. With few mixed groups there is little to learn from; with many, try another"
+            " train.learning_rate.",
+            shown_by=(lambda rollout: rollout.reward == 0 and rollout.task in worse) if worse else None,
+        )
+
+
+def _reward(steps: Sequence[Record]) -> float:
+    return fmean(pass_rates(tallies_of(steps)))
+
+
+def _mean(steps: Sequence[Record], key: str) -> float | None:
+    return mean_of(step[key] for step in steps)
+
+
+def _span(steps: Sequence[Record]) -> str:
+    return f"steps {steps[0]['step']}-{steps[-1]['step']}" if steps[1:] else f"step {steps[0]['step']}"
