@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import re
+import shlex
 import subprocess
 import sys
 import threading
@@ -75,6 +77,13 @@ def test_fault_injection_stops_a_run_until_it_is_turned_off(lab, tmp_path, capsy
     with pytest.raises(GuardStop, match=r"budget of 0.01 \(cost.max_dollars\), with 7 of 8 steps done"):
         lab.train(tmp_path, *plan, "train.steps=8", "cost.max_dollars=0.01")
     assert len(run.read_metrics()) == 7
+
+
+def test_the_next_command_after_a_run_of_no_steps_trains_it(lab, tmp_path, capsys):
+    lab.train(tmp_path, "train.steps=0")
+    _, *arguments = shlex.split(capsys.readouterr().out.splitlines()[-1].partition(": ")[2])
+    assert main([*arguments[:-1], "1"]) == 0
+    assert re.search(r"data quality \(E\) +[\d.]+ -> [\d.]+  within noise", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("arm", ["echo-0.02", "grpo-kl"])

@@ -52,7 +52,8 @@ def summarize(tallies: Sequence[Tally]) -> Record:
     """The outcomes and habits of any groups: a step's, a window's or an evaluation's."""
     families = {name: of_family(tallies, name) for name in sorted({group["family"] for group in tallies})}
     kinds = {name: [t for t in tallies if t["kind"] == name] for name in sorted({t["kind"] for t in tallies})}
-    overall, by_split = _outcomes(tallies), {}
+    overall = _outcomes(tallies)
+    by_split: Record = {}
     for split, parts in {"family": families, "kind": kinds}.items():
         outcomes = {name: _outcomes(own) for name, own in parts.items()}
         by_split |= {f"{key}_by_{split}": {name: own[key] for name, own in outcomes.items()} for key in overall}
