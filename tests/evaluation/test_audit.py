@@ -3,12 +3,12 @@
 import asyncio
 import gzip
 import json
-import shutil
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from api_mocks import ApiMock, solver_of
+from compared_runs import as_first_released, finished_run, store, store_evaluation
 from rollouts import rollout
 from services import python, sql
 
@@ -18,17 +18,16 @@ from delta_world.core.errors import InfrastructureError
 from delta_world.core.formats import write_log, write_record, write_rollouts
 from delta_world.core.progress import Progress
 from delta_world.core.run_folder import RunFolder
+from delta_world.core.settings import load_settings
 from delta_world.core.settings.workspace import WorkspaceSettings
-from delta_world.evaluation.audit.findings import audit
-from delta_world.evaluation.stored import Instance
+from delta_world.evaluation.audit import audit
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
 from delta_world.service.client import connect
-from delta_world.tasks import get_task, kind_of
+from delta_world.tasks import VERSION, get_task, kind_of
 from delta_world.workspace.connection import timed_out
 from delta_world.workspace.render import render_error
 
 WIDENING = "ALTER TABLE _ SET TBLPROPERTIES ('delta.enableTypeWidening' = _)"
-STORED = Path(__file__).parents[1] / "training" / "stored" / "format-1"
 
 
 def large_models_calls(task):
@@ -69,23 +68,12 @@ def written(task, reward, *calls):
 
 
 def write_run(path, *evaluations, prompts=()):
+    """The audit takes any episodes, so these have no record, which would hold them to the first of each family."""
     run = RunFolder(path)
     write_record(run.settings, {})
     for step, groups in enumerate(evaluations):
         write_rollouts(run.evaluation_rollouts(step), groups)
-        write_record(run.evaluation(step), {"step": step})
     write_log(run.metrics, [{"step": 1, "groups": [{"family": t.split("/")[1], "kind": kind_of(t)} for t in prompts]}])
-    return path
-
-
-def write_eval(path, groups, split="dev"):
-    """As `eval` stores an API model's evaluation."""
-    result = RunFolder(path).result(split, None)
-    write_rollouts(result.with_suffix(".jsonl.gz"), groups)
-    instances = [asdict(Instance.of(group)) for group in groups]
-    write_record(
-        result, {"model": "openai:m", "conditions": {}, "by_instance": instances, "rollouts": "model.jsonl.gz"}
-    )
     return path
 
 
@@ -116,7 +104,7 @@ def test_the_studys_two_steps_are_named(played, service_url, tmp_path, capsys):
 
     assert main(["audit", str(run), "--workspace", service_url]) == 0
     text = capsys.readouterr().out
-    assert f"Missing step  {WIDENING}" in text
+    assert "schema evolution (C), widened: never learned" in text and f"Missing step  {WIDENING}" in text
     assert "guide.enabled=true" in text.splitlines()[-1]
 
 
@@ -179,16 +167,22 @@ def test_a_folder_stands_for_its_runs_and_api_models_count(played, service_url, 
 
 
 async def test_another_split_with_nothing_unsolved_needs_no_workspace(tmp_path):
-    api = write_eval(tmp_path, [[written("test-id/A/0", 1.0)]], "test-id")
-    [summary] = (await audited(None, api, split="test-id")).values()
+    model = {"model": "openai:m", "model_digest": "m", "step": None}
+    store(RunFolder(tmp_path).result("test-id", None), [[written("test-id/A/0", 1.0)]], model, load_settings())
+    [summary] = (await audited(None, tmp_path, split="test-id")).values()
     assert (summary["unsolved"], summary["ceiling"], summary["with_missing_step"]["training_share"]) == (0, 1, None)
 
 
-async def test_a_run_from_before_steps_recorded_their_groups_has_prompts(tmp_path):
-    run = RunFolder(shutil.copytree(STORED, tmp_path / "run"))
-    for step in range(3):
-        write_rollouts(run.evaluation_rollouts(step), [[written("dev/E/0", 1.0)] * 2])
-    assert (await audited(None, run.path))["summary"]["training_prompts"] == 4
+async def test_a_run_of_the_first_release_is_audited_and_versions_are_not_mixed(tmp_path, capsys):
+    old = as_first_released(finished_run(tmp_path / "old", rates={"A": 1.0}))
+    summary = (await audited(None, old))["summary"]
+    assert (summary["tasks_version"], summary["models"], summary["training_prompts"]) == (1, 2, 40)
+    assert "evaluations are of version 1 of the tasks" in capsys.readouterr().out
+
+    store_evaluation(old, [[written("dev/A/0", 1.0)]])
+    summary = (await audited(None, old))["summary"]
+    assert (summary["tasks_version"], summary["models"], summary["instances"]) == (VERSION, 1, 1)
+    assert "Left out: the evaluations on version 1" in capsys.readouterr().out
 
 
 class Faulty:

@@ -1,9 +1,8 @@
 import pytest
 
 from delta_world.core.environment import Call
-from delta_world.evaluation.audit.attempts import steps_of
-from delta_world.evaluation.audit.python_calls import sql_in
-from delta_world.evaluation.audit.shapes import shapes_of
+from delta_world.evaluation.audit.evidence import steps_of
+from delta_world.evaluation.audit.shapes import shapes_of, sql_in
 from delta_world.rollout.call_styles import Malformed
 from delta_world.rollout.messages import assistant_message, tool_message
 

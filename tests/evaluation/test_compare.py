@@ -4,10 +4,9 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from compared_runs import EVEN, finished_run, played, store_evaluation, store_world_model
+from compared_runs import EVEN, as_first_released, finished_run, played, store_evaluation, store_world_model
 from rollouts import rollout
 from written_runs import page_data
 
@@ -19,8 +18,6 @@ from delta_world.evaluation.compare import compare
 from delta_world.evaluation.compare.words import verdicts
 from delta_world.report import write_report
 from delta_world.tasks import VERSION
-
-STORED = Path(__file__).parent.parent / "training" / "stored" / "format-1"
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +59,7 @@ def test_a_lead_that_rests_on_one_family_is_said_to(study):
     assert {family: own["within_noise"] for family, own in echo["without"].items()} == {"A": 0, "C": 0, "E": 1}
     assert echo["paired_by_seed"] and echo["training_noise_measured"] and control["within_noise"]
     ahead, level, _ = verdicts(comparison)
-    assert "echo-0.02 is ahead of grpo" in ahead and "Without family E, the difference is within noise" in ahead
+    assert "echo-0.02 is ahead of grpo" in ahead and "Without data quality (E), the difference is within noise" in ahead
     assert "world-model score of echo-0.02 is better" in ahead
     assert "between grpo-kl and grpo is within noise" in level
 
@@ -119,7 +116,7 @@ def test_other_s0s_steps_and_settings_are_noted(tmp_path):
     finished_run(tmp_path / "a")
     finished_run(tmp_path / "b", "echo-0.02", 1, EVEN, "train.clip=0.1", steps=3, start="two")
     notes = " ".join(compare([tmp_path]).notes)
-    assert "2 different S0s" in notes and "steps: 2 for grpo and 3 for echo-0.02" in notes
+    assert "2 different SFT checkpoints" in notes and "steps: 2 for grpo and 3 for echo-0.02" in notes
     assert "train.clip: 0.2 for grpo and 0.1 for echo-0.02" in notes and "no world-model score" in notes
 
 
@@ -129,7 +126,9 @@ def test_a_run_that_has_only_s0_evaluated_is_not_taken_for_its_arm(tmp_path):
     begun.summary.unlink()
     begun.evaluation(2).unlink()
     comparison = compare([tmp_path])
-    assert names(comparison) == {"grpo": [1]} and f"{begun.path} has not been evaluated since S0" in comparison.notes[0]
+    assert (
+        names(comparison) == {"grpo": [1]} and f"{begun.path} has been evaluated only before RL" in comparison.notes[0]
+    )
     assert "Let it finish" in refusal(begun.path)
 
 
@@ -140,7 +139,12 @@ def test_a_run_that_has_only_s0_evaluated_is_not_taken_for_its_arm(tmp_path):
         ([], {"samples": 3}, "samples=3", "--samples 2"),
         (["agent.temperature=1"], {}, "agent.temperature=1.0", "--set agent.temperature=0.6"),
         (["agent.max_turns=3"], {}, "agent.max_turns=3", "--set agent.max_turns=7"),
-        (["train.families=A"], {"rates": {"A": 0.5}}, 'families=["A"]', "--family A --family C --family E"),
+        (
+            ["train.families=A"],
+            {"rates": {"A": 0.5}},
+            'families=["time travel (A)"]',
+            "--family A --family C --family E",
+        ),
     ],
 )
 def test_runs_that_were_not_evaluated_alike_are_refused_with_the_fix(study, tmp_path, overrides, groups, seen, fix):
@@ -159,22 +163,12 @@ def test_another_split_needs_eval_and_then_is_compared(tmp_path):
     assert compare([tmp_path], "test-id").differences[0]["difference"] == 0.5
 
 
-def without_versions(path):
-    """As releases stored evaluations before they recorded a version of the tasks."""
-    for file in path.glob("evals/**/*.json"):
-        record = read_record(file)
-        for part in (record, record.get("conditions", {})):
-            part.pop("tasks_version", None)
-        write_record(file, record)
-    return path
-
-
 @pytest.mark.parametrize("by_eval", [False, True], ids=["the loop's", "eval's"])
 def test_versions_of_the_tasks_are_never_mixed(tmp_path, by_eval):
     runs = [finished_run(tmp_path / str(seed), seed=seed) for seed in (1, 2, 3)]
     for run in runs if by_eval else []:
         store_evaluation(run, played(EVEN))
-    earlier = [without_versions(run) for run in runs[:2]]
+    earlier = [as_first_released(run) for run in runs[:2]]
     reason, *commands = refusal(*runs).splitlines()
     assert f"{runs[0]} was evaluated on version 1 of the tasks and verifiers" in reason
     assert [shlex.split(command)[2] for command in commands] == list(map(str, earlier)), "though they are the most"
@@ -226,7 +220,7 @@ def test_the_command_prints_only_json_and_needs_no_torch_or_spark(study):
 
 def test_the_page_has_each_arms_mean_and_the_range_of_its_seeds(study, tmp_path, capsys):
     assert main(["compare", str(study), "--out", str(tmp_path)]) == 0
-    assert "without E" in capsys.readouterr().out
+    assert "without data quality (E)" in capsys.readouterr().out
     data = page_data(tmp_path / "compare-dev.html")
     [line] = [line for line in data["panels"][0]["charts"][1]["plots"][0]["lines"] if line["name"] == "grpo"]
     assert (line["points"], line["band"]) == ([[0, 0.1], [2, 0.5]], [[0, 0.1, 0.1], [2, 0.45, 0.55]])
@@ -238,8 +232,9 @@ def test_the_command_leaves_other_files_alone(study, capsys):
     assert "left alone" in capsys.readouterr().err and read_record(settings)["arm"] == "grpo"
 
 
-def test_a_run_that_kept_no_rollouts_of_its_evaluation_needs_eval():
-    assert refusal(STORED).endswith("--split dev")
+def test_a_released_run_that_lost_the_rollouts_of_its_evaluation_needs_eval(tmp_path):
+    RunFolder(as_first_released(finished_run(tmp_path))).evaluation_rollouts(2).unlink()
+    assert refusal(tmp_path).endswith("--split dev")
 
 
 def test_a_runs_own_report_shows_what_eval_stored_while_it_is_of_that_model(tmp_path):

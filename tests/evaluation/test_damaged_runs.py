@@ -5,7 +5,7 @@ import json
 import shutil
 
 import pytest
-from compared_runs import finished_run, played, store_evaluation, store_world_model
+from compared_runs import as_first_released, finished_run, played, store_evaluation, store_world_model
 
 from delta_world.cli.main import main
 from delta_world.core.run_folder import RunFolder
@@ -70,7 +70,8 @@ ODD_EPISODES = {
 
 @pytest.mark.parametrize(("change", "cause"), ODD_EPISODES.values(), ids=ODD_EPISODES)
 def test_odd_episodes_are_refused_by_audit_and_compare(run, refusal, change, cause):
-    edit(run.path / EPISODES, change)
+    """`compare` reads them only for a record of the first release."""
+    edit(as_first_released(run.path) / EPISODES, change)
     for command in ("audit", "compare"):
         message = refusal(command, ".")
         assert f"grpo/{EPISODES}" in message
@@ -101,8 +102,10 @@ def test_an_audit_takes_episodes_that_lack_their_record_or_were_played_again(run
     assert (summary["models"], summary["episodes"], summary["ceiling"]) == (2, 80, 1)
 
 
-def test_an_audit_is_refused_when_what_eval_stored_is_short_or_gone(run, refusal):
-    edit(run.path / "evals/test-id/played.jsonl.gz", lambda records: records[:-1])
+def test_an_audit_is_refused_when_what_was_stored_is_short_or_gone(run, refusal):
+    edit(run.path / EPISODES, lambda records: records[:-1])
+    assert "lacks episodes of dev/A/19" in refusal("audit", ".")
+    edit(run.path / "evals/test-id/step-000002.jsonl.gz", lambda records: records[:-1])
     assert "lacks episodes of test-id/A/19" in refusal("audit", ".", "--split=test-id")
     (run.path / RESULT).unlink()
     assert "`delta-world eval grpo --split test-id`" in refusal("audit", ".", "--split=test-id")
@@ -118,6 +121,12 @@ def test_an_audit_is_refused_when_what_eval_stored_is_short_or_gone(run, refusal
         ("metrics.jsonl", lambda _: [], ["audit"], "each of steps 1 to 2"),
         ("settings.json", first(train=None), ["compare", "report"], "`train` is not an object"),
         ("summary.json", first(steps="2"), ["audit", "compare"], "`steps` is not a count"),
+        (
+            RECORD,
+            lambda r: [r[0] | {"by_instance": r[0]["by_instance"][1:]}],
+            ["audit", "compare"],
+            "hold 20 instances",
+        ),
         (RESULT, first(by_instance=[]), ["audit --split=test-id", "compare --split=test-id"], "`by_instance` is []"),
         ("evals/world-model/step-000002.json", first(by_episode=[{}]), ["compare"], "no `by_episode[0].family`"),
     ],

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from engine_models import write_model
 
+from delta_world import evaluate, read_evaluation
 from delta_world.cli.main import main
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.files import remove_folder
@@ -16,11 +17,10 @@ from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
-from delta_world.evaluation.episodes import Episodes
-from delta_world.evaluation.evaluate import evaluate
-from delta_world.evaluation.run_settings import portable_settings
-from delta_world.evaluation.stored import find_evaluation, read_evaluation
+from delta_world.evaluation.stored import find_evaluation
+from delta_world.evaluation.target import portable_settings
 from delta_world.evaluation.world_model import DEFAULT_EPISODES
+from delta_world.service.episodes import EpisodeCache
 
 SMALL = ("eval.samples=4", "train.rollouts=4", "train.steps=2", "train.checkpoint_every=1")
 
@@ -83,7 +83,12 @@ def test_the_command_gives_a_line_a_family_with_the_runs_own_figure(run, tmp_pat
 
     assert main(command) == 0
     text = capsys.readouterr().out
-    assert "pass@4" in text and "  count" in text and f"{score['all']['bits_per_byte']:.3f}" in text
+    assert (
+        "pass@4" in text
+        and "data quality (E)" in text
+        and "  count" in text
+        and f"{score['all']['bits_per_byte']:.3f}" in text
+    )
     assert [record["step"] for record in run.read_evaluations()] == [0, 2]
 
 
@@ -102,6 +107,8 @@ async def test_a_model_folder_plays_the_episodes_that_the_loop_played(run, play,
     alone, in_loop = read_evaluation(model), read_evaluation(run.path)
     assert played == 4
     assert (tokens(alone), alone.conditions) == (tokens(in_loop), in_loop.conditions)
+    assert in_loop.record.keys() > alone.record.keys()
+    assert all(alone.record[key] == in_loop.record[key] for key in ("model_digest", "families", "by_instance", "low"))
     (model / "notes.json").write_text("{}")
     assert (await play(model))[1] == 0
 
@@ -122,7 +129,7 @@ async def test_only_episodes_with_the_same_seeds_and_limits_are_reused(run, play
 
 async def test_episodes_of_another_version_of_the_tasks_are_not_reused(run, play, monkeypatch):
     assert (await play(run.path, "eval.samples=1"))[1] == 0
-    monkeypatch.setattr("delta_world.evaluation.evaluate.VERSION", 99)
+    monkeypatch.setattr("delta_world.tasks.VERSION", 99)
     assert (await play(run.path, "eval.samples=1"))[1] == 1
 
 
@@ -140,7 +147,7 @@ async def test_lost_episodes_are_never_scored_and_are_played_again(run, play):
 async def test_a_corrupted_episode_is_left_out_and_counted(run, play):
     [group] = read_rollout_groups(run.evaluation_rollouts(2))
     group[1].sampler_logprobs[group[1].roles.index(Role.ACTION)] = -40.0
-    group[1].trainer_logprobs = []  # As a run of format 1 may have stored it.
+    group[1].trainer_logprobs = []  # So that it is scored again.
     write_rollouts(run.evaluation_rollouts(2), [group])
     result, played = await play(run.path)
     assert (played, result["corrupted"], result["by_instance"][0]["kept"]) == (0, 1, 3)
@@ -149,7 +156,7 @@ async def test_a_corrupted_episode_is_left_out_and_counted(run, play):
 
 
 async def test_an_evaluation_that_was_cut_short_resumes(run, play, monkeypatch):
-    add = Episodes.add
+    add = EpisodeCache.add
 
     def add_and_die(episodes, sample, rollout):
         add(episodes, sample, rollout)
@@ -157,7 +164,7 @@ async def test_an_evaluation_that_was_cut_short_resumes(run, play, monkeypatch):
             raise OSError("killed")
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="killed"):
-        patch.setattr(Episodes, "add", add_and_die)
+        patch.setattr(EpisodeCache, "add", add_and_die)
         await play(run.path, "eval.samples=8", "agent.concurrency=1")
     [log] = run.path.glob("evals/dev/episodes/*.pending")
     log.write_text(log.read_text() + '{"format": 1, "sam')

@@ -6,11 +6,9 @@ from transformers import AutoConfig, AutoTokenizer
 
 from delta_world.cli.main import main
 from delta_world.core.errors import UserError
-from delta_world.core.run_folder import RunFolder
+from delta_world.core.progress import Progress
 from delta_world.core.settings import load_settings
-from delta_world.evaluation.evaluate import _limits
-from delta_world.evaluation.stored import conditions
-from delta_world.evaluation.target import Target
+from delta_world.evaluation.evaluator import Evaluator
 from delta_world.rollout.messages import opening_messages
 from delta_world.training.tiny import write_tiny_model
 
@@ -25,7 +23,7 @@ def limits(monkeypatch):
         raise UserError("Enough.")
 
     monkeypatch.setattr("delta_world.evaluation.evaluate.evaluate", note)
-    monkeypatch.setattr("delta_world.workflows.pilot.trials.pilot", note)
+    monkeypatch.setattr("delta_world.workflows.pilot.pilot", note)
 
     def limits(*command):
         main([*map(str, command)])
@@ -58,7 +56,6 @@ def test_the_tiny_model_keeps_its_own(limits, tmp_path):
     assert limits("eval", tmp_path) == (7, 40, 768)
 
 
-def test_an_evaluation_with_thinking_is_not_taken_for_one_without(tmp_path):
-    target = Target("model", "digest", RunFolder(tmp_path), weights=tmp_path)
-    off, on = (_limits(target, load_settings(overrides=[f"agent.thinking={value}"])) for value in ("false", "true"))
-    assert conditions("dev", ["dev/A/0"], 1, on) == conditions("dev", ["dev/A/0"], 1, off) | {"agent.thinking": True}
+def test_an_evaluation_with_thinking_is_not_taken_for_one_without():
+    off, on = (Evaluator("dev", load_settings(overrides=[f"agent.thinking={on}"]), Progress()) for on in ("no", "yes"))
+    assert on.conditions == off.conditions | {"agent.thinking": True}

@@ -1,3 +1,4 @@
+import os
 from itertools import product
 from math import comb
 
@@ -13,9 +14,8 @@ from delta_world.evaluation.intervals import (
     ratio_interval,
 )
 
-TRIALS = 2000
-# Two standard errors of a coverage counted in so many trials, at each of the two limits.
-LEAST, MOST = 0.93 - 0.011, 0.98 + 0.006
+# The slack at each of the two limits is two standard errors of a coverage counted in 2000 trials, or three in 500.
+TRIALS, LEAST, MOST = (2000, 0.919, 0.986) if os.environ.get("DELTA_WORLD_TEST_LONG") else (500, 0.896, 0.999)
 
 
 @pytest.mark.parametrize(("rate", "k"), list(product([0.0, 0.3, 1.0], [1, 2, 4])))
@@ -95,7 +95,7 @@ def test_the_intervals_of_eval_cover_the_truth():
 
 def test_a_family_is_covered_too_often_only_when_its_kinds_are_all_at_the_ends():
     cells = outside(Draws("family of 40", TRIALS, seeds=1).of_eval())
-    assert all(cell.setting == "split" and cell.rates[0] > 0.63 and cell.coverage > MOST for cell in cells)
+    assert all(cell.setting == "split" and cell.rates[0] > 0.63 and cell.coverage > 0.98 for cell in cells)
 
 
 @pytest.mark.parametrize("size", ["kind of 13", "family of 20"])

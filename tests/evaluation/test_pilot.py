@@ -56,6 +56,7 @@ def test_a_run_is_judged_by_its_s0_under_its_own_settings_in_a_folder_of_its_own
     for _ in range(2):
         assert main(["pilot", str(lab.s0.path), "--set=guard.min_start_pass_at_1=0"]) == 0
     printed = capsys.readouterr().out
+    assert "data quality (E)" in printed
     assert "mixed, of 8" in printed and "Verdict on model: ready." in printed and f"--start {lab.s0.start}" in printed
     assert len(list((tmp_path / "runs").iterdir())) == 1
 

@@ -1,6 +1,7 @@
 """The verdict on a model, and what a run does with it. No model is needed."""
 
 from itertools import product
+from math import comb
 from pathlib import Path
 from shutil import copytree
 from statistics import fmean
@@ -112,7 +113,7 @@ async def test_what_lets_a_weak_start_through(tmp_path, setting, levels):
 
 
 async def test_a_run_past_step_0_is_not_stopped(tmp_path):
-    run = RunFolder(copytree(Path(__file__).with_name("stored") / "format-1", tmp_path / "run"))
+    run = RunFolder(copytree(Path(__file__).parents[1] / "training" / "stored" / "format-1", tmp_path / "run"))
     write_rollouts(run.evaluation_rollouts(0), evaluation([0] * 100))
     assert await begin(run.path, None) == []
 
@@ -126,17 +127,15 @@ async def test_a_tiny_evaluation_only_warns(tmp_path, instances, samples):
 @pytest.mark.parametrize("instances", [5, 10, 15, 20, 30, 50])
 def test_noise_seldom_stops_the_studys_s0(instances):
     """The worst case: each instance always passes or always fails, so the number that pass is binomial."""
-    from scipy.stats import binom
-
     outcomes = [judged([4] * passed + [0] * (instances - passed)) for passed in range(instances // 5)]
     stops = [passed for passed, found in enumerate(outcomes) if found.verdict == "no signal" and found.sure]
-    assert binom.pmf(stops, instances, 0.24).sum() < 0.02
+    assert sum(comb(instances, n) * 0.24**n * 0.76 ** (instances - n) for n in stops) < 0.02
 
 
 def test_a_family_with_no_signal_is_named_when_the_whole_is_ready():
     readiness = judged([2, 1, 2, 0, 1] * 20)
     assert (readiness.verdict, readiness.no_signal_families) == ("ready", ["D"])
-    assert "no signal in family D (0.000)" in readiness.reason and "guide.enabled=true" in readiness.advice
+    assert "no signal in clustering (D) at 0.000" in readiness.reason and "guide.enabled=true" in readiness.advice
     assert readiness.families["D"].mixed_share == 0 < readiness.families["D"].high
 
 

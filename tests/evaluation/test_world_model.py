@@ -14,8 +14,7 @@ from delta_world.core.environment import Call
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
 from delta_world.core.tools import TOOLS
-from delta_world.evaluation.predictable import tool_outputs
-from delta_world.evaluation.world_model import HeldOut, _overlaps, world_model_score
+from delta_world.evaluation.world_model import HeldOut, _overlaps, tool_outputs, world_model_score
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
 from delta_world.rollout.solver_policy import demonstrate
 from delta_world.rollout.transcript import ChatFormat, Reply, transcribe
@@ -79,7 +78,7 @@ def test_the_score_is_the_cross_entropy_at_temperature_1(engines):
     labels = ids.where(torch.tensor([transcript.roles]) == Role.OBSERVATION, -100)
     with torch.no_grad():
         expected = engine.model(ids, labels=labels, use_cache=False).loss.item()
-    score = world_model_score(engine, held_out(TABLE, TABLE), 4096, Progress())
+    score = world_model_score(engine.trainer, held_out(TABLE, TABLE), 4096, Progress())
     figures = score["all"]
     assert figures["nats_per_token"] == pytest.approx(expected, rel=1e-4)
     assert figures["bytes"] == 2 * sum(len(text.encode()) for text, _ in tool_outputs(TABLE))

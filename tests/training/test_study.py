@@ -1,22 +1,23 @@
-"""A whole study of a real tiny model on real Spark."""
+"""A whole study of a real tiny model."""
 
 import json
 import shutil
 
-import psutil
 import pytest
 from lab import distance, rollouts
 
 from delta_world.cli.main import main
 from delta_world.core.formats import read_record
 from delta_world.core.run_folder import RunFolder
-from delta_world.workflows.study import study as study_module
+from delta_world.workflows import study as study_module
+from delta_world.workspace.spark_conf import PROFILES
 
 NAMES = [f"{arm}-seed-{seed}" for seed in (42, 43) for arm in ("grpo", "echo-0.02")]
 
 
 def command(lab, out, *more):
-    settings = lab.arguments(out, "eval.samples=4")[1:]
+    scored = f"eval.world_model_episodes={lab.s0.evaluation_rollouts(0)}"  # One episode, in place of the usual 40.
+    settings = lab.arguments(out, "eval.samples=2", "train.rollouts=4", scored)[1:]
     return ["study", *settings, "--arm=grpo", "--arm=echo-0.02", "--seeds=2", "--steps=1", "--json", *more]
 
 
@@ -69,21 +70,23 @@ def test_a_folder_that_holds_something_else_is_left_alone(lab, capsys):
     assert "holds no study" in capsys.readouterr().err
 
 
-def test_it_starts_one_service_with_the_optimizing_compiler(lab, tmp_path, monkeypatch):
-    servers, train = [], study_module.train
+def test_it_opens_one_workspace_for_all_its_runs_with_the_profile_for_long_work(lab, study, tmp_path, monkeypatch):
+    profiles, given, open_environment = [], [], study_module.open_environment
 
-    async def watched(*arguments, **options):
-        children = psutil.Process().children(recursive=True)
-        servers.extend((c.pid, *c.cmdline()) for c in children if c.name() == "java" and c not in earlier)
-        return await train(*arguments, **options)
+    async def note(*_, environment):
+        given.append(environment)
 
-    earlier = psutil.Process().children(recursive=True)
-    monkeypatch.setattr(study_module, "train", watched)
+    def opened(workspace):
+        profiles.append(workspace.profile)
+        return open_environment(workspace)
+
+    monkeypatch.setattr(study_module, "open_environment", opened)
+    monkeypatch.setattr(study_module, "train", note)
+    monkeypatch.setattr(study_module, "evaluate", note)
     recipe = tmp_path / "recipe.json"
-    recipe.write_text(lab.settings("train.steps=1", "eval.samples=1").model_dump_json(exclude={"workspace"}))
-    own = [f"--config={recipe}", f"--set=workspace.cache_dir={tmp_path / 'cache'}", f"--out={tmp_path / 'study'}"]
-    assert main(["study", *own, "--arm=grpo", "--seeds=1"]) == 0
-
-    first, second = servers
-    assert first == second
-    assert "-XX:+UseParallelGC" in first and "-XX:TieredStopAtLevel=1" not in first
+    recipe.write_text(lab.settings().model_dump_json(exclude={"workspace": {"profile"}}))
+    arguments = [f"--config={recipe}" if word.startswith("--config") else word for word in command(lab, study)]
+    assert main(arguments) == 0
+    assert len(given) == 5 * 3 and given[0] and all(environment is given[0] for environment in given)
+    assert profiles == ["long"]
+    assert "-XX:TieredStopAtLevel=1" in set(PROFILES["fast"].java_options) - set(PROFILES["long"].java_options)

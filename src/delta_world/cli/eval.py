@@ -8,7 +8,7 @@ from delta_world.cli.stopping import run_until_stopped
 from delta_world.core.errors import UserError
 from delta_world.core.files import expand_home
 from delta_world.core.progress import Progress
-from delta_world.tasks import FAMILIES, SPLITS
+from delta_world.environment import CATALOG
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,13 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TARGET",
         help="a run, a checkpoint, a model folder, hf:MODEL, anthropic:MODEL or openai:MODEL",
     )
-    parser.add_argument("--split", default="dev", help=f"{', '.join(SPLITS)} (default: dev)")
-    parser.add_argument(
-        "--family", action="append", help=f"{', '.join(FAMILIES)}; may be repeated (default: the run's)"
-    )
+    parser.add_argument("--split", default="dev", help=f"{', '.join(CATALOG.SPLITS)} (default: dev)")
+    families = ", ".join(map(CATALOG.family_label, CATALOG.FAMILIES))
+    parser.add_argument("--family", action="append", help=f"a letter: {families}; may be repeated (default: the run's)")
     parser.add_argument("--per-family", type=int, metavar="N", help="instances of each family (eval.per_family)")
     parser.add_argument("--samples", type=int, metavar="N", help="episodes of each instance (eval.samples)")
-    parser.add_argument("--step", type=int, metavar="N", help="a run's step; 0 is S0 (default: the last evaluated)")
+    parser.add_argument("--step", type=int, metavar="N", help="a run's step; 0 is before RL (default: the latest)")
     parser.add_argument(
         "--out", type=expand_home, metavar="DIR", help="where results go (default: the target's folder)"
     )
@@ -33,8 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from delta_world.evaluation.evaluate import evaluate
-    from delta_world.evaluation.lines import describe_passes, describe_world_model, family_lines
     from delta_world.evaluation.stored import locate
+    from delta_world.evaluation.text import describe_passes, describe_world_model, family_lines
     from delta_world.report import write_report
 
     sizes = {"per_family": arguments.per_family, "samples": arguments.samples}
@@ -47,14 +46,15 @@ def run(arguments: argparse.Namespace) -> int:
     progress = Progress(as_json=arguments.json)
 
     async def work() -> None:
-        chosen = {"step": arguments.step, "families": arguments.family, "out": arguments.out}
         result = await evaluate(
             arguments.target,
             arguments.split,
             settings,
             progress,
+            step=arguments.step,
+            families=arguments.family,
+            out=arguments.out,
             on_played=lambda played: progress.line(describe_passes(played)),
-            **chosen,
         )
         progress.line(describe_world_model(result))
         for line in family_lines(result) if arguments.json else ():

@@ -8,7 +8,7 @@ from delta_world.cli.stopping import run_until_stopped
 from delta_world.core.files import expand_home
 from delta_world.core.progress import Progress
 
-_STUDY_SIZES = "10,25,100"
+_USUAL_SIZES = "10,25,100"
 _FLAGS = {
     "per_family": "eval.per_family",
     "samples": "eval.samples",
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "model",
         nargs="?",
         metavar="MODEL",
-        help="a model folder, a Hugging Face name, or a run for its S0 (default: the S0 that train would make)",
+        help="a model folder, a Hugging Face name, or a run for its SFT checkpoint (default: the one train would make)",
     )
     parser.add_argument("--out", type=expand_home, metavar="DIR", help="the pilot's folder (default: one in runs/)")
     parser.add_argument("--per-family", metavar="N", help="dev instances of each family (eval.per_family)")
@@ -32,9 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--warm-starts",
         nargs="?",
-        const=_STUDY_SIZES,
+        const=_USUAL_SIZES,
         metavar="N,N",
-        help=f"also try warm starts on these numbers of episodes a family (default: {_STUDY_SIZES})",
+        help=f"also try warm starts on these numbers of episodes a family (default: {_USUAL_SIZES})",
     )
     parser.add_argument("--episodes", nargs="+", metavar="FILE", help="episode files to use in place of the teacher")
     add_run_options(parser)
@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from delta_world.workflows.pilot.trials import RESUME_HINT, full_name, pilot
+    from delta_world.workflows.pilot import RESUME_HINT, full_name, pilot
 
     settings = model_settings_from(
         arguments, arguments.model and full_name(arguments.model), flags_from(arguments, _FLAGS)

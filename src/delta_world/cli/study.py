@@ -1,4 +1,4 @@
-"""Train several arms over several seeds from one S0, evaluate them and compare them. The same command resumes."""
+"""Train several arms over several seeds from one SFT checkpoint, and compare them. The same command resumes."""
 
 import argparse
 from pathlib import Path

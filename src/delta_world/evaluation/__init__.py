@@ -1,1 +1,1 @@
-"""`delta-world eval`: a model's evaluation on any split, its world-model score, and how both are stored."""
+"""One evaluator and one stored record, for training, `eval` and `pilot`; and `compare` and `audit`, which read it."""

@@ -25,7 +25,7 @@ def weights_digest(folder: Path) -> str:
 
 
 def step_digest(run: RunFolder, step: int) -> str:
-    """Of a step's figures. It tells a step from one that was done again, even when the weights of both are gone."""
+    """Of a step's metrics. It tells a step from one that was done again, even when the weights of both are gone."""
     return digest([line for line in run.read_metrics() if line["step"] == step])
 
 

@@ -1,4 +1,4 @@
-"""Evaluate one model on one split. Whatever was played or scored before is not done again."""
+"""`delta-world eval`: run the evaluator on any model. Whatever was played or scored before is not done again."""
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -13,19 +13,10 @@ from delta_world.core.progress import Progress
 from delta_world.core.rollout import Groups
 from delta_world.core.settings import Settings
 from delta_world.environment import CATALOG, open_environment
-from delta_world.evaluation import playing
 from delta_world.evaluation.digests import digest
-from delta_world.evaluation.episodes import open_episodes
-from delta_world.evaluation.figures import figures
-from delta_world.evaluation.stored import (
-    LIMITS,
-    WORLD_MODEL,
-    conditions,
-    evaluated_in_training,
-    read_groups,
-    tasks_version,
-)
-from delta_world.evaluation.summary import evaluation_episodes
+from delta_world.evaluation.episode_cache import open_cache
+from delta_world.evaluation.evaluator import Evaluator
+from delta_world.evaluation.stored import SIZE, WORLD_MODEL, read_groups, stored_by_training
 from delta_world.evaluation.target import Target, find_target
 from delta_world.evaluation.world_model import HeldOut, world_model_score
 from delta_world.rollout.api import open_api_agent
@@ -51,45 +42,41 @@ async def evaluate(
     place of the usual one, for a model that is not behind an API. `on_played` is given the stored pass rates before
     the world-model score is begun.
     """
-    tasks = CATALOG.task_ids(split, sorted(families or settings.train.families) or None, settings.eval.per_family)
+    evaluator = Evaluator(split, settings, progress, families)
     model = find_target(target, settings, step, out)
     held_out = HeldOut.read(settings.eval.world_model_episodes) if settings.eval.world_model and model.weights else None
-    limits, samples, path = _limits(model, settings), settings.eval.samples, model.result(split)
-    prompt = {"system_prompt": digest(system_prompt)} if system_prompt else {}
-    stem = path.parent / "episodes" / digest([model.digest, settings.seed, limits, prompt, CATALOG.VERSION])
-    record = {**model.stamp, "seed": settings.seed, "conditions": conditions(split, tasks, samples, limits) | prompt}
-    planned = evaluation_episodes(tasks, samples, settings.seed)
-    seeds = {(task, sample): seed for group in planned for sample, (task, seed) in enumerate(group)}
+    if not model.weights:
+        evaluator.conditions.pop("agent.thinking", None)
+        evaluator.conditions |= _api_limits(settings)
+    if system_prompt:
+        evaluator.conditions["system_prompt"] = digest(system_prompt)
+    path, key = model.result(split), _cache_key(model, settings.seed, evaluator.conditions)
 
     with ExitStack() as stack:
         engine = cache(lambda: stack.enter_context(model.engine(settings)))
-        async with open_episodes(stem, progress) as episodes:
-            if split == "dev" and not prompt:
-                episodes.borrow(_played_in_training(model, settings.seed, limits))
-            missing = {slot: seed for slot, seed in seeds.items() if episodes.get(slot) is None}
-            progress.line(f"{model.name} on {split}: {len(seeds)} episodes, {len(missing)} of them still to play")
+        async with open_cache(path.parent / "episodes" / key, progress) as episodes:
+            evaluator.played = episodes.reusable(_played_in_training(model, split, key))
+            missing = len(evaluator.missing)
+            progress.line(f"{model.name} on {split}: {evaluator.size} episodes, {missing} of them still to play")
             if missing and model.weights:
-                engine().sampler.sync_weights(model.step or 0)
+                sampler, tokenizer = engine().sampler, engine().trainer.tokenizer
+                sampler.sync_weights(model.step or 0)
                 async with open_environment(settings.workspace, environment) as opened:
-                    agent = sampler_agent(
-                        engine().sampler,
-                        engine().trainer.tokenizer,
-                        opened,
-                        settings.agent,
-                        system_prompt=system_prompt,
-                    )
-                    await playing.play(agent, missing, episodes, progress)
+                    agent = sampler_agent(sampler, tokenizer, opened, settings.agent, system_prompt=system_prompt)
+                    await evaluator.play(agent, episodes.add)
             elif missing:
                 journal = path.parent / f"replies-{model.digest}.jsonl"
                 async with (
                     open_environment(settings.workspace, environment) as opened,
                     open_api_agent(model.name, opened, settings, journal, progress) as api_agent,
                 ):
-                    await playing.play_by_api(api_agent, missing, episodes, progress)
-            groups = episodes.groups(tasks, samples)
-            await playing.score(engine, groups, settings.agent.temperature, progress)
-            episodes.settle(groups)
-            record |= {"rollouts": episodes.rollouts.relative_to(path.parent).as_posix(), **_figures(groups)}
+                    await evaluator.play(api_agent, episodes.add)
+                    if api_agent.spent is not None:
+                        progress.line(f"${api_agent.spent:.2f} spent on this split, over all resumptions")
+            if evaluator.unscored:
+                await evaluator.score(engine().trainer)
+            episodes.store(evaluator.groups)
+            record = _whole_record(evaluator, model, episodes.rollouts.relative_to(path.parent))
             write_record(path, record)
         if on_played:
             on_played(record)
@@ -97,31 +84,37 @@ async def evaluate(
     return {**record, "path": str(path), "world_model": world_model}
 
 
-def _limits(model: Target, settings: Settings) -> Record:
-    limits = {name: getattr(settings.agent, name) for name in LIMITS}
-    by_api = {"max_turns": settings.api.max_turns, "max_new_tokens": settings.api.max_tokens, "context_tokens": None}
-    thinking = {"thinking": True} if settings.agent.thinking else {}
-    return limits | thinking if model.weights else limits | by_api
+def _api_limits(settings: Settings) -> Record:
+    api = settings.api
+    return {"agent.max_turns": api.max_turns, "agent.max_new_tokens": api.max_tokens, "agent.context_tokens": None}
 
 
-def _played_in_training(model: Target, seed: int, limits: Record) -> Groups:
+def _cache_key(model: Target, seed: int, conditions: Record) -> str:
+    """Evaluations with one key differ only in size, and share their episodes."""
+    return digest([model.digest, seed, {name: value for name, value in conditions.items() if name not in SIZE}])
+
+
+def _played_in_training(model: Target, split: str, key: str) -> Groups:
     """The run's own evaluation of this model, if it had these tasks, seeds and limits."""
-    run, step = model.run, model.step
-    if run is None or step is None or not evaluated_in_training(run, step):
-        return []
-    if tasks_version(read_record(run.evaluation(step))) != CATALOG.VERSION:
-        return []
-    stored = read_record(run.settings)
-    wanted = ({"thinking": False} | limits).items()
-    alike = stored["seed"] == seed and all(stored["agent"].get(name, False) == limit for name, limit in wanted)
-    return read_groups(run.evaluation_rollouts(step)) if alike else []
+    own = stored_by_training(model.run, split, model.step) if model.run else None
+    if own and own.rollouts.exists() and _cache_key(model, own.record["seed"], own.conditions) == key:
+        return read_groups(own.rollouts)
+    return []
 
 
-def _figures(groups: Groups) -> Record:
+def _whole_record(evaluator: Evaluator, model: Target, rollouts: Path) -> Record:
+    """Fails if too little of a family is left to judge."""
+    again = "The same command plays those episodes again."
     try:
-        return figures(groups)
+        record = evaluator.record(model.stamp, rollouts.as_posix())
     except InfrastructureError as error:
-        raise InfrastructureError(f"{str(error).rstrip('.')}. The same command plays those episodes again.") from error
+        raise InfrastructureError(f"{str(error).rstrip('.')}. {again}") from error
+    if empty := [family for family, own in record["families"].items() if not own["instances"]]:
+        raise InfrastructureError(
+            f"Every episode of {CATALOG.family_label(empty[0])} was left out as corrupted: the sampler and the trainer"
+            f" disagree. `delta-world diagnose` finds a sampler's settings on which they agree. {again}"
+        )
+    return record
 
 
 def _world_model(
@@ -130,10 +123,8 @@ def _world_model(
     allowed, path = settings.agent.context_tokens, model.result(WORLD_MODEL)
     context = min(allowed, model.config.get("max_position_embeddings") or allowed)
     wanted = {**model.stamp, "digest": held_out.digest, "context_tokens": context}
-    stored = read_record(path) if path.exists() else {}
-    if all(stored.get(key) == wanted[key] for key in ("model_digest", "digest", "context_tokens")):
-        score = stored | wanted
-    else:
-        score = wanted | world_model_score(engine(), held_out, context, progress)
-    write_record(path, score)
-    return score
+    score = read_record(path) if path.exists() else {}
+    if any(score.get(key) != wanted[key] for key in ("model_digest", "digest", "context_tokens")):
+        score = world_model_score(engine().trainer, held_out, context, progress)
+    write_record(path, score | wanted)
+    return score | wanted

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from delta_world.core.settings import Settings
+from delta_world.environment import CATALOG
 from delta_world.evaluation.intervals import rate_interval
+from delta_world.evaluation.text import listed
 from delta_world.monitoring.habits import EMPTY_CLAIM
 from delta_world.monitoring.metrics.habits import summarize
 from delta_world.monitoring.metrics.reward import mean_of
@@ -31,16 +33,16 @@ def judge(tallies: Sequence[Tally], settings: Settings) -> Readiness:
     tallies, size = [group for group in tallies if group["kept"]], settings.train.rollouts
     by_family = {family: of_family(tallies, family) for family in sorted({group["family"] for group in tallies})}
     mixed = {family: mixed_chances(own, size) for family, own in by_family.items()}
-    families = {family: _figures(own, mixed[family]) for family, own in by_family.items()}
-    overall = _figures(tallies, [chance for own in mixed.values() for chance in own])
+    families = {family: _metrics(own, mixed[family]) for family, own in by_family.items()}
+    overall = _metrics(tallies, [chance for own in mixed.values() for chance in own])
     verdict, sure, reason = _decide(overall, settings)
     # A weak family gains from what the others teach, so it is held to half of the limit.
     silent = [name for name, own in families.items() if own.pass_at_1 <= settings.guard.min_start_pass_at_1 / 2]
 
-    reasons, advice = [reason, _groups_and_claims(overall, size)], [_ADVICE[verdict]]
+    reasons, advice = [reason, _groups_and_false_successes(overall, size)], [_ADVICE[verdict]]
     if silent:
-        scores = ", ".join(f"{name} ({families[name].pass_at_1:.3f})" for name in silent)
-        reasons.append(f"There is no signal in famil{'ies' if silent[1:] else 'y'} {scores}.")
+        scores = listed(f"{CATALOG.family_label(name)} at {families[name].pass_at_1:.3f}" for name in silent)
+        reasons.append(f"There is no signal in {scores}.")
     if not sure:
         reasons.append(f"The evaluation, of {overall.instances} instance(s), is too small to be sure of this verdict.")
         advice.insert(0, "Raise eval.per_family to be sure.")
@@ -52,20 +54,21 @@ def judge(tallies: Sequence[Tally], settings: Settings) -> Readiness:
             )
     else:
         if silent:
-            advice.append(f"RL alone is unlikely to teach {', '.join(silent)}; guide.enabled=true adds demonstrations.")
+            names = listed(map(CATALOG.family_label, silent))
+            advice.append(f"RL alone is unlikely to teach {names}; guide.enabled=true adds demonstrations.")
         if overall.mixed_share is not None and overall.mixed_share < _FEW_MIXED:
             advice.append("Only mixed groups give a gradient, and few are: raise agent.temperature or train.rollouts.")
     return Readiness(verdict, sure, " ".join(reasons), " ".join(advice), size, silent, overall, families)
 
 
-def _figures(tallies: Sequence[Tally], mixed: Sequence[float]) -> Figures:
+def _metrics(tallies: Sequence[Tally], mixed: Sequence[float]) -> Figures:
     rate = rate_interval(pass_rates(tallies), [(group["family"], group["kind"]) for group in tallies])
     claims = fmean(habit_rates(tallies, EMPTY_CLAIM))
     return Figures(len(tallies), rate.value, rate.low, rate.high, mean_of(mixed), claims)
 
 
 def _decide(overall: Figures, settings: Settings) -> tuple[Verdict, bool, str]:
-    """By pass@1 alone. At the study's 0.05, anything from none to a third of the groups of 8 can be mixed."""
+    """By pass@1 alone. At 0.05, anything from none to a third of the groups of 8 can be mixed."""
     least, most = settings.guard.min_start_pass_at_1, settings.guard.max_start_pass_at_1
     score = f"Pass@1 on dev is {overall.pass_at_1:.3f} (95% interval {overall.low:.3f} to {overall.high:.3f})"
     if overall.pass_at_1 < least:
@@ -82,7 +85,7 @@ def _decide(overall: Figures, settings: Settings) -> tuple[Verdict, bool, str]:
     )
 
 
-def _groups_and_claims(overall: Figures, size: int) -> str:
+def _groups_and_false_successes(overall: Figures, size: int) -> str:
     claims = f"{overall.empty_claim_share:.0%} of episodes claim success with nothing done."
     if overall.mixed_share is None:
         return claims

@@ -1,70 +1,111 @@
-"""Read a model's evaluation, whether `delta-world eval` or the training loop made it. This needs no torch."""
+"""The stored record of an evaluation, and its reader. This needs no torch.
+
+The training loop and `delta-world eval` write the same record, to `evals/step-N.json` and `evals/SPLIT/step-N.json`.
+A damaged one is refused here, before any metric is taken from it.
+"""
 
 import shlex
 import zlib
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from gzip import BadGzipFile
 from pathlib import Path
 
 from delta_world.core.errors import UserError
+from delta_world.core.files import expand_home
 from delta_world.core.formats import Record, read_record, read_rollout_groups
 from delta_world.core.rollout import Rollout
 from delta_world.core.run_folder import RunFolder
+from delta_world.core.shapes import NotEmpty, Shape
 from delta_world.environment import CATALOG
 from delta_world.evaluation.digests import step_digest, weights_digest
+from delta_world.evaluation.summary import Instance, summarize
 
 WORLD_MODEL = "world-model"
 PARTS = ("all", "predictable")
 """The tokens that a world-model score is given for."""
 LIMITS = ("temperature", "max_turns", "max_new_tokens", "context_tokens")
 """The agent's settings that change what an episode can be."""
+SIZE = {"split": str, "families": NotEmpty([str]), "per_family": int, "samples": int}
+"""The conditions that say which episodes are played. The others say how."""
 
-
-@dataclass(frozen=True)
-class Instance:
-    """One task: how many of its episodes count, and how many of those passed. `kept` may be 0."""
-
-    task: str
-    family: str
-    kind: str
-    passed: int
-    kept: int
-
-    @classmethod
-    def of(cls, group: Sequence[Rollout]) -> "Instance":
-        kept = [rollout for rollout in group if rollout.kept]
-        return cls(group[0].task, group[0].family, group[0].kind, sum(r.reward == 1 for r in kept), len(kept))
+_STAMP = {"model": str, "model_digest": (str, None), "step": (int, None), "step_digest?": str}
+_INSTANCE = {field.name: field.type for field in fields(Instance)}
+_RECORD = {
+    **_STAMP,
+    "seed": int,
+    "rollouts": str,
+    "instances": int,
+    "conditions": SIZE | {f"agent.{name}": (float, None) for name in LIMITS} | {"tasks_version?": int},
+    "by_instance": NotEmpty([_INSTANCE]),
+}
+_RATE = {"pass_at_1": float, "low": float, "high": float}
+_SCORE = {f"{unit}{end}": float for unit in ("nats_per_token", "bits_per_byte") for end in ("", "_low", "_high")}
+_SUMS = {part: {"nats": float, "tokens": float, "bytes": float} for part in PARTS}
+_WORLD_MODEL_SCORE = {
+    **_STAMP,
+    **dict.fromkeys(PARTS, _SCORE),
+    "digest": str,
+    "context_tokens": int,
+    "windowed": int,
+    "by_episode": NotEmpty([{"family": str, "kind": str, **_SUMS}]),
+}
 
 
 @dataclass(frozen=True)
 class Evaluation:
     """One model on one split."""
 
-    folder: Path
-    """The run, or whichever other folder holds it."""
-    model: str
-    """Names the model for a person."""
+    record: Record
+    """All that is stored: the pass rates with their intervals, and the counts of episodes."""
     step: int | None
     conditions: Record
-    """Two evaluations are alike when these are equal. The seed is not among them."""
+    """Two evaluations are comparable when these are equal. The seed is not among them."""
     instances: list[Instance]
     world_model: Record | None
-    """Two scores are alike when their `digest` is equal. `None` if the model has not been given one."""
+    """Two scores are comparable when their `digest` is equal. `None` if the model has not been given one."""
     rollouts: Path
 
     def groups(self) -> list[list[Rollout]]:
         """Each instance's rollouts, the left-out ones too."""
-        stored = {group[0].task: group for group in read_groups(self.rollouts)}
+        stored = {group[0].task: group for group in self.stored_groups()}
         return [stored[instance.task][: self.conditions["samples"]] for instance in self.instances]
 
+    def stored_groups(self) -> list[list[Rollout]]:
+        """The whole file of rollouts, which may also hold what evaluations of other sizes played."""
+        groups = read_groups(self.rollouts)
+        kept = Counter(rollout.task for group in groups for rollout in group if rollout.kept)
+        if short := [instance.task for instance in self.instances if kept[instance.task] < instance.kept]:
+            raise _damaged_rollouts(self.rollouts, f"damaged: it lacks episodes of {short[0]}")
+        return groups
 
-def read_evaluation(path: Path, split: str = "dev", step: int | None = None) -> Evaluation:
-    """The latest evaluation of a run's model, a model folder or an `--out` folder. With none, say how to make one."""
-    if found := find_evaluation(path, split, step):
+
+def conditions_of(tasks: Sequence[str], samples: int, agent: Record) -> Record:
+    split, families = tasks[0].split("/")[0], sorted({task.split("/")[1] for task in tasks})
+    size = {"split": split, "families": families, "per_family": len(tasks) // len(families), "samples": samples}
+    size |= {"agent.thinking": True} if agent.get("thinking") else {}
+    return size | {f"agent.{name}": agent[name] for name in LIMITS} | {"tasks_version": CATALOG.VERSION}
+
+
+def model_stamp(run: RunFolder, step: int, digest: str | None = None) -> Record:
+    """What a record says of a run's model. `digest` is of its weights: by default those exported, if there are any."""
+    if digest is None and run.checkpoint_model(step).is_dir():
+        digest = weights_digest(run.checkpoint_model(step))
+    name = f"{run.path}, step {step}"
+    return {"model": name, "model_digest": digest, "step": step, "step_digest": step_digest(run, step)}
+
+
+def read_evaluation(path: Path | str, split: str = "dev", step: int | None = None) -> Evaluation:
+    """The latest evaluation of a run's model, a model folder or an `--out` folder. With none, a `UserError`."""
+    if found := find_evaluation(expand_home(path), split, step):
         return found
+    raise not_evaluated(path, split, step)
+
+
+def not_evaluated(path: Path | str, split: str, step: int | None = None) -> UserError:
     command = f"delta-world eval {shlex.quote(str(path))} --split {split}" + ("" if step is None else f" --step {step}")
-    raise UserError(f"{path} has no evaluation of its present model on {split}. Make one with `{command}`.")
+    return UserError(f"{path} has no evaluation of its present model on {split}. Make one with `{command}`.")
 
 
 def find_evaluation(path: Path, split: str = "dev", step: int | None = None) -> Evaluation | None:
@@ -75,35 +116,66 @@ def find_evaluation(path: Path, split: str = "dev", step: int | None = None) -> 
     folder, step = locate(path, step)
     if step is None and folder.settings.exists():
         step = default_step(folder)
-    world_model = _current(folder, WORLD_MODEL, step)
-    if record := _current(folder, split, step):
-        if world_model and world_model["model_digest"] != record["model_digest"]:
-            world_model = None  # Another model was evaluated into the same folder.
-        instances = [Instance(**instance) for instance in record["by_instance"]]
-        rollouts = folder.result(split, step).parent / record["rollouts"]
-        alike = record["conditions"] | {"tasks_version": tasks_version(record)}
-        return Evaluation(folder.path, record["model"], step, alike, instances, world_model, rollouts)
-    if step is None or split != "dev" or not evaluated_in_training(folder, step):
+    return stored_by_eval(folder, split, step) or stored_by_training(folder, split, step)
+
+
+def stored_by_eval(folder: RunFolder, split: str, step: int | None) -> Evaluation | None:
+    record = _read_if_current(folder, split, step, _RECORD | _RATE | {"families": {"*": _RATE}})
+    return _evaluation(folder, folder.result(split, step), record) if record else None
+
+
+def stored_by_training(run: RunFolder, split: str, step: int | None) -> Evaluation | None:
+    """A run deletes the evaluations of steps that it repeats, so only its final model can have been replaced."""
+    if step is None or split != "dev" or not (path := run.evaluation(step)).exists():
         return None
-    groups = read_groups(folder.evaluation_rollouts(step))
-    instances = [Instance.of(group) for group in groups]
-    agent = read_record(folder.settings)["agent"]
-    alike = conditions(split, [instance.task for instance in instances], len(groups[0]), agent)
-    alike["tasks_version"] = tasks_version(read_record(folder.evaluation(step)))
-    name = f"{folder.path}, step {step}"
-    return Evaluation(folder.path, name, step, alike, instances, world_model, folder.evaluation_rollouts(step))
+    if "conditions" in read_record(path):
+        record = read_record(path, _RECORD)
+    elif run.evaluation_rollouts(step).exists():
+        record = _upgraded(run, step)
+    else:
+        return None
+    is_replaced = run.weights(step) == run.model and record["model_digest"] not in (None, weights_digest(run.model))
+    return None if is_replaced else _evaluation(run, path, record)
 
 
-def conditions(split: str, tasks: Sequence[str], samples: int, agent: Record) -> Record:
-    families = sorted({task.split("/")[1] for task in tasks})
-    size = {"split": split, "families": families, "per_family": len(tasks) // len(families), "samples": samples}
-    size |= {"agent.thinking": True} if agent.get("thinking") else {}
-    return size | {f"agent.{name}": agent[name] for name in LIMITS} | {"tasks_version": CATALOG.VERSION}
+def _upgraded(run: RunFolder, step: int) -> Record:
+    """The first release's training loop stored only pass@1 and counts. Its rollouts and settings give the rest."""
+    record, rollouts = read_record(run.evaluation(step), {"step": int, "episodes": int}), run.evaluation_rollouts(step)
+    settings = read_record(run.settings, {"seed": int, "agent": dict.fromkeys(LIMITS, float)})
+    groups = read_groups(rollouts)
+    if (held := sum(map(len, groups))) != record["episodes"]:
+        raise _damaged_rollouts(rollouts, f"damaged: it holds {held} episodes, and {record['episodes']} were played")
+    conditions = conditions_of([group[0].task for group in groups], len(groups[0]), settings["agent"])
+    about = {"seed": settings["seed"], "conditions": conditions | {"tasks_version": 1}, "rollouts": rollouts.name}
+    return record | model_stamp(run, step) | about | summarize(groups)
 
 
-def tasks_version(evaluation: Record) -> int:
-    """Of the tasks and verifiers behind a stored evaluation. Version 1 was not recorded."""
-    return int(evaluation.get("tasks_version", 1))
+def _evaluation(folder: RunFolder, path: Path, record: Record) -> Evaluation:
+    conditions = {"tasks_version": 1} | record["conditions"]  # The first release did not store it.
+    instances = [Instance(*map(stored.get, _INSTANCE)) for stored in record["by_instance"]]
+    if odd := [instance.task for instance in instances if instance.passed > instance.kept]:
+        raise UserError(f"{path} is damaged: its counts for {odd[0]} are not those of an evaluation.")
+    family_of = {instance.task: instance.family for instance in instances}
+    expected = dict.fromkeys(conditions["families"], conditions["per_family"])
+    if len(family_of) < len(instances) or Counter(family_of.values()) != expected:
+        raise UserError(f"{path} is damaged: it does not hold {conditions['per_family']} instances of each family.")
+    step = record["step"] if folder.settings.exists() else None
+    score = _read_if_current(folder, WORLD_MODEL, step, _WORLD_MODEL_SCORE)
+    if step is None and score and score["model_digest"] != record["model_digest"]:
+        score = None  # Another model was evaluated into the same folder.
+    return Evaluation(record, step, conditions, instances, score, path.parent / record["rollouts"])
+
+
+def _read_if_current(folder: RunFolder, subject: str, step: int | None, shape: Shape) -> Record | None:
+    """What `eval` stored, unless the model that it is about has been replaced."""
+    if not folder.result(subject, step).exists():
+        return None
+    record = read_record(folder.result(subject, step), shape)
+    if step is None:
+        weights = folder.path if (folder.path / "config.json").exists() else None
+    elif (weights := folder.weights(step)) is None and record.get("step_digest") != step_digest(folder, step):
+        return None
+    return record if weights is None or record["model_digest"] == weights_digest(weights) else None
 
 
 def locate(path: Path, step: int | None = None) -> tuple[RunFolder, int | None]:
@@ -131,29 +203,12 @@ def default_step(run: RunFolder) -> int:
     return max([step for step, path in run.by_step("evals") if path.suffix == ".json"] or run.kept_steps() or [0])
 
 
-def evaluated_in_training(run: RunFolder, step: int) -> bool:
-    """Whether the training loop evaluated the step, and no other model has since been put in the final one's place."""
-    evaluated, weights = run.checkpoint_model(step), run.weights(step)
-    replaced = weights == run.model and evaluated.is_dir() and weights_digest(evaluated) != weights_digest(run.model)
-    return run.evaluation(step).exists() and run.evaluation_rollouts(step).exists() and not replaced
-
-
 def read_groups(path: Path) -> list[list[Rollout]]:
     try:
         return list(read_rollout_groups(path))
     except (FileNotFoundError, EOFError, BadGzipFile, zlib.error):
-        raise UserError(
-            f"{path} is missing or damaged. Without it, `delta-world eval` plays its episodes again."
-        ) from None
+        raise _damaged_rollouts(path, "missing or damaged") from None
 
 
-def _current(folder: RunFolder, subject: str, step: int | None) -> Record | None:
-    """A stored result, unless the model that it is about has been replaced."""
-    if not folder.result(subject, step).exists():
-        return None
-    record = read_record(folder.result(subject, step))
-    if step is None:
-        weights = folder.path if (folder.path / "config.json").exists() else None
-    elif (weights := folder.weights(step)) is None and record["step_digest"] != step_digest(folder, step):
-        return None
-    return record if weights is None or record["model_digest"] == weights_digest(weights) else None
+def _damaged_rollouts(path: Path, how: str) -> UserError:
+    return UserError(f"{path} is {how}. Without it, `delta-world eval` plays its episodes again.")

@@ -1,43 +1,55 @@
-"""Pass@1 on held-out tasks."""
+"""From an evaluation's rollouts to pass@1 and pass@k with intervals: overall, by family and by kind."""
 
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 
-from delta_world.core.errors import InfrastructureError
 from delta_world.core.formats import Record
-from delta_world.core.rollout import Rollout
-from delta_world.core.seeds import derive_seed
-from delta_world.environment import CATALOG
+from delta_world.core.rollout import Groups, Rollout
+from delta_world.evaluation.intervals import pass_at_k, rate_interval
 from delta_world.monitoring.metrics import endings
-from delta_world.monitoring.metrics.reward import mean_of, mean_reward
-
-_MOST_LOST = 0.25
 
 
-def evaluation_episodes(tasks: Sequence[str], samples: int, seed: int) -> list[list[tuple[str, int]]]:
-    """A group for each task. Every model gets the same seeds, so that luck differs little between them."""
-    return [[(task, derive_seed(seed, "eval", task, sample)) for sample in range(samples)] for task in tasks]
+@dataclass(frozen=True)
+class Instance:
+    """One task: how many of its episodes count, and how many of those passed. `kept` may be 0."""
+
+    task: str
+    family: str
+    kind: str
+    passed: int
+    kept: int
+
+    @classmethod
+    def of(cls, group: Sequence[Rollout]) -> "Instance":
+        kept = [rollout for rollout in group if rollout.kept]
+        return cls(group[0].task, group[0].family, group[0].kind, sum(r.reward == 1 for r in kept), len(kept))
 
 
-def summarize(groups: Sequence[Sequence[Rollout]]) -> Record:
-    """Pass@1 overall and by family, from each task's rollouts. Each task counts once, by its kept rollouts.
-
-    The rollouts must have been played by this release, since the record names its version of the tasks.
-    """
+def summarize(groups: Groups) -> Record:
+    """Each task counts once, by its kept rollouts. A rate is `None` where there are none."""
     families = {}
     for family in sorted({group[0].family for group in groups}):
         own = [group for group in groups if group[0].family == family]
-        families[family] = _figures(own)
-        rollouts = [rollout for group in own for rollout in group]
-        lost = [rollout for rollout in rollouts if rollout.reward is None]
-        # The survivors are the quick episodes, so a figure from them alone would be biased.
-        if len(lost) > _MOST_LOST * len(rollouts):
-            raise InfrastructureError(
-                f"The evaluation lost {len(lost)} of {len(rollouts)} episodes of family {family}"
-                f" to our own errors: {lost[0].reason}"
-            )
-    return {"tasks_version": CATALOG.VERSION, **_figures(groups), "families": families}
+        kinds = dict.fromkeys(group[0].kind for group in own)
+        by_kind = {kind: _pass_rates([group for group in own if group[0].kind == kind]) for kind in kinds}
+        families[family] = {**_pass_rates(own), **endings.measure(own), "kinds": by_kind}
+    by_instance = [asdict(Instance.of(group)) for group in groups]
+    return {**_pass_rates(groups), **endings.measure(groups), "families": families, "by_instance": by_instance}
 
 
-def _figures(groups: Sequence[Sequence[Rollout]]) -> Record:
-    rates = [rate for group in groups if (rate := mean_reward(group)) is not None]
-    return {"pass_at_1": mean_of(rates), "instances": len(rates), **endings.measure(groups)}
+def _pass_rates(groups: Groups) -> Record:
+    instances, samples = [Instance.of(group) for group in groups], len(groups[0])
+    ks = sorted({samples, *(2**power for power in range(samples.bit_length()))})
+    by_k = {str(k): _pass_at(k, instances) for k in ks}
+    first = dict(by_k["1"])
+    corrupted = sum(rollout.corrupted for group in groups for rollout in group)
+    return {"pass_at_1": first.pop("value"), **first, "pass_at_k": by_k, "corrupted": corrupted}
+
+
+def _pass_at(k: int, instances: Sequence[Instance]) -> Record:
+    """An instance with fewer than k episodes that count has no pass@k."""
+    if not (enough := [instance for instance in instances if instance.kept >= k]):
+        return {"value": None, "low": None, "high": None, "instances": 0}
+    rates = [pass_at_k(instance.passed, instance.kept, k) for instance in enough]
+    interval = rate_interval(rates, [(instance.family, instance.kind) for instance in enough])
+    return {**interval._asdict(), "instances": len(enough)}

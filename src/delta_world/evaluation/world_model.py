@@ -1,5 +1,6 @@
 """The world-model score: a model's cross-entropy on the tool outputs of a fixed set of held-out episodes."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,21 +8,27 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from delta_world.core.engine import Engine, ScoreRequest
+from delta_world.core.engine import ScoreRequest, Trainer
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
-from delta_world.core.rollout import Role
+from delta_world.core.rollout import Message, Role
 from delta_world.core.tools import TOOLS
 from delta_world.evaluation.digests import digest
 from delta_world.evaluation.intervals import ratio_interval
-from delta_world.evaluation.predictable import Span, tool_outputs
 from delta_world.evaluation.stored import PARTS, read_groups
 from delta_world.rollout.episode_files import read_episodes
+from delta_world.rollout.messages import calls_of
 from delta_world.rollout.transcript import ChatFormat, Reply, transcribe
 
 DEFAULT_EPISODES = Path(__file__).with_name("world_model_episodes.jsonl")
 """Stored, and not played: some outputs hold file sizes, which need not be the same on every machine."""
+Span = tuple[int, int]
+"""The start and the end of some characters."""
+
+_WORD = re.compile(r"<(?:TS|MS|ID|PATH)>|\d+\.\d+|\w+")
+_SHORTEST_COPY = 4
+"""A shorter word, such as `OK` or a small count, comes again by chance."""
 
 
 @dataclass(frozen=True)
@@ -45,20 +52,20 @@ class HeldOut:
         return cls(episodes, digest([[episode["messages"] for episode in episodes], spans]))
 
 
-def world_model_score(engine: Engine, held_out: HeldOut, context_tokens: int, progress: Progress) -> Record:
+def world_model_score(trainer: Trainer, held_out: HeldOut, context_tokens: int, progress: Progress) -> Record:
     """At temperature 1. Every model is scored on every byte, whatever its tokenizer and its context."""
-    chat, sums = ChatFormat(engine.trainer.tokenizer, TOOLS), []
+    chat, sums = ChatFormat(trainer.tokenizer, TOOLS), []
     with progress.bar("world-model score", len(held_out.episodes)) as advance:
         for episode in held_out.episodes:
             about = {"task": episode["task"], "family": episode["task"].split("/")[1], "kind": episode["kind"]}
-            sums.append(about | _episode_sums(engine, chat, episode, context_tokens))
+            sums.append(about | _episode_sums(trainer, chat, episode, context_tokens))
             advance()
     return {
         "digest": held_out.digest,
         "context_tokens": context_tokens,
         "episodes": len(sums),
         "windowed": sum(episode["windowed"] for episode in sums),
-        **{part: _figures(sums, part) for part in PARTS},
+        **{part: _metrics(sums, part) for part in PARTS},
         "by_episode": sums,
     }
 
@@ -71,13 +78,11 @@ def _one_a_task(rollouts: Path) -> Iterator[Record]:
             yield {"task": first.task, "kind": first.kind, "messages": first.messages}
 
 
-def _episode_sums(engine: Engine, chat: ChatFormat, episode: Record, context_tokens: int) -> Record:
+def _episode_sums(trainer: Trainer, chat: ChatFormat, episode: Record, context_tokens: int) -> Record:
     transcript = transcribe(chat, episode["messages"])
     tokens, wanted = np.array(transcript.tokens, np.int64), np.array(transcript.roles) == Role.OBSERVATION
     requests = list(_windows(tokens, wanted, context_tokens))
-    scores = [
-        scored[request.wanted] for request, scored in zip(requests, engine.trainer.score(requests, 1.0), strict=True)
-    ]
+    scores = [scored[request.wanted] for request, scored in zip(requests, trainer.score(requests, 1.0), strict=True)]
     nats = -np.concatenate([np.zeros(0), *scores])
     if not np.isfinite(nats).all():
         raise InfrastructureError(f"The model's log-probabilities on {episode['task']} are not finite.")
@@ -124,14 +129,41 @@ def _bytes(text: str) -> int:
     return len(text.encode(errors="replace"))
 
 
-def _figures(sums: Sequence[Record], part: str) -> Record:
+def _metrics(sums: Sequence[Record], part: str) -> Record:
     nats, tokens, size = ([episode[part][key] for episode in sums] for key in ("nats", "tokens", "bytes"))
     strata = [(episode["family"], episode["kind"]) for episode in sums]
     intervals = {
         "nats_per_token": ratio_interval(nats, tokens, strata),
         "bits_per_byte": ratio_interval([float(total / np.log(2)) for total in nats], size, strata),
     }
-    figures: Record = {"tokens": sum(tokens), "bytes": sum(size)}
+    metrics: Record = {"tokens": sum(tokens), "bytes": sum(size)}
     for unit, interval in intervals.items():
-        figures |= {unit: interval.value, f"{unit}_low": interval.low, f"{unit}_high": interval.high}
-    return figures
+        metrics |= {unit: interval.value, f"{unit}_low": interval.low, f"{unit}_high": interval.high}
+    return metrics
+
+
+def tool_outputs(messages: Sequence[Message]) -> Iterator[tuple[str, list[Span]]]:
+    """Each tool output of an episode, with the spans that are neither layout nor a copy. No tokenizer is involved."""
+    seen: set[str] = set()
+    tools: list[str] = []
+    for message in messages:
+        text = message["content"] or ""
+        if message["role"] == "tool":
+            is_table = bool(tools) and tools.pop(0) == "run_sql" and not text.startswith("Error")
+            yield text, _new_words(text, text.find("\n") + 1 if is_table else 0, seen)
+            continue
+        calls = calls_of(message)
+        tools = [call.tool for call in calls]
+        for written in (text, *(str(value) for call in calls for value in call.arguments.values())):
+            seen.update(_WORD.findall(written))
+
+
+def _new_words(text: str, header_end: int, seen: set[str]) -> list[Span]:
+    spans = []
+    for match in _WORD.finditer(text):
+        word = match[0]
+        copied = len(word) >= _SHORTEST_COPY and word in seen
+        if match.start() >= header_end and not word.startswith("<") and not copied:
+            spans.append(match.span())
+        seen.add(word)
+    return spans

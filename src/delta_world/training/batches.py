@@ -6,10 +6,10 @@ import numpy as np
 
 from delta_world.algorithms import Algorithm
 from delta_world.core.batch import Batch, Example, Floats
-from delta_world.core.engine import ScoreRequest, Trainer
+from delta_world.core.engine import Trainer
 from delta_world.core.rollout import Groups, Role, Rollout
 from delta_world.core.settings import Settings
-from delta_world.monitoring.guard import mark_corrupted
+from delta_world.evaluation.evaluator import score_request, score_rollouts
 
 
 def kept(groups: Groups) -> list[Rollout]:
@@ -17,21 +17,13 @@ def kept(groups: Groups) -> list[Rollout]:
     return [rollout for group in groups for rollout in group if rollout.kept]
 
 
-def check(trainer: Trainer, groups: Groups, temperature: float) -> None:
-    """Fill in `trainer_logprobs`, and mark the corrupted rollouts."""
-    if rollouts := kept(groups):
-        requests = [_request(rollout, Role.ACTION, Role.OBSERVATION) for rollout in rollouts]
-        for rollout, logprobs in zip(rollouts, trainer.score(requests, temperature), strict=True):
-            rollout.trainer_logprobs = logprobs.tolist()
-        mark_corrupted(groups)
-
-
 def score(trainer: Trainer, groups: Groups, algorithm: Algorithm, temperature: float) -> list[Floats] | None:
-    """`check` the rollouts. Gives the reference model's log-probabilities for those kept, if they are needed."""
-    check(trainer, groups, temperature)
+    """Score the rollouts with the trainer. Gives the reference model's log-probabilities too, if they are needed."""
+    if rollouts := kept(groups):
+        score_rollouts(trainer, rollouts, temperature)
     if not algorithm.needs_reference or not (rollouts := kept(groups)):
         return None
-    return trainer.score([_request(rollout, Role.ACTION) for rollout in rollouts], temperature, reference=True)
+    return trainer.score([score_request(rollout, Role.ACTION) for rollout in rollouts], temperature, reference=True)
 
 
 def make_batch(
@@ -57,7 +49,3 @@ def make_batch(
         )
         examples.append(example)
     return Batch(examples, settings.agent.temperature, settings.train.clip)
-
-
-def _request(rollout: Rollout, *roles: Role) -> ScoreRequest:
-    return ScoreRequest(np.array(rollout.tokens, np.int64), np.isin(rollout.roles, roles))

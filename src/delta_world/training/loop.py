@@ -16,8 +16,9 @@ from delta_world.core.progress import Progress
 from delta_world.core.rollout import Groups
 from delta_world.core.run_folder import RunFolder, mark_checkpoint
 from delta_world.core.settings import Settings
-from delta_world.environment import CATALOG
-from delta_world.evaluation.summary import evaluation_episodes, summarize
+from delta_world.core.threads import off_the_loop
+from delta_world.evaluation.evaluator import Evaluator
+from delta_world.evaluation.stored import model_stamp
 from delta_world.monitoring.exporter import RunState
 from delta_world.monitoring.figures import measure
 from delta_world.monitoring.metrics import agreement
@@ -26,7 +27,7 @@ from delta_world.rollout.loop import Agent, play_groups
 from delta_world.rollout.sampler_policy import SampledConversation, sampler_agent
 from delta_world.training import batches, fault_injection, schedule
 from delta_world.training.monitor import Monitor
-from delta_world.training.overlap import LookAhead, off_the_loop
+from delta_world.training.overlap import LookAhead
 
 
 class Loop:
@@ -57,7 +58,7 @@ class Loop:
             self._guide = Guide(settings, folder.read_metrics(), engine.trainer.tokenizer, environment, progress)
 
     async def run(self, start: Path) -> None:
-        """The engine must hold S0, the model in `start`."""
+        """The engine must hold the SFT checkpoint, the model in `start`."""
         done, last = self._folder.last_checkpoint(), self._settings.train.steps
         if self._algorithm.needs_reference:
             self._engine.trainer.load_reference(start)
@@ -80,9 +81,9 @@ class Loop:
         if step < settings.train.steps:
             self._look_ahead.build(set(schedule.prompts(settings, step + 1)) - set(schedule.prompts(settings, step)))
         learned = await self._learn(groups, step)
-        figures = {"step": step, **measure(groups), **learned, **self._monitor.activity.take_figures()}
-        figures |= {"rollout_s": played - started, "step_s": perf_counter() - started}
-        record, findings = self._monitor.step(figures, groups)
+        metrics = {"step": step, **measure(groups), **learned, **self._monitor.activity.take_figures()}
+        metrics |= {"rollout_s": played - started, "step_s": perf_counter() - started}
+        record, findings = self._monitor.step(metrics, groups)
         stops = any(finding.level == "stop" for finding in findings)
         # A lost step is done again. After a stop on a loss that is not finite, the last checkpoint is the safer start.
         if lost := record["environment_errors"] == record["episodes"]:
@@ -111,15 +112,15 @@ class Loop:
         started = perf_counter()
         reference = await off_the_loop(lambda: self._score(groups, step))
         scored = perf_counter()
-        shown, guided = await self._demonstrate(groups, step)
+        demonstrations, guide_metrics = await self._demonstrate(groups, step)
         demonstrated = perf_counter()
-        figures = await self._update(groups, reference, shown, schedule.learning_rate(self._settings, step))
+        metrics = await self._update(groups, reference, demonstrations, schedule.learning_rate(self._settings, step))
         updated = perf_counter()
         if batches.kept(groups):
             await off_the_loop(lambda: self._engine.sampler.sync_weights(step))
         return {
-            **figures,
-            **guided,
+            **metrics,
+            **guide_metrics,
             "score_s": scored - started,
             "update_s": updated - demonstrated,
             "sync_s": perf_counter() - updated,
@@ -134,18 +135,18 @@ class Loop:
         return reference
 
     async def _demonstrate(self, groups: Groups, step: int) -> tuple[list[Example], Record]:
-        """The guide's examples and figures. A step that kept no rollout must leave the weights as they are."""
+        """The guide's examples and metrics. A step that kept no rollout must leave the weights as they are."""
         if self._guide is None or not batches.kept(groups):
             return [], {}
         started = perf_counter()
-        examples, figures = await self._guide.examples(groups, step)
-        return examples, {"guide": figures, "guide_s": perf_counter() - started}
+        examples, metrics = await self._guide.examples(groups, step)
+        return examples, {"guide": metrics, "guide_s": perf_counter() - started}
 
     async def _update(
-        self, groups: Groups, reference: list[Floats] | None, shown: list[Example], rate: float
+        self, groups: Groups, reference: list[Floats] | None, demonstrations: list[Example], rate: float
     ) -> Record:
         batch, updates = batches.make_batch(groups, self._algorithm, self._settings, reference), []
-        batch = replace(batch, examples=[*batch.examples, *shown])
+        batch = replace(batch, examples=[*batch.examples, *demonstrations])
         for _ in range(self._settings.train.updates_per_step if batch.examples else 0):
             updates.append(asdict(await off_the_loop(lambda: self._engine.trainer.update(batch, rate))))
             self._progress.touch()
@@ -171,23 +172,17 @@ class Loop:
             await self._evaluate(step)
 
     async def _evaluate(self, step: int) -> None:
-        settings, started = self._settings, perf_counter()
+        started, rollouts = perf_counter(), self._folder.evaluation_rollouts(step)
         self._monitor.enter(RunState.EVALUATING)
-        tasks = CATALOG.task_ids("dev", schedule.families(settings), settings.eval.per_family)
-        episodes = evaluation_episodes(tasks, settings.eval.samples, settings.seed)
-        groups = await play_groups(self._agent, episodes, self._progress, "evaluation")
-        await off_the_loop(lambda: batches.check(self._engine.trainer, groups, settings.agent.temperature))
-        write_rollouts(self._folder.evaluation_rollouts(step), groups)
-        checked = agreement.measure(groups)
-        # Before the evaluation is stored, so that a run that stops here plays it again when it resumes.
-        self._monitor.check_evaluation(checked, groups)
-        figures = {
-            "step": step,
-            "split": "dev",
-            **summarize(groups),
-            **checked,
-            **self._monitor.activity.take_figures(),
-        }
-        figures |= {"sampling": sampling_settings(settings), "eval_s": perf_counter() - started}
-        write_record(self._folder.evaluation(step), figures)
-        self._monitor.act_on(self._monitor.evaluation(figures, groups))
+        evaluator = Evaluator("dev", self._settings, self._progress)
+        await evaluator.play(self._agent)
+        await evaluator.score(self._engine.trainer)
+        groups = evaluator.groups
+        write_rollouts(rollouts, groups)
+        # Before the record is stored, so that a run that stops here plays the evaluation again when it resumes.
+        self._monitor.check_evaluation(agreement.measure(groups), groups)
+        record = evaluator.record(model_stamp(self._folder, step), rollouts.name)
+        record |= self._monitor.activity.take_figures()
+        record |= {"sampling": sampling_settings(self._settings), "eval_s": perf_counter() - started}
+        write_record(self._folder.evaluation(step), record)
+        self._monitor.act_on(self._monitor.evaluation(record, groups))

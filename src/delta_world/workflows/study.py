@@ -1,9 +1,8 @@
-"""A study: several arms, each over several seeds, from one S0 and one workspace."""
+"""A study: several arms, each over several seeds, from one SFT checkpoint and one workspace."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from delta_world.core.environment import Environment
 from delta_world.core.errors import UserError
 from delta_world.core.formats import read_record, write_record
 from delta_world.core.progress import Progress
@@ -16,17 +15,14 @@ from delta_world.training.checks import check_settings
 from delta_world.workflows.train import train
 
 ARMS = ("grpo", "echo-0.005", "echo-0.02", "grpo-kl")
-SEEDS = 3
 SPLITS = ("dev", "test-ood-hard")
 
 _MARK = "study.json"
 _START = "start"
 
 
-async def study(
-    settings: Settings, out: Path, progress: Progress, arms: Sequence[str] = ARMS, seeds: int = SEEDS
-) -> None:
-    """Start or resume the study in `out`. Its seeds count up from `settings.seed`, which also fixes S0."""
+async def study(settings: Settings, out: Path, progress: Progress, arms: Sequence[str], seeds: int) -> None:
+    """Start or resume the study in `out`. Its seeds count up from `settings.seed`, which SFT also uses."""
     runs = _plan(settings, out, arms, seeds)
     _check_folder(out)
     workspace = settings.workspace
@@ -37,16 +33,12 @@ async def study(
             write_record(out / _MARK, {"runs": list(runs)})
             for number, (name, run) in enumerate(runs.items(), 1):
                 progress.line(f"\nRun {number} of {len(runs)}: {name}")
-                await _train_and_evaluate(run, out / name, progress, environment)
+                await train(run, out / name, progress, environment=environment)
+                for split in SPLITS:
+                    await evaluate(out / name, split, run, progress, environment=environment)
         for split in SPLITS:
             progress.line("")
             compare_and_report([out / name for name in runs], split, progress, out=out)
-
-
-async def _train_and_evaluate(settings: Settings, out: Path, progress: Progress, environment: Environment) -> None:
-    await train(settings, out, progress, environment=environment)
-    for split in SPLITS:
-        await evaluate(out, split, settings, progress, environment=environment)
 
 
 def _plan(settings: Settings, out: Path, arms: Sequence[str], seeds: int) -> dict[str, Settings]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from delta_world.core.formats import Record
+from delta_world.environment import CATALOG
 
 _WIDTH = 200
 _TASKS_NAMED = 4
@@ -16,18 +17,22 @@ _FINDINGS = {
 def describe(record: Record) -> str:
     match record["event"]:
         case "kind":
-            lines = ["", *_kind(record)]
+            lines = [*_kind(record)]
         case "broken":
-            lines = ["", f"Broken task {record['task']} ({record['kind']}). The solver fails it: {record['reason']}"]
+            lines = [f"Broken task {_task(record)}. The solver fails it: {record['reason']}"]
         case "unproved":
-            lines = ["", f"Not proved either way: {record['task']} ({record['kind']}). {record['reason']}"]
+            lines = [f"Not proved either way: {_task(record)}. {record['reason']}"]
         case _:
-            lines = ["", *_summary(record)]
-    return "\n".join(lines)
+            lines = [*_summary(record)]
+    return "\n".join(["", *lines])
+
+
+def _task(record: Record) -> str:
+    return f"{record['task']}, of {CATALOG.family_label(record['task'].split('/')[1])}, {record['kind']}"
 
 
 def _kind(kind: Record) -> Iterator[str]:
-    yield f"{kind['family']} {kind['kind']}: {_FINDINGS[kind['finding']]}"
+    yield f"{CATALOG.family_label(kind['family'])}, {kind['kind']}: {_FINDINGS[kind['finding']]}"
     others = ", ".join(f"{name} {n['passed']}/{n['episodes']}" for name, n in kind["neighbours"].items())
     solved = f"{kind['solved']}/{kind['instances']} instances, {kind['passed']}/{kind['episodes']} episodes"
     yield _row("Solved", solved + (f" (beside it: {others})" if others else ""))

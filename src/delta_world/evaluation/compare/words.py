@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
+from delta_world.environment import CATALOG
 from delta_world.evaluation.compare import Comparison
-from delta_world.evaluation.compare.notes import listed
 from delta_world.evaluation.stored import PARTS
-from delta_world.evaluation.text import aligned, bracketed
+from delta_world.evaluation.text import aligned, bracketed, listed
 
 BEYOND_NOISE = "*"
 
@@ -42,7 +42,7 @@ def verdicts(comparison: Comparison) -> list[str]:
 def tables(comparison: Comparison) -> list[Table]:
     scores, differences, families = comparison.scores, comparison.differences, comparison.conditions["families"]
     unit = next((score["world_model"]["unit"].replace("_", " ") for score in scores if score["world_model"]), None)
-    parts = PARTS if unit else ()
+    parts, label = PARTS if unit else (), CATALOG.family_label
     summary = Table(
         f"Pass@1, and the world-model score in {unit} (lower is better)" if unit else "Pass@1",
         ["arm", "seeds", "step", "pass@1", "each seed", *(f"{part} tokens" for part in parts)],
@@ -56,13 +56,13 @@ def tables(comparison: Comparison) -> list[Table]:
     by_family = Table(
         "Pass@1 by family",
         ["family", *(score["arm"] for score in scores)],
-        [[family, *(_cell(score["families"][family]) for score in scores)] for family in families],
+        [[label(family), *(_cell(score["families"][family]) for score in scores)] for family in families],
     )
     if not differences:
         return [summary, by_family]
     rows = [["pass@1", *map(_cell, differences)]]
     for key, words in {"families": "only", "without": "without"}.items():
-        rows += [[f"{words} {f}", *(_cell(d[key][f]) for d in differences)] for f in families if families[1:]]
+        rows += [[f"{words} {label(f)}", *(_cell(d[key][f]) for d in differences)] for f in families if families[1:]]
     rows += [[f"world model, {p}", *(_cell((d["world_model"] or {}).get(p)) for d in differences)] for p in parts]
     header = ["", *(f"{difference['arm']} − {difference['baseline']}" for difference in differences)]
     return [summary, Table("Paired differences", header, rows), by_family]
@@ -80,17 +80,17 @@ def show(comparison: Comparison, progress: Progress) -> None:
         progress.record({"event": "note", "note": note}, f"Note: {note}")
 
 
-def _cell(figure: Record | None) -> str:
-    """A figure with its interval. A difference has its sign, and a mark if it is beyond noise."""
-    if figure is None:
+def _cell(metric: Record | None) -> str:
+    """A metric with its interval. A difference has its sign, and a mark if it is beyond noise."""
+    if metric is None:
         return "–"
-    if "difference" not in figure:
-        return bracketed(figure["value" if "value" in figure else "pass_at_1"], figure["low"], figure["high"])
-    return _signed(figure) + ("" if figure["within_noise"] else f" {BEYOND_NOISE}")
+    if "difference" not in metric:
+        return bracketed(metric["value" if "value" in metric else "pass_at_1"], metric["low"], metric["high"])
+    return _signed(metric) + ("" if metric["within_noise"] else f" {BEYOND_NOISE}")
 
 
-def _signed(figure: Record) -> str:
-    return f"{figure['difference']:+z.3f} [{figure['low']:+.3f}, {figure['high']:+.3f}]"
+def _signed(metric: Record) -> str:
+    return f"{metric['difference']:+z.3f} [{metric['low']:+.3f}, {metric['high']:+.3f}]"
 
 
 def _verdict(difference: Record) -> Iterator[str]:
@@ -99,11 +99,11 @@ def _verdict(difference: Record) -> Iterator[str]:
         yield f"{arm} is {side} {baseline} in pass@1: {_signed(difference)}."
     else:
         yield f"The difference in pass@1 between {arm} and {baseline} is within noise: {_signed(difference)}."
-    without = {family: _side(own) for family, own in difference["without"].items()}
+    without = {CATALOG.family_label(family): _side(own) for family, own in difference["without"].items()}
     for other in ("", "ahead of", "behind"):
         if other != side and (families := [family for family in without if without[family] == other]):
             outcome = f"{arm} is {other} {baseline}" if other else "the difference is within noise"
-            which = f"family {families[0]}" if len(families) == 1 else f"any one of the families {listed(families)}"
+            which = families[0] if len(families) == 1 else f"any one of {listed(families)}"
             yield f"Without {which}, {outcome}."
     if side and without and set(without.values()) == {side}:
         yield "That holds without any one family."
@@ -116,8 +116,8 @@ def _verdict(difference: Record) -> Iterator[str]:
         yield "Training noise is not measured."
 
 
-def _side(figure: Record) -> str:
-    return "" if figure["within_noise"] else "ahead of" if figure["difference"] > 0 else "behind"
+def _side(metric: Record) -> str:
+    return "" if metric["within_noise"] else "ahead of" if metric["difference"] > 0 else "behind"
 
 
 def _table_text(table: Table) -> str:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
+from delta_world.environment import CATALOG
+from delta_world.evaluation.text import aligned, bracketed
 from delta_world.monitoring.readiness import Figures, Readiness, Verdict
 
 
@@ -29,21 +31,25 @@ class Result:
 
     @property
     def record(self) -> Record:
-        figures = asdict(self.readiness)
-        overall, _ = figures.pop("overall"), figures.pop("families")
+        metrics = asdict(self.readiness)
+        overall, _ = metrics.pop("overall"), metrics.pop("families")
         start = str(self.start) if self.start else None
-        return {"row": self.row, **figures, "advice": self.advice, **overall, "start": start}
+        return {"row": self.row, **metrics, "advice": self.advice, **overall, "start": start}
 
 
 def show_row(result: Result, progress: Progress) -> None:
-    readiness = result.readiness
-    progress.line(f"\n{_heading('family', readiness)}")
-    for family, figures in readiness.families.items():
-        silent = family in readiness.no_signal_families
-        record = {"event": "family", "row": result.row, "family": family, **asdict(figures), "no_signal": silent}
-        progress.record(record, _line(family, figures, Verdict.NO_SIGNAL if silent else ""))
+    readiness, silent = result.readiness, result.readiness.no_signal_families
+    rows = [
+        _cells(CATALOG.family_label(family), metrics, Verdict.NO_SIGNAL if family in silent else "")
+        for family, metrics in readiness.families.items()
+    ]
+    heading, *lines, overall = aligned([_heading("family", readiness), *rows, _cells("all", readiness.overall, "")])
+    progress.line(f"\n{heading}")
+    for (family, metrics), line in zip(readiness.families.items(), lines, strict=True):
+        record = {"event": "family", "row": result.row, "family": family, **asdict(metrics)}
+        progress.record(record | {"no_signal": family in silent}, line)
     words = f"Verdict on {result.row}: {readiness.verdict}. {readiness.reason}\n{result.advice}"
-    progress.record({"event": "verdict", **result.record}, f"{_line('all', readiness.overall)}\n\n{words}")
+    progress.record({"event": "verdict", **result.record}, f"{overall}\n\n{words}")
 
 
 def show_comparison(results: Sequence[Result], progress: Progress) -> None:
@@ -53,19 +59,14 @@ def show_comparison(results: Sequence[Result], progress: Progress) -> None:
         advice = f"The first that is ready is {ready.row}. {ready.advice}"
     else:
         verdicts = {result.readiness.verdict for result in results if result.start}
-        size = (
-            "size in between"
-            if len(verdicts) > 1
-            else "larger size"
-            if Verdict.NO_SIGNAL in verdicts
-            else "smaller size"
-        )
+        size = "larger size" if Verdict.NO_SIGNAL in verdicts else "smaller size"
+        size = "size in between" if len(verdicts) > 1 else size
         advice = f"No model here is ready. Try a warm start of a {size}, with --warm-starts N."
-    table = [_line(r.row, r.readiness.overall, _verdict(r.readiness)) for r in results]
+    table = [_cells(r.row, r.readiness.overall, _verdict(r.readiness)) for r in results]
     rows = [result.record for result in results]
     progress.record(
         {"event": "comparison", "rows": rows, "choice": ready.row if ready else None, "advice": advice},
-        "\n".join(["", _heading("row", results[0].readiness), *table, "", advice]),
+        "\n".join(["", *aligned([_heading("row", results[0].readiness), *table]), "", advice]),
     )
 
 
@@ -73,15 +74,11 @@ def _verdict(readiness: Readiness) -> str:
     return readiness.verdict + ("" if readiness.sure else " (not sure)")
 
 
-def _heading(name: str, readiness: Readiness) -> str:
-    return _columns(name, "pass@1", "95% interval", f"mixed, of {readiness.group_size}", "empty claims", "")
+def _heading(name: str, readiness: Readiness) -> list[str]:
+    return [name, "pass@1 [95% interval]", f"mixed, of {readiness.group_size}", "false success", ""]
 
 
-def _line(name: str, figures: Figures, note: str = "") -> str:
-    mixed = "-" if figures.mixed_share is None else f"{figures.mixed_share:.2f}"
-    interval = f"{figures.low:.3f}-{figures.high:.3f}"
-    return _columns(name, f"{figures.pass_at_1:.3f}", interval, mixed, f"{figures.empty_claim_share:.2f}", note)
-
-
-def _columns(name: str, rate: str, interval: str, mixed: str, claims: str, note: str) -> str:
-    return f"{name:<15}{rate:>7}{interval:>14}{mixed:>14}{claims:>14}  {note}".rstrip()
+def _cells(name: str, metrics: Figures, note: str) -> list[str]:
+    mixed = "-" if metrics.mixed_share is None else f"{metrics.mixed_share:.2f}"
+    rate = bracketed(metrics.pass_at_1, metrics.low, metrics.high)
+    return [name, rate, mixed, f"{metrics.empty_claim_share:.2f}", note]
