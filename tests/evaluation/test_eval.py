@@ -17,10 +17,10 @@ from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
+from delta_world.evaluation.episode_cache import EpisodeCache
 from delta_world.evaluation.stored import find_evaluation
 from delta_world.evaluation.target import portable_settings
 from delta_world.evaluation.world_model import DEFAULT_EPISODES
-from delta_world.service.episodes import EpisodeCache
 
 SMALL = ("eval.samples=4", "train.rollouts=4", "train.steps=2", "train.checkpoint_every=1")
 
