@@ -66,6 +66,10 @@ def open_local(model, optimizer=None, **settings):
     return open_engine(model, Settings(engine={"device": "cpu", **settings}, optimizer=optimizer or {}))
 
 
+def open_trainer(model, optimizer=None, **settings):
+    return open_local(model, optimizer, **settings).trainer
+
+
 def example(tokens, **arrays):
     names = ("advantages", "old_logprobs", "reference_logprobs", "w_policy", "w_predict", "w_kl")
     filled = {name: np.broadcast_to(arrays.get(name, 0), len(tokens)).astype(np.float32) for name in names}
@@ -76,13 +80,13 @@ def everything(tokens):
     return ScoreRequest(np.asarray(tokens, np.int64), np.ones(len(tokens), bool))
 
 
-def mixed_batch(engine, lengths=(40, 7, 23, 33, 12), seed=0):
+def mixed_batch(trainer, lengths=(40, 7, 23, 33, 12), seed=0):
     """Every term has weight somewhere, and ratios fall on both sides of the clip."""
     random = np.random.default_rng(seed)
     examples = []
     for length in lengths:
         tokens = random.integers(VOCABULARY, size=length)
-        [now] = engine.score([everything(tokens)], 0.6)
+        [now] = trainer.score([everything(tokens)], 0.6)
         role = np.r_[0, random.integers(3, size=length - 1)]
         examples.append(
             example(
@@ -98,7 +102,7 @@ def mixed_batch(engine, lengths=(40, 7, 23, 33, 12), seed=0):
     return Batch(examples, temperature=0.6)
 
 
-def gradient_of(engine, batch):
+def gradient_of(trainer, batch):
     """What the optimizer is given, with no weight changed."""
     seen = []
 
@@ -106,12 +110,12 @@ def gradient_of(engine, batch):
         seen.extend(weight.grad.flatten().cpu() for group in optimizer.param_groups for weight in group["params"])
 
     with register_optimizer_step_pre_hook(look):
-        update = engine.update(batch, learning_rate=0.0)
+        update = trainer.update(batch, learning_rate=0.0)
     return update, torch.cat(seen)
 
 
-def weights_of(engine):
-    return torch.cat([weight.detach().flatten().cpu() for weight in engine.model.parameters()])
+def weights_of(trainer):
+    return torch.cat([weight.detach().flatten().cpu() for weight in trainer.model.parameters()])
 
 
 async def multi_turn_gap(engine, prompts, turns=3, new_tokens=20, stop_tokens=frozenset(range(8))):
@@ -120,13 +124,15 @@ async def multi_turn_gap(engine, prompts, turns=3, new_tokens=20, stop_tokens=fr
     async def episode(number, prompt):
         tokens, sampled = list(prompt), {}
         for turn in range(turns):
-            sample = await engine.sample(SampleRequest(tokens, new_tokens, 0.6, stop_tokens, 100 * number + turn))
+            sample = await engine.sampler.sample(
+                SampleRequest(tokens, new_tokens, 0.6, stop_tokens, 100 * number + turn)
+            )
             sampled.update(enumerate(sample.logprobs, len(tokens)))
             tokens = [*tokens, *sample.tokens, *range(20, 21 + (5 * number + 3 * turn) % 11)]
         return ScoreRequest(np.array(tokens), np.isin(np.arange(len(tokens)), list(sampled))), list(sampled.values())
 
     episodes = await asyncio.gather(*(episode(number, prompt) for number, prompt in enumerate(prompts)))
-    scores = engine.score([request for request, _ in episodes], 0.6)
+    scores = engine.trainer.score([request for request, _ in episodes], 0.6)
     return max(abs(score[request.wanted] - own).max() for score, (request, own) in zip(scores, episodes, strict=True))
 
 

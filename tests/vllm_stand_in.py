@@ -68,7 +68,7 @@ class StandIn:
 
     def load(self, folder):
         weights = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).state_dict()
-        self.engine.model.load_state_dict({k: v for k, v in weights.items() if not self.keeps(k)}, strict=False)
+        self.engine.trainer.model.load_state_dict({k: v for k, v in weights.items() if not self.keeps(k)}, strict=False)
 
     def _wait(self, work):
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
@@ -91,14 +91,14 @@ class StandIn:
     async def _completions(self, request):
         body = await request.json()
         prompt, limit = body["prompt"], self.config["model_config"]["max_model_len"]
-        if len(prompt) >= limit or max(prompt) >= self.engine.model.config.vocab_size:
+        if len(prompt) >= limit or max(prompt) >= self.engine.trainer.model.config.vocab_size:
             return web.json_response({"error": {"message": "The prompt does not fit the model."}}, status=400)
         stops, room = frozenset(body.get("stop_token_ids", ())), min(body["max_tokens"], limit - len(prompt))
         seed = body.get("seed", self._seeds.getrandbits(63))
-        sample = await self.engine.sample(SampleRequest(prompt, room, body["temperature"], stops, seed))
+        sample = await self.engine.sampler.sample(SampleRequest(prompt, room, body["temperature"], stops, seed))
         choice = {"token_ids": sample.tokens, "finish_reason": "stop" if sample.stopped else "length"}
         if "prompt_logprobs" in body:
-            [scores] = self.engine.score([everything(prompt)], 1.0)
+            [scores] = self.engine.trainer.score([everything(prompt)], 1.0)
             places = [{str(token): {"logprob": float(score)}} for token, score in zip(prompt, scores, strict=True)]
             return web.json_response({"choices": [{**choice, "prompt_logprobs": [None, *places[1:]]}]})
         self.turns.append(body)

@@ -12,3 +12,8 @@ def engine(tiny_folder):
     opened = open_local(tiny_folder)
     yield opened
     opened.close()
+
+
+@pytest.fixture
+def trainer(engine):
+    return engine.trainer

@@ -1,6 +1,6 @@
+import ast
 import math
-import subprocess
-import sys
+from importlib.resources import files
 
 import pytest
 import torch
@@ -93,6 +93,7 @@ def test_a_clipped_ratio_may_be_too_large_for_a_float():
 
 
 def test_the_loss_imports_nothing_else_of_ours():
-    code = "import sys, delta_world.engines.loss; print(*sorted(m for m in sys.modules if m.startswith('delta_world')))"
-    found = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert found.split() == ["delta_world", "delta_world.engines", "delta_world.engines.loss"]
+    """It is sent to NeMo RL's workers, which do not have our package."""
+    tree = ast.parse(files("delta_world.engines").joinpath("loss.py").read_text("utf-8"))
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+    assert {getattr(node, "module", node.names[0].name) for node in imports} == {"math", "typing", "torch"}

@@ -100,7 +100,6 @@ def test_overrides_get_their_types():
         ("policy.generation.top_k=50", "zeroes the log-probabilities"),
         ("policy.generation.temperature=1.0", "agent.temperature"),
         ("policy.generation.stop_strings=[END]", "cut off"),
-        ("policy.generation.ignore_eos=false", "own token"),
         ("policy.generation.vllm_cfg.async_engine=false", "one by one"),
         ("policy.generation.vllm_kwargs.logprobs_mode=raw_logprobs", "sampling temperature"),
         ("policy.megatron_cfg.optimizer.lr=1e-5", "train.learning_rate"),

@@ -5,25 +5,25 @@ import shutil
 import sys
 import threading
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from engine_models import everything, example, mixed_batch, open_local, weights_of
+from engine_models import everything, example, mixed_batch, open_trainer, weights_of
 from lab import distance
 from nemo_lab import STOP, nemo_settings, write_chat_model
 from safetensors.torch import load_file, save_file
 
 from delta_world.core.batch import Batch
-from delta_world.core.engine import SampleRequest, ScoreRequest
+from delta_world.core.engine import Sample, SampleRequest, ScoreRequest
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.engines import open_engine
 from delta_world.engines.nemo import deadline
-from delta_world.engines.nemo.deadline import attempt, cause
-from delta_world.engines.nemo.engine import NemoEngine
-from delta_world.engines.nemo.log import Log
+from delta_world.engines.nemo.deadline import Log, attempt, cause
+from delta_world.engines.nemo.engine import nemo_engine
 from delta_world.engines.nemo.model_files import ModelFiles
 
 
@@ -34,7 +34,7 @@ class Workers:
 
     def __init__(self, config, settings, model):
         self.calls = []
-        self.model = open_local(model.folder).model
+        self.model = open_trainer(model.folder).model
         self.weights = load_file(model.folder / "model.safetensors")
 
     def __getattr__(self, name):
@@ -53,6 +53,7 @@ class Workers:
 
     async def generate(self, request):
         self.calls.append(f"generate {len(request.tokens)}")
+        return Sample([STOP], [-1.0], stopped=True)
 
     @torch.no_grad()
     def score(self, tensors, reference):
@@ -83,8 +84,8 @@ def model(tmp_path_factory):
 @pytest.fixture
 def opened(model, tmp_path):
     def open_nemo(*overrides):
-        engine = NemoEngine(model, nemo_settings(f"nemo.scratch_dir={tmp_path}/scratch", *overrides), Workers)
-        return engine, engine._workers
+        engine = nemo_engine(model, nemo_settings(f"nemo.scratch_dir={tmp_path}/scratch", *overrides), Workers)
+        return engine, engine.trainer._workers
 
     return open_nemo
 
@@ -98,52 +99,61 @@ TURN = SampleRequest([7, 8], 8, 0.6, frozenset({STOP}), seed=0)
 
 async def test_a_shared_gpu_is_handed_over_only_when_needed(opened, tmp_path):
     engine, workers = opened()
-    await engine.sample(TURN)
+    await engine.sampler.sample(TURN)
     assert workers.take() == ["start", "transfer_weights", "generate 2"]
     for _ in range(2):
-        engine.score([everything([3, 4])], 0.6)
+        engine.trainer.score([everything([3, 4])], 0.6)
     assert workers.take() == ["rest_sampler", "prepare_trainer training=False", "score (4, 64)", "score (4, 64)"]
-    engine.update(lesson(), 1e-3)
-    engine.sync_sampler()
-    engine.sync_sampler()  # A second transfer would read weights that have left the GPU.
+    engine.trainer.update(lesson(), 1e-3)
+    engine.sampler.sync_weights()
+    engine.sampler.sync_weights()  # A second transfer would read weights that have left the GPU.
     assert workers.take() == [
         "prepare_trainer training=True",
         "set_learning_rate 0.001",
         "train [1.0, 0.0, 0.0, 0.0]",
         "transfer_weights",
     ]
-    engine.save(tmp_path / "state")
-    engine.export(tmp_path / "model")
-    await engine.sample(TURN)
+    engine.trainer.save(tmp_path / "state")
+    engine.trainer.export(tmp_path / "model")
+    await engine.sampler.sample(TURN)
     wanted = ["rest_sampler", "prepare_trainer training=True", "save True", "write_weights", "wake_sampler"]
     assert workers.take() == [*wanted, "generate 2"]
 
 
+async def test_every_sample_has_the_version_of_the_last_sync(opened):
+    engine, workers = opened()
+    for version in (3, 4):
+        engine.sampler.sync_weights(version)
+        for turn in (TURN, replace(TURN, max_new_tokens=0)):
+            assert (await engine.sampler.sample(turn)).weights_version == version
+    assert workers.take() == ["start", "transfer_weights", "generate 2", "generate 2"]
+
+
 def test_a_sampler_on_its_own_gpu_is_never_woken(opened):
     engine, workers = opened("nemo.placement=own_gpu")
-    engine.sync_sampler()
-    engine.score([everything([3, 4])], 0.6)
+    engine.sampler.sync_weights()
+    engine.trainer.score([everything([3, 4])], 0.6)
     workers.take()
-    engine.sync_sampler()
+    engine.sampler.sync_weights()
     assert workers.take() == []
 
 
 def test_the_trainer_s_temperature_follows_the_batch(opened):
     engine, workers = opened()
     for temperature in (0.6, 1.0, 1.0, 0.6):
-        engine.update(lesson(temperature), 1e-3)
+        engine.trainer.update(lesson(temperature), 1e-3)
     assert [call for call in workers.take() if "temperature" in call] == ["set_temperature 1.0", "set_temperature 0.6"]
 
 
 def test_scores_and_losses_are_the_local_engine_s(opened, model):
-    (engine, workers), local = opened(), open_local(model)
+    (engine, workers), local = opened(), open_trainer(model)
     requests = [ScoreRequest(np.arange(3, 3 + length), np.arange(length) % 2 == 1) for length in (70, 2, 9)]
-    for ours, theirs in zip(engine.score(requests, 0.6), local.score(requests, 0.6), strict=True):
+    for ours, theirs in zip(engine.trainer.score(requests, 0.6), local.score(requests, 0.6), strict=True):
         assert ours.dtype == np.float32
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
     batch = mixed_batch(local, lengths=(40, 7, 23))
     batch.examples.insert(1, example(range(150), w_policy=1))  # No advantage, as when a whole group fails.
-    ours, theirs = engine.update(batch, 0.0), local.update(batch, 0.0)
+    ours, theirs = engine.trainer.update(batch, 0.0), local.update(batch, 0.0)
     for term in ("loss", "policy_loss", "predict_loss", "kl_loss"):
         assert getattr(ours, term) == pytest.approx(getattr(theirs, term), abs=1e-5)
     assert workers.take()[-1] == "train [1.0, 1.0, 1.0, 0.0]"
@@ -151,24 +161,24 @@ def test_scores_and_losses_are_the_local_engine_s(opened, model):
 
 def test_a_batch_with_no_weight_leaves_the_optimizer_alone(opened, tmp_path):
     engine, workers = opened()
-    assert engine.update(Batch([example([3, 4], w_policy=1)], 0.6), 1e-3).grad_norm == 0
-    engine.save(tmp_path / "state")
+    assert engine.trainer.update(Batch([example([3, 4], w_policy=1)], 0.6), 1e-3).grad_norm == 0
+    engine.trainer.save(tmp_path / "state")
     assert workers.take()[1:] == ["prepare_trainer training=True", "save False"]
 
 
 def test_the_workers_start_once_for_the_rehearsal_the_warm_start_and_a_resumed_run(opened, tmp_path):
     engine, workers = opened()
-    engine.update(lesson(), 1e-3)
-    engine.save(tmp_path / "state")
+    engine.trainer.update(lesson(), 1e-3)
+    engine.trainer.save(tmp_path / "state")
     other = write_chat_model(tmp_path / "other", seed=1)
-    engine.reset(other, nemo_settings().optimizer)
-    engine.export(tmp_path / "start")
+    engine.trainer.reset(other, nemo_settings().optimizer)
+    engine.trainer.export(tmp_path / "start")
     assert distance(tmp_path / "start", other) == 0
-    engine.save(tmp_path / "fresh")
-    engine.load_reference(tmp_path / "start")
-    engine.load(tmp_path / "state")
-    engine.sync_sampler()
-    engine.save(tmp_path / "again")
+    engine.trainer.save(tmp_path / "fresh")
+    engine.trainer.load_reference(tmp_path / "start")
+    engine.trainer.load(tmp_path / "state")
+    engine.sampler.sync_weights()
+    engine.trainer.save(tmp_path / "again")
     calls = [call for call in workers.take() if not call.startswith(("prepare", "set_", "train", "rest_"))]
     assert [call.split()[0] if call.startswith("load_weights") else call for call in calls] == [
         *("start", "save True", "load_weights", "save False", "keep_reference"),
@@ -183,13 +193,13 @@ def test_a_nemotron_h_is_read_and_written_under_nvidia_s_names(model, tmp_path):
     save_file(weights, old / "model.safetensors", metadata={"format": "pt"})
     config = json.loads((old / "config.json").read_text()) | {"auto_map": {"AutoConfig": "absent.Config"}}
     (old / "config.json").write_text(json.dumps(config))
-    open_local(model).export(tmp_path / "local")
+    open_trainer(model).export(tmp_path / "local")
     for folder in (ModelFiles(old, tmp_path / "nemo").folder, tmp_path / "local"):
         found = json.loads((folder / "config.json").read_text())
         assert not {"auto_map", "layers_block_type", "mtp_layers_block_type"} & set(found)
         assert len(found["hybrid_override_pattern"]) == found["num_hidden_layers"] == len(config["layers_block_type"])
         assert "backbone.embeddings.weight" in load_file(folder / "model.safetensors")
-        assert torch.equal(weights_of(open_local(folder)), weights_of(open_local(model)))
+        assert torch.equal(weights_of(open_trainer(folder)), weights_of(open_trainer(model)))
     assert json.loads((old / "config.json").read_text()) == config
     assert set(load_file(old / "model.safetensors")) == set(weights)
 
@@ -197,47 +207,47 @@ def test_a_nemotron_h_is_read_and_written_under_nvidia_s_names(model, tmp_path):
 def test_the_reference_is_the_model_that_was_opened(opened, model, tmp_path):
     engine, _ = opened()
     with pytest.raises(UserError, match="is another"):
-        engine.load_reference(write_chat_model(tmp_path / "other", seed=1))
+        engine.trainer.load_reference(write_chat_model(tmp_path / "other", seed=1))
     with pytest.raises(InfrastructureError, match="before it was loaded"):
-        engine.score([everything([3, 4])], 0.6, reference=True)
-    engine.update(lesson(), 1e-3)
+        engine.trainer.score([everything([3, 4])], 0.6, reference=True)
+    engine.trainer.update(lesson(), 1e-3)
     with pytest.raises(InfrastructureError, match="after an update"):
-        engine.load_reference(model)
+        engine.trainer.load_reference(model)
 
 
 def test_a_damaged_checkpoint_is_refused_before_anything_stops(opened, model, tmp_path):
     engine, workers = opened()
-    engine.save(tmp_path / "state")
+    engine.trainer.save(tmp_path / "state")
     workers.take()
     (tmp_path / "state/weights/shard").write_text("cut")
     with pytest.raises(UserError, match="damaged: weights/shard"):
-        engine.load(tmp_path / "state")
-    open_local(model).save(tmp_path / "local")
+        engine.trainer.load(tmp_path / "state")
+    open_trainer(model).save(tmp_path / "local")
     with pytest.raises(UserError, match="no checkpoint of the nemo engine"):
-        engine.load(tmp_path / "local")
+        engine.trainer.load(tmp_path / "local")
     assert workers.take() == []
 
 
 def test_an_export_is_whole_or_an_error(opened, tmp_path):
     engine, workers = opened()
-    engine.update(lesson(), 1e-3)
+    engine.trainer.update(lesson(), 1e-3)
     workers.weights["lm_head.weight"] *= 2
-    engine.export(tmp_path / "model")
-    exported = open_local(tmp_path / "model")
+    engine.trainer.export(tmp_path / "model")
+    exported = open_trainer(tmp_path / "model")
     assert torch.equal(exported.model.lm_head.weight, 2 * workers.model.lm_head.weight)
-    assert exported.tokenizer.chat_template == engine.tokenizer.chat_template
+    assert exported.tokenizer.chat_template == engine.trainer.tokenizer.chat_template
     del workers.weights["lm_head.weight"]
     with pytest.raises(InfrastructureError, match=r"missing or misshapen \(lm_head\.weight\)"):
-        engine.export(tmp_path / "broken")
+        engine.trainer.export(tmp_path / "broken")
 
 
 def test_nothing_is_left_in_the_scratch_folder(opened, tmp_path):
     with closing(opened()[0]) as engine:
-        engine.sync_sampler()
+        engine.sampler.sync_weights()
     with pytest.raises(InfrastructureError, match="closed"):
-        engine.sync_sampler()
+        engine.sampler.sync_weights()
     with pytest.raises(UserError, match="no such folder"):
-        NemoEngine(tmp_path / "absent", nemo_settings(f"nemo.scratch_dir={tmp_path}/scratch"), Workers)
+        nemo_engine(tmp_path / "absent", nemo_settings(f"nemo.scratch_dir={tmp_path}/scratch"), Workers)
     assert list((tmp_path / "scratch").iterdir()) == []
 
 

@@ -16,7 +16,7 @@ MIXED = [SampleRequest(p, 5 + n, 0.6 + n / 10, frozenset(range(9)), n) for n, p 
 
 
 def on_each_pass(engine, look):
-    return engine.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: look(ids[0]))
+    return engine.trainer.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: look(ids[0]))
 
 
 def hold_first_pass(engine):
@@ -32,7 +32,7 @@ def hold_first_pass(engine):
 
 
 async def start(engine, requests):
-    tasks = [asyncio.create_task(engine.sample(request)) for request in requests]
+    tasks = [asyncio.create_task(engine.sampler.sample(request)) for request in requests]
     await asyncio.sleep(0)
     return tasks
 
@@ -58,36 +58,40 @@ async def test_sampler_and_trainer_agree_for_a_pretrained_model():
     engine = open_local("HuggingFaceTB/SmolLM2-135M-Instruct")
     questions = ["Hi", "Restore workspace.sales.orders to the version before the bad merge.", "What is a Delta table?"]
     chats = [[{"role": "user", "content": question}] for question in questions]
-    prompts = [engine.tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"] for chat in chats]
-    stop = frozenset(engine.tokenizer.convert_tokens_to_ids(["<|im_end|>", "!", ","]))
+    prompts = [
+        engine.trainer.tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"] for chat in chats
+    ]
+    stop = frozenset(engine.trainer.tokenizer.convert_tokens_to_ids(["<|im_end|>", "!", ","]))
     assert await multi_turn_gap(engine, prompts, new_tokens=8, stop_tokens=stop) < 1e-3
     engine.close()
 
 
 async def test_a_draw_depends_on_its_seed_and_not_on_its_batch(engine):
-    alone = [await engine.sample(request) for request in MIXED]
+    alone = [await engine.sampler.sample(request) for request in MIXED]
     together = await sample_together(engine, MIXED)
     assert [sample.tokens for sample in together] == [sample.tokens for sample in alone]
-    assert (await engine.sample(REQUEST)).tokens != (await engine.sample(replace(REQUEST, seed=1))).tokens
+    assert (await engine.sampler.sample(REQUEST)).tokens != (
+        await engine.sampler.sample(replace(REQUEST, seed=1))
+    ).tokens
 
 
 async def test_draws_follow_the_whole_distribution_at_the_temperature(engine):
-    expected = (engine.model(torch.tensor([REQUEST.tokens])).logits[0, -1] / 0.6).softmax(-1).detach().numpy()
+    expected = (engine.trainer.model(torch.tensor([REQUEST.tokens])).logits[0, -1] / 0.6).softmax(-1).detach().numpy()
     requests = [replace(REQUEST, max_new_tokens=1, seed=seed) for seed in range(4000)]
-    samples = await asyncio.gather(*map(engine.sample, requests))
+    samples = await asyncio.gather(*map(engine.sampler.sample, requests))
     found = np.bincount([sample.tokens[0] for sample in samples], minlength=VOCABULARY) / 4000
     assert abs(found.cumsum() - expected.cumsum()).max() < 0.03
     assert np.count_nonzero(found) > 50
 
 
 async def test_a_turn_is_stopped_only_by_a_stop_token(engine):
-    cut = await engine.sample(REQUEST)
+    cut = await engine.sampler.sample(REQUEST)
     assert len(cut.tokens) == 6 and not cut.stopped
     for stop in cut.tokens:
         end = cut.tokens.index(stop) + 1
-        sample = await engine.sample(replace(REQUEST, stop_tokens=frozenset({stop})))
+        sample = await engine.sampler.sample(replace(REQUEST, stop_tokens=frozenset({stop})))
         assert sample == Sample(cut.tokens[:end], cut.logprobs[:end], stopped=True)
-    assert await engine.sample(replace(REQUEST, max_new_tokens=0)) == Sample([], [], stopped=False)
+    assert await engine.sampler.sample(replace(REQUEST, max_new_tokens=0)) == Sample([], [], stopped=False)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +114,7 @@ async def test_turns_with_the_same_tokens_share_a_row(engine):
 
 
 async def test_a_cancelled_request_stops_and_disturbs_no_other(engine):
-    expected = await engine.sample(REQUEST)
+    expected = await engine.sampler.sample(REQUEST)
     endless = replace(REQUEST, max_new_tokens=10**9)
     reached, release = hold_first_pass(engine)
     running, mate = await start(engine, [endless, REQUEST])
@@ -133,13 +137,13 @@ async def test_a_failure_reaches_every_waiter_and_the_sampler_goes_on(engine):
     assert {(type(error), str(error)) for error in errors} == {
         (InfrastructureError, "The sampler failed: out of memory")
     }
-    assert len((await engine.sample(REQUEST)).tokens) == 6
+    assert len((await engine.sampler.sample(REQUEST)).tokens) == 6
 
 
 async def test_logits_that_are_not_finite_are_a_failure_of_ours(engine):
-    engine.model.lm_head.weight.data[7] = torch.nan
+    engine.trainer.model.lm_head.weight.data[7] = torch.nan
     with pytest.raises(InfrastructureError, match="not finite"):
-        await engine.sample(REQUEST)
+        await engine.sampler.sample(REQUEST)
 
 
 @pytest.mark.parametrize("fault", [{"tokens": []}, {"tokens": [VOCABULARY]}, {"tokens": [-1]}, {"temperature": 0}])
@@ -151,19 +155,26 @@ async def test_a_bad_request_fails_alone(engine, fault):
 async def test_closing_leaves_no_one_waiting(engine):
     tasks = await start(engine, [replace(REQUEST, max_new_tokens=10**9)] * 70)
     engine.close()
-    errors = await asyncio.gather(*tasks, engine.sample(REQUEST), return_exceptions=True)
+    errors = await asyncio.gather(*tasks, engine.sampler.sample(REQUEST), return_exceptions=True)
     assert all(isinstance(error, InfrastructureError) and "closed" in str(error) for error in errors)
     with pytest.raises(InfrastructureError, match="closed"):
-        engine.score([], 1.0)
+        engine.trainer.score([], 1.0)
 
 
 def test_the_sampler_has_the_new_weights_and_serves_any_event_loop(engine):
     lesson = [10, 20, 30, 40, 50, 60]
-    assert asyncio.run(engine.sample(REQUEST)).tokens != lesson
+    assert asyncio.run(engine.sampler.sample(REQUEST)).tokens != lesson
     for _ in range(20):
-        engine.update(Batch([example([*REQUEST.tokens, *lesson], w_predict=0.1)], 1.0), 1e-2)
-    engine.sync_sampler()
-    assert asyncio.run(engine.sample(REQUEST)).tokens == lesson
+        engine.trainer.update(Batch([example([*REQUEST.tokens, *lesson], w_predict=0.1)], 1.0), 1e-2)
+    engine.sampler.sync_weights()
+    assert asyncio.run(engine.sampler.sample(REQUEST)).tokens == lesson
+
+
+async def test_every_sample_has_the_version_of_the_last_sync(engine):
+    for version in (0, 7):
+        engine.sampler.sync_weights(version)
+        samples = await sample_together(engine, [*MIXED, replace(REQUEST, max_new_tokens=0)])
+        assert {sample.weights_version for sample in samples} == {version}
 
 
 @pytest.mark.parametrize(("limit", "fault"), [((0.5, 1.0), "differ by"), ((1e-9, 1e9), "can differ")])

@@ -4,7 +4,7 @@ import sys
 import pytest
 import torch
 import transformers
-from engine_models import TEMPLATE, mixed_batch, open_local, weights_of, write_model
+from engine_models import TEMPLATE, mixed_batch, open_trainer, weights_of, write_model
 
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.engine import OptimizerSettings
@@ -12,8 +12,8 @@ from delta_world.core.settings.engine import OptimizerSettings
 
 @pytest.mark.parametrize("architecture", ["nemotron_h", "gpt2"])
 def test_a_loaded_engine_goes_on_exactly_as_the_saved_one(architecture, tmp_path):
-    first = open_local(write_model(tmp_path / "first", architecture))
-    second = open_local(write_model(tmp_path / "second", architecture, seed=1))
+    first = open_trainer(write_model(tmp_path / "first", architecture))
+    second = open_trainer(write_model(tmp_path / "second", architecture, seed=1))
     batches = [mixed_batch(first, seed=seed) for seed in range(3)]
     first.update(batches[0], 1e-3)
     first.save(tmp_path / "saved")
@@ -23,24 +23,24 @@ def test_a_loaded_engine_goes_on_exactly_as_the_saved_one(architecture, tmp_path
     assert torch.equal(weights_of(first), weights_of(second))
 
 
-def test_loading_keeps_the_optimizers_present_settings(engine, tiny_folder, tmp_path):
-    engine.save(tmp_path)
-    frozen = open_local(tiny_folder, OptimizerSettings(eps=1e12))
+def test_loading_keeps_the_optimizers_present_settings(trainer, tiny_folder, tmp_path):
+    trainer.save(tmp_path)
+    frozen = open_trainer(tiny_folder, OptimizerSettings(eps=1e12))
     frozen.load(tmp_path)
     frozen.update(mixed_batch(frozen), 1e-2)
-    torch.testing.assert_close(weights_of(frozen), weights_of(engine))
+    torch.testing.assert_close(weights_of(frozen), weights_of(trainer))
 
 
 @pytest.mark.parametrize("architecture", ["nemotron_h", "gpt2"])
 def test_an_export_is_a_stock_model_with_its_tokenizer_and_template(architecture, tmp_path):
-    engine = open_local(write_model(tmp_path / "start", architecture), gradient_checkpointing=True)
-    engine.update(mixed_batch(engine), 1e-2)
-    engine.export(tmp_path / "out")
+    trainer = open_trainer(write_model(tmp_path / "start", architecture), gradient_checkpointing=True)
+    trainer.update(mixed_batch(trainer), 1e-2)
+    trainer.export(tmp_path / "out")
     model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "out")
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
     tokens = tokenizer.apply_chat_template([{"role": "user", "content": "w7 w9"}], return_tensors="pt")["input_ids"]
     assert tokenizer.chat_template == TEMPLATE and tokens.tolist() == [[7, 9]]
-    torch.testing.assert_close(model(tokens).logits, engine.model(tokens).logits)
+    torch.testing.assert_close(model(tokens).logits, trainer.model(tokens).logits)
 
 
 def flip_a_weight(path):
@@ -59,36 +59,36 @@ def flip_a_weight(path):
         (lambda path: torch.save([1], path), "format version None"),
     ],
 )
-def test_a_damaged_checkpoint_is_refused_and_changes_nothing(engine, tmp_path, spoil, message):
-    engine.save(tmp_path)
-    engine.update(mixed_batch(engine), 1e-2)
-    before = weights_of(engine)
+def test_a_damaged_checkpoint_is_refused_and_changes_nothing(trainer, tmp_path, spoil, message):
+    trainer.save(tmp_path)
+    trainer.update(mixed_batch(trainer), 1e-2)
+    before = weights_of(trainer)
     spoil(tmp_path / "engine.pt")
     with pytest.raises(UserError, match=message):
-        engine.load(tmp_path)
-    assert torch.equal(weights_of(engine), before)
+        trainer.load(tmp_path)
+    assert torch.equal(weights_of(trainer), before)
 
 
 @pytest.mark.parametrize(
     ("other", "part"),
     [({"architecture": "gpt2"}, "architecture"), ({"intermediate_size": 8}, "shape"), ({"word": "x"}, "vocabulary")],
 )
-def test_another_models_checkpoint_is_refused(engine, tmp_path, other, part):
-    open_local(write_model(tmp_path / "other", **other)).save(tmp_path / "saved")
+def test_another_models_checkpoint_is_refused(trainer, tmp_path, other, part):
+    open_trainer(write_model(tmp_path / "other", **other)).save(tmp_path / "saved")
     with pytest.raises(UserError, match=f"of another model: its {part}"):
-        engine.load(tmp_path / "saved")
+        trainer.load(tmp_path / "saved")
 
 
 @pytest.mark.parametrize(("method", "name"), [("save", "engine.pt"), ("export", "tokenizer.json")])
-def test_a_full_disk_is_named(engine, tmp_path, method, name):
+def test_a_full_disk_is_named(trainer, tmp_path, method, name):
     (tmp_path / name).symlink_to("/dev/full")
     with pytest.raises(InfrastructureError, match=r"Cannot write the model .*No space left"):
-        getattr(engine, method)(tmp_path)
+        getattr(trainer, method)(tmp_path)
 
 
-def test_a_reference_with_another_vocabulary_is_refused(engine, tmp_path):
+def test_a_reference_with_another_vocabulary_is_refused(trainer, tmp_path):
     with pytest.raises(UserError, match="vocabulary"):
-        engine.load_reference(write_model(tmp_path, word="x"))
+        trainer.load_reference(write_model(tmp_path, word="x"))
 
 
 def test_an_engine_prints_nothing_and_keeps_to_its_threads(tiny_folder, tmp_path):
@@ -99,10 +99,10 @@ from delta_world.core.engine import SampleRequest
 from delta_world.core.settings import Settings
 from delta_world.engines import open_engine
 engine = open_engine(sys.argv[1], Settings(engine={"threads": 1}))
-engine.model.lm_head.register_forward_hook(lambda *_: print(torch.get_num_threads()))
-asyncio.run(engine.sample(SampleRequest([1, 2], 3, 0.6, frozenset(), 0)))
-engine.update(Batch([Example(torch.arange(5).numpy(), *torch.ones(6, 5).numpy())], 1.0), 1e-3)
-engine.export(pathlib.Path(sys.argv[2]))
+engine.trainer.model.lm_head.register_forward_hook(lambda *_: print(torch.get_num_threads()))
+asyncio.run(engine.sampler.sample(SampleRequest([1, 2], 3, 0.6, frozenset(), 0)))
+engine.trainer.update(Batch([Example(torch.arange(5).numpy(), *torch.ones(6, 5).numpy())], 1.0), 1e-3)
+engine.trainer.export(pathlib.Path(sys.argv[2]))
 """
     result = subprocess.run([sys.executable, "-c", code, tiny_folder, tmp_path], capture_output=True, text=True)
     assert (result.returncode, result.stderr, set(result.stdout.split())) == (0, "", {"1"})

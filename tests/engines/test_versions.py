@@ -4,11 +4,11 @@ import sys
 
 import pytest
 import torch
-from engine_models import open_local, write_model
+from engine_models import open_trainer, write_model
 
 from delta_world.core.errors import UserError
 from delta_world.core.settings import load_settings
-from delta_world.engines.local.loading import load_pretrained
+from delta_world.engines.local.network import load_pretrained
 from delta_world.preflight.doctor import machine
 
 
@@ -24,15 +24,15 @@ def install(monkeypatch):
 def test_the_local_engine_refuses_nemotron_under_a_wrong_release(tiny_folder, install, version, fault):
     install(version)
     with pytest.raises(UserError, match=f"transformers {version} computes NemotronH wrongly: .*{fault}.*>=5.25"):
-        open_local(tiny_folder)
+        open_trainer(tiny_folder)
 
 
 def test_other_models_and_later_releases_open(tiny_folder, tmp_path, install):
     other = write_model(tmp_path, "gpt2")
     install("5.8.1")
-    assert open_local(other).model.config.model_type == "gpt2"
+    assert open_trainer(other).model.config.model_type == "gpt2"
     install("5.25.0")
-    assert open_local(tiny_folder).model.config.model_type == "nemotron_h"
+    assert open_trainer(tiny_folder).model.config.model_type == "nemotron_h"
 
 
 def test_the_rehearsal_can_read_an_export_in_nemo_rl_s_image(tiny_folder, install):

@@ -11,10 +11,9 @@ import torch
 from delta_world.core.settings import load_settings
 from delta_world.engines import vllm_repair
 from delta_world.engines.nemo.config import nemo_config
-from delta_world.engines.sampler_options import find_vllm
-from delta_world.preflight.diagnose import STUDY_ROWS
-from delta_world.preflight.diagnose.ablation import _row_settings
-from delta_world.preflight.diagnose.rows import Result
+from delta_world.engines.vllm.options import find_vllm
+from delta_world.preflight.diagnose import _row_settings
+from delta_world.preflight.diagnose.verdict import STUDY_ROWS, Result
 
 PIECEWISE = {"cudagraph_mode": "PIECEWISE"}
 FULL = {"on": None, "decode_only": {"cudagraph_mode": "FULL_DECODE_ONLY"}, "eager_backend": {"backend": "eager"}}

@@ -24,7 +24,7 @@ from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
 from delta_world.engines import open_engine
 from delta_world.engines.nemo import sampler_python
-from delta_world.engines.sampler_options import find_vllm
+from delta_world.engines.vllm.options import find_vllm
 from delta_world.training.checks import find_start_model
 
 if not (torch.cuda.is_available() and find_spec("nemo_rl")):
@@ -85,16 +85,16 @@ def test_a_load_and_a_reset_repeat_the_same_updates(s0, tmp_path):
 
     def learn(*lessons):
         for lesson in lessons:
-            engine.update(Batch([Example.supervised(texts[lesson], (np.arange(256) > 0) / 255)], 1.0), 1e-3)
-        return np.concatenate(engine.score([everything(text) for text in texts], 1.0))
+            engine.trainer.update(Batch([Example.supervised(texts[lesson], (np.arange(256) > 0) / 255)], 1.0), 1e-3)
+        return np.concatenate(engine.trainer.score([everything(text) for text in texts], 1.0))
 
     with closing(open_engine(model, settings)) as engine:
         saved = learn(0, 1)
-        engine.save(tmp_path / "state")
+        engine.trainer.save(tmp_path / "state")
         final = learn(2)
-        engine.load(tmp_path / "state")
+        engine.trainer.load(tmp_path / "state")
         loaded, resumed = learn(), learn(2)
-        engine.reset(model, settings.optimizer)
+        engine.trainer.reset(model, settings.optimizer)
         repeated = learn(0, 1)
     step, *errors = (
         abs(a - b).mean() for a, b in ((final, saved), (loaded, saved), (resumed, final), (repeated, saved))
@@ -151,7 +151,7 @@ def test_a_run_with_graphs_is_clean_through_a_kill_and_a_resume(command, s0, tmp
     assert (status, [r["step"] for r in records if r["event"] == "step"]) == (0, list(range(7, 15)))
     assert sum(column(folder, "episodes")) - sum(column(folder, "environment_errors")) >= 2000
     assert sum(record["corrupted"] for record in folder.read_metrics() + folder.read_evaluations()) == 0
-    # The penalty is 0 on S0 alone, so the resumed run has the trained weights, and S0 as its reference.
+    # The penalty is 0 only at the start, so the resumed run has the trained weights and the first reference.
     penalties = column(folder, "kl_loss")
     assert penalties[6] > 5 * penalties[0]
     assert distance(folder.model, folder.checkpoint_model(14)) == 0 < distance(folder.model, folder.start)

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
-from engine_models import VOCABULARY, everything, gradient_of, mixed_batch, open_local
+from engine_models import VOCABULARY, everything, gradient_of, mixed_batch, open_trainer
 from nemo_lab import nemo_settings, require_nemo_rl, write_chat_model
 
 from delta_world.algorithms import get_algorithm
 from delta_world.core.rollout import Role
 from delta_world.engines.nemo.config import length_multiple, nemo_config, rows_multiple
+from delta_world.engines.nemo.engine import training_tensors
 from delta_world.engines.nemo.objective import WeightedLoss
-from delta_world.engines.nemo.tensors import training_tensors
 from delta_world.training.batches import make_batch
 
 require_nemo_rl()
@@ -33,7 +33,7 @@ BATCHING = {
 
 @pytest.fixture(scope="module")
 def local(tmp_path_factory):
-    return open_local(write_chat_model(tmp_path_factory.mktemp("model")), {"max_grad_norm": 1e9})
+    return open_trainer(write_chat_model(tmp_path_factory.mktemp("model")), {"max_grad_norm": 1e9})
 
 
 @pytest.fixture

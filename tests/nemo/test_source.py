@@ -1,4 +1,4 @@
-"""Our configuration, our calls and our stand-ins, held against the source of the workers that cannot run on a CPU."""
+"""Our configuration and our calls, held against the source of the workers that cannot run on a CPU."""
 
 import ast
 import subprocess
@@ -17,39 +17,12 @@ from delta_world.engines.nemo.overrides import OPTIONAL
 require_nemo_rl()
 
 NEMO = Path(find_spec("nemo_rl").origin).parent
-STAND_INS = Path(__file__).parents[1] / "nemo_stand_ins"
 TRAINER = [NEMO / "models/policy/workers" / f"{name}_policy_worker.py" for name in ("base", "megatron")]
 SAMPLER = [NEMO / "models/generation/vllm" / f"{name}.py" for name in ("vllm_worker", "vllm_worker_async")]
 
 
 def nodes(paths, kind):
     return [node for path in paths for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, kind)]
-
-
-def methods(paths, *classes):
-    """Each method's parameters and their defaults, and whether it is a coroutine."""
-    found = {}
-    for owner in (node for node in nodes(paths, ast.ClassDef) if node.name in classes):
-        for method in (node for node in owner.body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)):
-            for argument in (node for node in ast.walk(method.args) if isinstance(node, ast.arg)):
-                argument.annotation = None
-            found[method.name] = type(method).__name__, ast.unparse(method.args)
-    return found
-
-
-def test_the_stand_in_trainer_has_the_real_signatures():
-    real = methods(TRAINER, "AbstractPolicyWorker", "MegatronPolicyWorkerImpl")
-    ours = methods([STAND_INS / "stand_in_trainer.py"], "Trainer")
-    public = {name: value for name, value in ours.items() if name == "__init__" or not name.startswith("_")}
-    assert len(public) > 15
-    assert public == {name: real.get(name) for name in public}
-
-
-def test_the_stand_in_sampler_has_the_real_signatures():
-    real = methods(SAMPLER, "BaseVllmGenerationWorker", "VllmAsyncGenerationWorkerImpl")
-    ours = methods([STAND_INS / "stand_in_sampler.py"], "Sampler")
-    assert "generate_async" in ours
-    assert ours == {name: real.get(name) for name in ours}
 
 
 def test_what_we_use_inside_the_workers_is_there():
@@ -118,7 +91,7 @@ def test_the_configuration_has_every_key_that_megatron_s_worker_reads(placement)
 def test_our_warnings_stay_off_standard_output_whatever_a_library_does_to_logging():
     code = """
 import logging, sys
-from delta_world.engines.nemo.launch import import_grpo
+from delta_world.engines.nemo.workers import import_grpo
 import_grpo()
 logging.basicConfig(stream=sys.stdout, force=True)
 logging.getLogger("delta_world.engines.nemo.deadline").warning("Still starting.")

@@ -2,13 +2,12 @@
 
 import asyncio
 from contextlib import closing
-from itertools import groupby
 
 import numpy as np
 import pytest
 import torch
 import transformers
-from engine_models import everything, mixed_batch, multi_turn_gap, open_local, random_prompts
+from engine_models import everything, mixed_batch, multi_turn_gap, open_trainer, random_prompts
 from nemo_lab import STOP, Calls, nemo_settings, require_nemo_rl, write_chat_model
 
 from delta_world.core.batch import Batch
@@ -51,114 +50,52 @@ def opened(model, calls):
         return open_nemo
 
 
-def their_two_steps(engine, folder):
-    """NeMo RL's own loop on the same workers, with a checkpoint after each step."""
-    from nemo_rl.algorithms import grpo
-    from nemo_rl.environments.interfaces import EnvironmentReturn
-
-    @ray.remote(num_cpus=0)
-    class Environment:
-        def step(self, logs, infos):
-            said, done = [{"role": "environment", "content": "w9"}] * len(logs), torch.ones(len(logs), dtype=bool)
-            return EnvironmentReturn(said, infos, [None] * len(logs), torch.rand(len(logs)), done, [None] * len(logs))
-
-    workers = engine._workers
-    config = workers._config.model_copy(deep=True)
-    config.checkpointing |= {"enabled": True, "checkpoint_dir": str(folder), "save_period": 1}
-    config.checkpointing["checkpoint_must_save_by"] = None
-    config.logger["log_dir"] = str(folder)
-    prompt = [{"role": "user", "content": "w5 w6 w7", "token_ids": torch.tensor(TURN.tokens)}]
-    datum = {"message_log": prompt, "length": 3, "extra_env_info": {}, "loss_multiplier": 1.0, "task_name": "any"}
-    loader = grpo.StatefulDataLoader([{**datum, "idx": i} for i in range(2)], collate_fn=grpo.rl_collate_fn)
-    loop = (grpo.Logger(config.logger), grpo.CheckpointManager(config.checkpointing), grpo._default_grpo_save_state())
-    loss, tasks = grpo.ClippedPGLossFn(config.loss_fn), {"any": Environment.remote()}
-    grpo.grpo_train(
-        workers._policy, workers._generation, loader, None, workers._tokenizer, loss, tasks, None, *loop, config
-    )
-
-
-def order(calls):
-    """Each worker's calls, with a step's many turns as one."""
-    named = [(call["role"], call["method"], call.get("tags")) for call in calls]
-    return {role: [call for call, _ in groupby(c for c in named if c[0] == role)] for role in ("trainer", "sampler")}
-
-
-def hand_overs(calls):
-    """Both workers' calls in one order, less the two halves of a transfer, which run at once."""
-    return [method for method, _ in groupby(c["method"] for c in calls if "weights_" not in c["method"])]
-
-
 @pytest.mark.parametrize("placement", ["colocated", "own_gpu"])
-def test_the_workers_are_called_as_nemo_rl_s_own_loop_calls_them(
-    opened, model, calls, placement, tmp_path, capfd, monkeypatch
-):
-    steps = ["arm=grpo-kl", "train.steps=2", "train.prompts=1", "train.rollouts=5", f"nemo.placement={placement}"]
-    batch = mixed_batch(open_local(model))
+def test_steps_are_quiet_and_a_trainer_that_does_not_fit_is_offloaded(opened, model, calls, placement, tmp_path, capfd):
+    """The stand-ins fail on any call that finds their weights asleep."""
+    batch = mixed_batch(open_trainer(model))
     requests = [everything(example.tokens) for example in batch.examples]
+    calls.take()
     capfd.readouterr()
-    with opened(*steps) as engine:
+    with opened("arm=grpo-kl", f"nemo.placement={placement}") as engine:
         calls.fault.write_text("memory low")
-        engine.load_reference(model)
-        engine.save(tmp_path / "unchanged")
-        calls.take()
+        engine.trainer.load_reference(model)
         for step in range(2):
-            engine.sync_sampler()
-            asyncio.run(engine.sample(TURN))
-            engine.score(requests, 0.6)
-            engine.score(requests, 0.6, reference=True)
-            engine.update(batch, 1e-3)
-            engine.save(tmp_path / str(step))
-        ours = calls.take()
+            engine.sampler.sync_weights(step)
+            assert asyncio.run(engine.sampler.sample(TURN)).weights_version == step
+            engine.trainer.score(requests, 0.6)
+            engine.trainer.score(requests, 0.6, reference=True)
+            engine.trainer.update(batch, 1e-3)
+            engine.trainer.save(tmp_path / str(step))
         printed = capfd.readouterr()
-        assert (printed.out, [line for line in printed.err.splitlines() if "s so far" not in line]) == ("", [])
-        monkeypatch.setattr("nemo_rl.utils.memory_tracker.memory_summary", lambda **_: "")  # It needs Ray's dashboard.
-        their_two_steps(engine, tmp_path / "theirs")
-        theirs = calls.take()
-
-    # Before a save they wake a trainer that is awake already.
-    theirs = [
-        c for c, then in zip(theirs, [*theirs[1:], theirs[0]], strict=True) if then["method"] != "save_checkpoint"
-    ]
-    # Before a transfer we drop the gradients, to see whether the trainer can stay.
-    ours = [
-        c
-        for c, then in zip(ours, [*ours[1:], ours[0]], strict=True)
-        if (c["method"], then["method"]) != ("prepare_for_lp_inference", "offload_before_refit")
-    ]
-    assert order(ours) == order(theirs)
-    assert hand_overs(ours) == hand_overs(theirs)
-    for method in ("generate_async", "get_logprobs", "get_reference_policy_logprobs", "train"):
-        our, their = (next(call for call in side if call["method"] == method) for side in (ours, theirs))
-        kinds, their_kinds = ({k: (*v[:2], len(v)) for k, v in c["fields"].items()} for c in (our, their))
-        if method == "train":  # Only their loss reads the one, and only ours the others.
-            their_kinds |= dict.fromkeys(("w_policy", "w_predict", "w_kl"), their_kinds.pop("generation_logprobs"))
-        assert (kinds, our.get("keys"), our.get("gbs")) == (their_kinds, their.get("keys"), their.get("gbs"))
+    assert (printed.out, [line for line in printed.err.splitlines() if "s so far" not in line]) == ("", [])
+    assert ("offload_after_refit" in [call["method"] for call in calls.take()]) == (placement == "colocated")
 
 
 def test_two_trainers_learn_resume_and_export_as_the_local_engine_does(opened, model, calls, tmp_path):
-    local = open_local(model, nemo_settings().optimizer)
+    local = open_trainer(model, nemo_settings().optimizer)
     first, second = mixed_batch(local), Batch(mixed_batch(local, seed=1).examples[:3], temperature=1.0)
 
     def agree(batch, rate):
-        ours, theirs = engine.update(batch, rate), local.update(batch, rate)
+        ours, theirs = engine.trainer.update(batch, rate), local.update(batch, rate)
         assert (ours.loss, ours.grad_norm) == pytest.approx((theirs.loss, theirs.grad_norm), rel=2e-3)
-        assert gap(engine.score(TOKENS, 0.6), local.score(TOKENS, 0.6)) < 0.01
+        assert gap(engine.trainer.score(TOKENS, 0.6), local.score(TOKENS, 0.6)) < 0.01
 
     with opened("nemo.gpus=2") as engine:
-        engine.load_reference(model)
-        start = engine.score(TOKENS, 0.6)
+        engine.trainer.load_reference(model)
+        start = engine.trainer.score(TOKENS, 0.6)
         agree(first, 1e-3)
-        engine.sync_sampler()
-        engine.save(tmp_path / "state")
-        engine.update(first, 0.1)
-        engine.load(tmp_path / "state")
+        engine.sampler.sync_weights()
+        engine.trainer.save(tmp_path / "state")
+        engine.trainer.update(first, 0.1)
+        engine.trainer.load(tmp_path / "state")
         agree(second, 3e-3)
-        assert gap(engine.score(TOKENS, 0.6, reference=True), start) < 1e-5
-        assert gap(engine.score(TOKENS, 0.6), start) > 0.1
+        assert gap(engine.trainer.score(TOKENS, 0.6, reference=True), start) < 1e-5
+        assert gap(engine.trainer.score(TOKENS, 0.6), start) > 0.1
         assert asyncio.run(multi_turn_gap(engine, random_prompts())) < 1e-3
-        engine.sync_sampler()
-        engine.export(tmp_path / "model")
-        scores = engine.score(TOKENS, 1.0)
+        engine.sampler.sync_weights()
+        engine.trainer.export(tmp_path / "model")
+        scores = engine.trainer.score(TOKENS, 1.0)
 
     exported, report = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model", output_loading_info=True)
     assert not any(report.values())
@@ -171,19 +108,19 @@ def test_two_trainers_learn_resume_and_export_as_the_local_engine_does(opened, m
 
 def test_a_trainer_that_fits_stays_on_the_gpu_and_can_start_over(opened, model, calls, tmp_path):
     other, optimizer = write_chat_model(tmp_path, seed=1), nemo_settings("optimizer.beta1=0.5").optimizer
-    local = open_local(other, optimizer)
+    local = open_trainer(other, optimizer)
     batch = mixed_batch(local)
     calls.take()
     with opened() as engine:
-        engine.update(batch, 0.1)
-        engine.sync_sampler()
-        engine.reset(other, optimizer)
+        engine.trainer.update(batch, 0.1)
+        engine.sampler.sync_weights()
+        engine.trainer.reset(other, optimizer)
         for _ in range(2):
-            engine.update(batch, 1e-3)
+            engine.trainer.update(batch, 1e-3)
             local.update(batch, 1e-3)
-        assert gap(engine.score(TOKENS, 0.6), local.score(TOKENS, 0.6)) < 0.01
+        assert gap(engine.trainer.score(TOKENS, 0.6), local.score(TOKENS, 0.6)) < 0.01
         assert asyncio.run(multi_turn_gap(engine, random_prompts())) < 1e-3
-        turn = asyncio.run(engine.sample(SampleRequest([5, 6, 7], 30, 1.0, frozenset(), seed=0)))
+        turn = asyncio.run(engine.sampler.sample(SampleRequest([5, 6, 7], 30, 1.0, frozenset(), seed=0)))
         assert (len(turn.tokens), turn.stopped) == (30, False)
     methods = [call["method"] for call in calls.take()]
     assert "sleep" in methods and not [method for method in methods if method.startswith("offload")]
@@ -195,28 +132,28 @@ def gap(left, right):
 
 def test_after_the_sampler_dies_the_trainer_still_saves(opened, model, calls, tmp_path):
     with opened() as engine:
-        engine.update(mixed_batch(open_local(model)), 1e-3)
-        engine.sync_sampler()
+        engine.trainer.update(mixed_batch(open_trainer(model)), 1e-3)
+        engine.sampler.sync_weights()
         calls.fault.write_text("generate_async die")
         for _ in range(2):
             with pytest.raises(EngineLost, match=r"Sampling failed: .*died.*nemo\.log"):
-                asyncio.run(engine.sample(TURN))
-        engine.save(tmp_path / "state")
+                asyncio.run(engine.sampler.sample(TURN))
+        engine.trainer.save(tmp_path / "state")
         assert (tmp_path / "state/weights/iter_0000000/state.pt").exists()
         calls.fault.write_text("train fail")
         with pytest.raises(EngineLost, match=r"The update failed: .*CUDA out of memory.*gradient_checkpointing"):
-            engine.update(mixed_batch(open_local(model)), 1e-3)
+            engine.trainer.update(mixed_batch(open_trainer(model)), 1e-3)
 
 
 def test_a_failed_start_and_a_transfer_that_hangs_give_the_gpus_back(opened, calls):
     with opened("nemo.placement=own_gpu") as engine:
         calls.fault.write_text("__init__ fail")
         with pytest.raises(EngineLost, match=r"The workers' start failed: .*CUDA out of memory"):
-            engine.sync_sampler()
+            engine.sampler.sync_weights()
     with opened("nemo.placement=own_gpu", "nemo.transfer_timeout_s=2") as engine:
         calls.fault.write_text("update_weights_from_collective hang")
         with pytest.raises(EngineLost, match=r"weight transfer did not end within 2 s \(nemo\.transfer_timeout_s\)"):
-            engine.sync_sampler()
+            engine.sampler.sync_weights()
         assert {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}
 
 

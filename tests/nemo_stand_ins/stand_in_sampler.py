@@ -3,7 +3,6 @@
 import logging
 import random
 import sys
-import threading
 from types import SimpleNamespace
 
 import ray
@@ -27,7 +26,7 @@ class CpuLLM:
         assert options["max_num_batched_tokens"] >= options["max_num_seqs"]
         config = transformers.AutoConfig.from_pretrained(options["model"], trust_remote_code=False)
         self.model = transformers.AutoModelForCausalLM.from_config(config).float().eval()
-        self.sampler = LocalSampler(Network(self.model, bfloat16=False), EngineSettings(), threading.Lock())
+        self.sampler = LocalSampler(Network(self.model, bfloat16=False), EngineSettings())
         self.random = random.Random(options["seed"])
         self.asleep = set()
         self.running = 0
@@ -108,9 +107,6 @@ class Sampler(VllmAsyncGenerationWorkerImpl):
         record("sampler", "generate_async", data, keys=sorted(data))
         async for result in super().generate_async(data, greedy):
             yield result
-
-    def _get_raw_spec_counters(self):
-        return {}
 
 
 VllmAsyncGenerationWorker = ray.remote(type("VllmAsyncGenerationWorker", (Sampler,), {}))

@@ -6,10 +6,8 @@ from vllm_stand_in import proxy_python
 
 from delta_world.cli.main import main
 from delta_world.core.errors import UserError
-from delta_world.preflight.diagnose import STUDY_ROWS, Row, parse_row, table
-from delta_world.preflight.diagnose.launch import as_subprocess
-from delta_world.preflight.diagnose.rows import Result, Step, interval
-from delta_world.preflight.diagnose.verdict import judge
+from delta_world.preflight.diagnose import as_subprocess, table
+from delta_world.preflight.diagnose.verdict import STUDY_ROWS, Result, Row, Step, interval, judge, parse_row
 
 # The study gives totals. Only for the third row does it say which steps they fell in.
 STUDY = [(33, 8), (265, 8), (13, 4), (0, 4), (177, 4), (102, 4), (0, 4)]

@@ -9,6 +9,7 @@ from importlib.resources import files
 from types import SimpleNamespace
 
 import pytest
+from engine_models import open_local
 from lab import column, distance
 from scripted import SMOLLM
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -23,12 +24,12 @@ from delta_world.core.rollout import Role
 from delta_world.core.settings import load_settings
 from delta_world.core.tools import TOOLS
 from delta_world.engines import shared
-from delta_world.engines.local.engine import LocalEngine
+from delta_world.engines.local.sampler import LocalSampler
+from delta_world.engines.local.trainer import LocalTrainer
 from delta_world.engines.shared import SharedEngine
 from delta_world.preflight.doctor import check_machine, machine, rehearse
-from delta_world.preflight.doctor.disk import needed_bytes
-from delta_world.preflight.doctor.model import count_parameters
-from delta_world.preflight.doctor.probes import hard_batches
+from delta_world.preflight.doctor.agreement import hard_batches
+from delta_world.preflight.doctor.machine import count_parameters, needed_bytes
 from delta_world.preflight.doctor.template import check_template
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
 from delta_world.rollout.transcript import ChatFormat, transcribe
@@ -105,47 +106,47 @@ async def test_the_hard_batches_need_padding_end_unevenly_and_overrun_a_chunk_by
 
 
 def stale_sampler(patch, model):
-    frozen = LocalEngine(model, load_settings().engine, load_settings().optimizer)
-    sample = LocalEngine.sample
-    patch.setattr(LocalEngine, "sample", lambda _, request: sample(frozen, request))
+    frozen = open_local(model).sampler
+    sample = LocalSampler.sample
+    patch.setattr(LocalSampler, "sample", lambda _, request: sample(frozen, request))
 
 
 def corrupt_later_turns(patch, _model):
-    sample, seen = LocalEngine.sample, []
+    sample, seen = LocalSampler.sample, []
 
     async def spoiled(engine, request):
         seen.append(turn := await sample(engine, request))
         return replace(turn, logprobs=[-40.0, *turn.logprobs[1:]]) if len(seen) == 4 else turn
 
-    patch.setattr(LocalEngine, "sample", spoiled)
+    patch.setattr(LocalSampler, "sample", spoiled)
 
 
 def stale_export(patch, model):
-    patch.setattr(LocalEngine, "export", lambda _, folder: shutil.copytree(model, folder, dirs_exist_ok=True))
+    patch.setattr(LocalTrainer, "export", lambda _, folder: shutil.copytree(model, folder, dirs_exist_ok=True))
 
 
 def idle_load(patch, _model):
-    patch.setattr(LocalEngine, "load", lambda *_: None)
+    patch.setattr(LocalTrainer, "load", lambda *_: None)
 
 
 def load_falls_back_to_the_start(patch, model):
     start = AutoModelForCausalLM.from_pretrained(model).state_dict()
-    patch.setattr(LocalEngine, "load", lambda engine, _: engine.model.load_state_dict(start))
+    patch.setattr(LocalTrainer, "load", lambda engine, _: engine.model.load_state_dict(start))
 
 
 def idle_reset(patch, _model):
-    patch.setattr(LocalEngine, "reset", lambda *_: None)
+    patch.setattr(LocalTrainer, "reset", lambda *_: None)
 
 
 def short_of_memory(patch, _model):
-    update = LocalEngine.update
+    update = LocalTrainer.update
 
     def limited(engine, batch, rate):
         if len(batch.examples[0].tokens) == 768:
             raise MemoryError("no room")
         return update(engine, batch, rate)
 
-    patch.setattr(LocalEngine, "update", limited)
+    patch.setattr(LocalTrainer, "update", limited)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import sys
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import pytest
 from aiohttp import web
@@ -15,7 +16,7 @@ from delta_world.core.errors import EngineLost, InfrastructureError, UserError
 from delta_world.core.settings import load_settings
 from delta_world.engines import open_engine
 from delta_world.engines.vllm import sampler
-from delta_world.engines.vllm.command import server_environment
+from delta_world.engines.vllm.options import server_environment
 
 TURN = SampleRequest([40, 41, 42], 4, 0.6, frozenset(), seed=7)
 
@@ -25,15 +26,18 @@ def served(lab, stand_in):
     with ExitStack() as engines:
 
         def open_served(*overrides):
+            """With its first weights on the server."""
             settings = lab.settings(f"sampler.url={stand_in.url}", *overrides)
-            return engines.enter_context(closing(open_engine(lab.s0.start, settings)))
+            engine = engines.enter_context(closing(open_engine(lab.s0.start, settings)))
+            engine.sampler.sync_weights()
+            return engine
 
         yield open_served
 
 
 def step(engine):
-    engine.update(mixed_batch(engine), 1e-3)
-    engine.sync_sampler()
+    engine.trainer.update(mixed_batch(engine.trainer), 1e-3)
+    engine.sampler.sync_weights()
 
 
 async def gap(engine):
@@ -45,7 +49,6 @@ async def gap(engine):
 )
 def test_a_reload_is_judged_by_its_effect(served, stand_in, keeps, message):
     engine = served()
-    engine.sync_sampler()
     stand_in.keeps = keeps
     with pytest.raises(InfrastructureError, match=message):
         step(engine)
@@ -53,13 +56,30 @@ def test_a_reload_is_judged_by_its_effect(served, stand_in, keeps, message):
 
 async def test_each_version_of_the_weights_has_its_own_cache_and_seeds_are_sent_on_request(served, stand_in):
     engine = served()
-    await asyncio.gather(engine.sample(TURN), engine.sample(TURN))
+    await asyncio.gather(engine.sampler.sample(TURN), engine.sampler.sample(TURN))
     step(engine)
-    await engine.sample(TURN)
-    await served("sampler.seeded=true").sample(TURN)
+    await engine.sampler.sample(TURN)
+    await served("sampler.seeded=true").sampler.sample(TURN)
     first, second, third, _ = (turn["cache_salt"] for turn in stand_in.turns)
     assert first == second != third
     assert [turn.get("seed") for turn in stand_in.turns] == [None, None, None, 7]
+
+
+async def test_every_sample_has_the_version_of_the_last_sync_whose_weights_alone_are_kept(served, tmp_path):
+    sampler = served(f"sampler.weights_dir={tmp_path}").sampler
+    for version in (3, 4):
+        sampler.sync_weights(version)
+        for turn in (TURN, replace(TURN, max_new_tokens=0)):
+            assert (await sampler.sample(turn)).weights_version == version
+    assert len(list(tmp_path.rglob("model.safetensors"))) == 1
+
+
+async def test_a_server_is_left_alone_until_the_first_sync(lab, stand_in):
+    stand_in.down()
+    with closing(open_engine(lab.s0.start, lab.settings(f"sampler.url={stand_in.url}"))) as engine:
+        assert engine.trainer.update(mixed_batch(engine.trainer), 1e-3).grad_norm > 0
+        with pytest.raises(EngineLost, match="not been given any weights"):
+            await engine.sampler.sample(TURN)
 
 
 @pytest.mark.parametrize(
@@ -74,21 +94,21 @@ async def test_each_version_of_the_weights_has_its_own_cache_and_seeds_are_sent_
 def test_a_running_server_must_be_as_the_settings_say(served, stand_in, section, name, value, message, consent):
     stand_in.config[section][name] = value
     with pytest.raises(UserError, match=f"{message}.*Start it with --logprobs-mode=processed_logprobs --enforce-eager"):
-        served().sync_sampler()
+        served()
     if consent:
-        served(consent).sync_sampler()
+        served(consent)
 
 
 def test_one_that_cannot_tell_its_options_is_used_with_a_warning(served, stand_in, caplog):
     del stand_in.config["cache_config"]
-    served().sync_sampler()
+    served()
     assert "does not tell its options" in caplog.text
 
 
 def test_one_that_cannot_see_the_weights_is_told_what_it_needs(served, stand_in):
     stand_in.load = lambda folder: (folder / "elsewhere").read_bytes()
     with pytest.raises(InfrastructureError, match=r"see sampler\.weights_dir at the same path"):
-        served().sync_sampler()
+        served()
 
 
 async def test_a_server_that_comes_back_gets_the_latest_weights(served, stand_in, lab, caplog):
@@ -124,25 +144,24 @@ def cut_short(_body, answer):
 async def test_a_bad_reply_is_asked_again_but_not_for_ever(served, stand_in, spoil):
     engine, well, count = served("sampler.restarts=0"), stand_in.spoil, itertools.count()
     stand_in.spoil = lambda *reply: (well if next(count) == 2 else spoil)(*reply)
-    assert len((await engine.sample(TURN)).tokens) == 4
+    assert len((await engine.sampler.sample(TURN)).tokens) == 4
     with pytest.raises(InfrastructureError, match="could not sample a turn") as raised:
-        await engine.sample(TURN)
+        await engine.sampler.sample(TURN)
     assert not isinstance(raised.value, EngineLost)
 
 
 async def test_a_server_that_hangs_is_given_up(served, stand_in):
     engine = served("sampler.restarts=0")
-    engine.sync_sampler()
     stand_in.spoil = lambda *_: asyncio.Event().wait()
-    engine._served._api._settings = engine._served._api._settings.model_copy(update={"timeout_s": 0.2})
+    engine.sampler._api._settings = engine.sampler._api._settings.model_copy(update={"timeout_s": 0.2})
     with pytest.raises(EngineLost, match=r"no answer in 0\.2 seconds"):
-        await engine.sample(TURN)
+        await engine.sampler.sample(TURN)
 
 
 async def test_a_server_that_keeps_dying_ends_the_run(served, stand_in, tmp_path, caplog):
     python = proxy_python(tmp_path, stand_in.url, crash_under="--enforce-eager")
     engine = served("sampler.url=", f"sampler.python={python}", "sampler.restarts=1")
-    errors = await asyncio.gather(*(engine.sample(TURN) for _ in range(3)), return_exceptions=True)
+    errors = await asyncio.gather(*(engine.sampler.sample(TURN) for _ in range(3)), return_exceptions=True)
     assert [type(error) for error in errors] == [EngineLost] * 3
     assert "failed 2 time(s) in one step" in str(errors[0]) and "Its log is" in str(errors[0])
     assert caplog.text.count("Starting vLLM again") == 1
@@ -151,12 +170,12 @@ async def test_a_server_that_keeps_dying_ends_the_run(served, stand_in, tmp_path
 def test_an_option_that_vllm_does_not_know_is_refused_in_its_words(served, stand_in, tmp_path):
     python = f"sampler.python={proxy_python(tmp_path, stand_in.url)}"
     with pytest.raises(UserError, match="unrecognized arguments: --no-such-option"):
-        served("sampler.url=", python, "sampler.arguments=--no-such-option").sync_sampler()
+        served("sampler.url=", python, "sampler.arguments=--no-such-option")
 
 
 def test_what_is_not_vllm_is_refused(served, service_url):
     with pytest.raises(UserError, match=r"has no /health.*VLLM_SERVER_DEV_MODE=1"):
-        served(f"sampler.url={service_url}").sync_sampler()
+        served(f"sampler.url={service_url}")
 
 
 @pytest.mark.parametrize(
@@ -186,7 +205,7 @@ def test_our_server_gets_the_right_gpu_and_reports_to_no_one(monkeypatch):
 def test_a_vllm_whose_reload_drops_a_mamba_weight_is_refused(lab, served, stand_in, tmp_path, monkeypatch):
     stand_in.version = "0.23.1"
     with pytest.raises(UserError, match=r"server at .* has vLLM 0\.23\.1.*0\.24 or later"):
-        served().sync_sampler()
+        served()
     monkeypatch.setenv("PROXY_VLLM_VERSION", "0.20.0")
     with pytest.raises(UserError, match=r"sampler\.python.* has vLLM 0\.20\.0.*0\.24 or later"):
         open_engine(lab.s0.start, lab.settings(f"sampler.python={proxy_python(tmp_path, stand_in.url)}"))

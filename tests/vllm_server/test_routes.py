@@ -10,7 +10,7 @@ from delta_world.core.engine import SampleRequest
 from delta_world.core.errors import InfrastructureError
 from delta_world.core.settings.sampler import SamplerSettings
 from delta_world.engines.vllm.api import Api, ServerFailed
-from delta_world.engines.vllm.command import require_reloading
+from delta_world.engines.vllm.options import require_reloading
 
 PROMPT = list(range(30, 70))
 
@@ -25,7 +25,7 @@ async def api(server_url, lab):
 @pytest.fixture
 def trainer(lab):
     with closing(open_local(lab.s0.start, threads=1)) as engine:
-        yield engine
+        yield engine.trainer
 
 
 async def test_it_tells_its_settings(api):

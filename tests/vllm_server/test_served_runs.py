@@ -22,8 +22,9 @@ from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
 from delta_world.engines import open_engine
 from delta_world.engines.vllm.api import Api
-from delta_world.engines.vllm.command import server_command, server_environment
-from delta_world.preflight.diagnose import STUDY_ROWS, diagnose
+from delta_world.engines.vllm.options import server_command, server_environment
+from delta_world.preflight.diagnose import diagnose
+from delta_world.preflight.diagnose.verdict import STUDY_ROWS
 from delta_world.workflows.train import train
 
 PATIENT = "sampler.timeout_s=850"
@@ -33,7 +34,7 @@ def servers():
     """The vLLM processes that this one started, without their keepers."""
     children = [child for child in psutil.Process().children(recursive=True) if child.status() != psutil.STATUS_ZOMBIE]
     lines = {child: " ".join(child.cmdline()) for child in children}
-    return {child for child, line in lines.items() if "vllm.entrypoints" in line and "tether.py" not in line}
+    return {child for child, line in lines.items() if "vllm.entrypoints" in line and "child_process.py" not in line}
 
 
 def test_a_running_server_agrees_with_the_trainer_before_and_after_updates(lab, server_url, tmp_path, capsys):
@@ -80,11 +81,11 @@ async def test_tied_embeddings_reach_the_output_layer(kind, request, tmp_path):
         settings = load_settings(overrides=[f"sampler.python={python}", PATIENT, "engine.device=cpu"])
         with closing(open_engine(model, settings)) as engine:
             for _ in range(2):
+                engine.sampler.sync_weights()
                 assert await multi_turn_gap(engine, random_prompts((2, 19)), turns=2, new_tokens=5) < 1e-3
-                engine.update(mixed_batch(engine), 1e-2)
-                engine.sync_sampler()
-            assert engine.model.lm_head.weight is engine.model.get_input_embeddings().weight
-            assert engine.model.config.tie_word_embeddings
+                engine.trainer.update(mixed_batch(engine.trainer), 1e-2)
+            assert engine.trainer.model.lm_head.weight is engine.trainer.model.get_input_embeddings().weight
+            assert engine.trainer.model.config.tie_word_embeddings
 
 
 async def in_this_process(_name, arguments, log):

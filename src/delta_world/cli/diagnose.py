@@ -27,7 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from delta_world.preflight.diagnose import STUDY_ROWS, diagnose, parse_row
+    from delta_world.preflight.diagnose import diagnose
+    from delta_world.preflight.diagnose.verdict import STUDY_ROWS, parse_row
 
     if min(arguments.steps, arguments.at_once) < 1:
         raise UserError("--steps and --at-once must be 1 or more.")

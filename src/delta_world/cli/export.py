@@ -12,7 +12,7 @@ from delta_world.core.progress import Progress
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run_folder", type=Path, metavar="RUN", help="the run folder")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new or empty folder for the model")
-    parser.add_argument("--step", type=int, metavar="N", help="0 is S0 (default: the last checkpoint)")
+    parser.add_argument("--step", type=int, metavar="N", help="0 is the SFT checkpoint (default: the last step)")
     add_set_option(parser, "change one of the run's own settings, such as engine.device=cpu; may be repeated")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 

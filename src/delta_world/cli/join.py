@@ -19,8 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from delta_world.engines.nemo import require_nemo
-    from delta_world.engines.nemo.join import join
-    from delta_world.engines.nemo.nodes import count_gpus
+    from delta_world.engines.nemo.nodes import count_gpus, join
 
     host, port = _split(arguments.trainer)
     if arguments.gpus < 1 or not (arguments.wait >= 0 and arguments.rejoin >= 0):

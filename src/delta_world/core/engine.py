@@ -1,6 +1,6 @@
 """An engine is a sampler, which writes tokens, and a trainer, which scores them and learns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -33,7 +33,7 @@ class Sample:
     """At the request's temperature. NaN where the sampler's arithmetic broke, which marks the rollout as corrupted."""
     stopped: bool
     weights_version: int = 0
-    """As the sampler was last told by `sync_weights`."""
+    """The `version` of the sampler's last `sync_weights`."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Sampler(Protocol):
         """Sample a turn, batched with whichever other requests are waiting. Raises `InfrastructureError`."""
 
     def sync_weights(self, version: int = 0) -> None:
-        """Take the trainer's current weights. `version` is the number of RL steps that are in them."""
+        """Take the trainer's weights, which hold `version` RL steps. Call it before sampling, and after each change."""
 
 
 class Trainer(Protocol):
@@ -90,12 +90,9 @@ class Trainer(Protocol):
         """Write the model in Hugging Face format, with its tokenizer and chat template."""
 
 
-class Engine(Protocol):
-    @property
-    def trainer(self) -> Trainer: ...
-
-    @property
-    def sampler(self) -> Sampler: ...
-
-    def close(self) -> None:
-        """Stop background work and free memory."""
+@dataclass(frozen=True)
+class Engine:
+    trainer: Trainer
+    sampler: Sampler
+    close: Callable[[], None]
+    """Stop both, and free their memory."""

@@ -1,4 +1,4 @@
-"""What samples, scores and updates a model. Importing this package imports nothing else, so `loss` needs only torch."""
+"""The trainers and samplers. This package imports nothing until it is used, so that `loss` needs only torch."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def require_train_extra() -> None:
-    """Refuse unless the packages that a model needs are installed."""
+    """Raise `UserError` unless the packages that a model needs are installed."""
     from delta_world.core.errors import UserError
 
     if missing := [name for name in ("torch", "transformers") if find_spec(name) is None]:
@@ -29,13 +29,9 @@ def open_engine(model: str | Path, settings: Settings) -> Engine:
         from delta_world.engines.nemo import open_nemo
 
         return open_nemo(model, settings)
-    if settings.sampler.server:
-        from delta_world.engines.vllm.engine import ServedEngine
+    from delta_world.engines.local.engine import open_local
 
-        return ServedEngine(model, settings)
-    from delta_world.engines.local.engine import LocalEngine
-
-    return LocalEngine(model, settings.engine, settings.optimizer)
+    return open_local(model, settings)
 
 
 def gpus_held(settings: Settings) -> int:
@@ -46,7 +42,7 @@ def gpus_held(settings: Settings) -> int:
 
         layout = nemo_config(settings)["cluster"]
         return int(layout["num_nodes"] * layout["gpus_per_node"])
-    from delta_world.engines.local.loading import pick_device
+    from delta_world.engines.local.network import pick_device
 
     device = pick_device(settings.engine.device)
     trainer = {device.index or 0} if device.type == "cuda" else set()

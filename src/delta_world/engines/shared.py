@@ -12,15 +12,22 @@ class SharedEngine:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._engine: Engine | None = None
+        self._prepared: tuple[str, OptimizerSettings] | None = None
 
     def open(self, model: str | Path, optimizer: OptimizerSettings | None = None) -> Engine:
         """The engine, on `model` and with a new optimizer. For another architecture or tokenizer, `close` first."""
         optimizer = optimizer or self._settings.optimizer
         if self._engine is None:
             self._engine = open_engine(model, self._settings.model_copy(update={"optimizer": optimizer}))
-        else:
+        elif self._prepared != (str(model), optimizer):
             self._engine.trainer.reset(model, optimizer)
+        self._prepared = None
         return self._engine
+
+    def prepare(self, model: str | Path) -> None:
+        """Load `model` ahead of the next `open`, which then need not. Nothing may train it in between."""
+        self.open(model)
+        self._prepared = str(model), self._settings.optimizer
 
     def close(self) -> None:
         engine, self._engine = self._engine, None

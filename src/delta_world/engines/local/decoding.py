@@ -11,9 +11,8 @@ import transformers
 from torch import Tensor
 
 from delta_world.core.errors import UserError
-from delta_world.engines.local.batching import pad
 from delta_world.engines.local.nemotron_decoding import NemotronDecoder
-from delta_world.engines.local.network import Network
+from delta_world.engines.local.network import Network, pad
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 """What a model calls its cache, which depends on the architecture and on the version of transformers."""
@@ -94,7 +93,7 @@ def warn_if_cache_disagrees(network: Network, tolerance: float = 1e-3) -> None:
     _log.warning(
         f"Warning: with transformers {transformers.__version__}, the cached and full passes of "
         f"{type(network.model).__name__} {fault}, so the policy that is sampled is not quite the one that is trained. "
-        "A newer transformers may mend this."
+        "A newer transformers may fix this."
     )
 
 

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from delta_world.engines.local.batching import by_length, pad
-from delta_world.engines.local.network import Network
+from delta_world.engines.local.network import Network, by_length, pad
 
 _PREFILL_TOKENS = 2048
 """Passes of about this size stay in the processor's cache."""

@@ -1,26 +1,75 @@
-"""A causal model, split at its output head so that logits exist only where they are needed and a few at a time."""
+"""A causal model in PyTorch: loading it, and the log-probabilities of many sequences."""
 
-from collections.abc import Callable, Iterator
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+import transformers
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from delta_world.core.engine import ScoreRequest
 from delta_world.core.errors import UserError
+from delta_world.engines.model_outline import locate, refusing, require_words, silence_transformers
 
 LOGITS_PER_CHUNK = 2**25
 """128 MiB of float32: 256 positions at a vocabulary of 131,072."""
 
 
+def pick_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    match = re.fullmatch(r"cpu|cuda(?::(0|[1-9][0-9]*))?", name)
+    if not match:
+        raise UserError(f"engine.device is {name!r}. It must be auto, cpu, cuda or cuda:N.")
+    if name != "cpu":
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        if int(match[1] or 0) >= count:
+            raise UserError(f"engine.device is {name!r}, but PyTorch sees {count} GPU(s) on this machine.")
+    return torch.device(name)
+
+
+def load_pretrained(source: str | Path, device: torch.device) -> tuple[Any, Any]:
+    """A model in float32 with dropout off, and its tokenizer. No code that comes with a model is run."""
+    silence_transformers()
+    name = locate(source)
+    with refusing(name):
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
+            name,
+            dtype=torch.float32,
+            trust_remote_code=False,
+            use_kernels=False,  # They are code from the Hub, and would be chosen for inference alone.
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+        )
+        model, found = loaded
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        model.to(device).eval()
+    # transformers makes up whatever a folder lacks: random weights, or a tokenizer with no words.
+    if unfit := sorted({*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}):
+        raise UserError(f"Cannot load the model {name}: {len(unfit)} weight(s) are missing or misshapen ({unfit[0]}).")
+    require_words(name, tokenizer)
+    return model, tokenizer
+
+
 class Network:
-    """The model's own `forward` runs on both sides of the split, so any architecture fits. For one thread at a time."""
+    """A model split at its output head, so that logits are made only where they are needed, a chunk at a time.
+
+    The model's own `forward` runs on both sides of the split, so any architecture fits. Hold `lock` to use it.
+    """
 
     def __init__(self, model: Any, *, bfloat16: bool = False) -> None:
         self.model = model
+        self.lock = threading.Lock()
         self.device: torch.device = model.device
         self.bfloat16 = bfloat16 and self.device.type == "cuda"
         self._head = model.get_output_embeddings()
@@ -89,3 +138,45 @@ class Network:
     def _head_input(self, replace: Callable[[Tensor], Tensor]) -> Iterator[None]:
         with self._head.register_forward_pre_hook(lambda _, inputs: (replace(inputs[0]),)):
             yield
+
+
+class Scored(NamedTuple):
+    """The wanted tokens of the request with this index."""
+
+    request: int
+    positions: NDArray[np.intp]
+    logprobs: Tensor
+
+
+def micro_batches(
+    network: Network, requests: Sequence[ScoreRequest], temperature: float, budget: int
+) -> Iterator[list[Scored]]:
+    """A sequence is cut after its last wanted token, and left out if it has none. Equal requests share one row."""
+    positions = [np.flatnonzero(request.wanted[1:]) + 1 for request in requests]
+    equals: dict[tuple[bytes, bytes], list[int]] = defaultdict(list)
+    for index, found in enumerate(positions):
+        if len(found):
+            equals[requests[index].tokens[: found[-1] + 1].tobytes(), found.tobytes()].append(index)
+    copies = {indexes[0]: indexes for indexes in equals.values()}
+    lengths = {index: int(positions[index][-1]) + 1 for index in copies}
+    for group in by_length(lengths, budget):
+        tokens = pad([requests[index].tokens[: lengths[index]] for index in group], network.device)
+        wanted = pad([requests[index].wanted[: lengths[index]] for index in group], network.device)
+        parts = network.logprobs(tokens, wanted, temperature).split([len(positions[index]) for index in group])
+        yield [Scored(i, positions[i], part) for first, part in zip(group, parts, strict=True) for i in copies[first]]
+
+
+def by_length(lengths: Mapping[int, int], budget: int) -> Iterator[list[int]]:
+    """Group the keys, longest first, so that each group padded to its longest member has at most `budget` tokens."""
+    order = sorted(lengths, key=lambda key: -lengths[key])
+    while order:
+        rows = max(1, budget // lengths[order[0]])
+        yield order[:rows]
+        order = order[rows:]
+
+
+def pad(rows: Sequence[NDArray | Sequence[int]], device: torch.device, *, left: bool = False) -> Tensor:
+    """Stack rows, filling with zeros."""
+    tensors = [torch.from_numpy(np.array(row)) for row in rows]
+    side = "left" if left else "right"
+    return torch.nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_side=side).to(device)

@@ -16,8 +16,8 @@ from delta_world.core.engine import Sample, SampleRequest
 from delta_world.core.errors import InfrastructureError
 from delta_world.core.settings.engine import EngineSettings
 from delta_world.engines.local.decoding import start_decoding
-from delta_world.engines.local.loading import first_line
 from delta_world.engines.local.network import Network
+from delta_world.engines.model_outline import first_line
 
 _GATHER_S = 0.002
 """A batch starts once no request has arrived for this long."""
@@ -28,8 +28,9 @@ _Key = TypeVar("_Key", bound=Hashable)
 class _Turn:
     """A request on its way to a sample. Its waiter may cancel `future` at any moment."""
 
-    def __init__(self, request: SampleRequest) -> None:
+    def __init__(self, request: SampleRequest, version: int) -> None:
         self.request = request
+        self.version = version
         self.prompt = tuple(map(int, request.tokens))
         self.random = random.Random(int(request.seed))
         self.tokens: list[int] = []
@@ -42,7 +43,7 @@ class _Turn:
         stopped = token in self.request.stop_tokens
         if stopped or len(self.tokens) >= self.request.max_new_tokens:
             with suppress(InvalidStateError):
-                self.future.set_result(Sample(self.tokens, self.logprobs, stopped))
+                self.future.set_result(Sample(self.tokens, self.logprobs, stopped, self.version))
 
     def fail(self, error: Exception) -> None:
         failure = InfrastructureError(f"The sampler failed: {first_line(error)}")
@@ -52,32 +53,36 @@ class _Turn:
 
 
 class LocalSampler:
-    """Draws from the whole distribution, with no top-k or top-p. It holds `in_use` while it runs the network."""
+    """A `Sampler` on the trainer's own network. It draws from the whole distribution, with no top-k or top-p."""
 
-    def __init__(self, network: Network, settings: EngineSettings, in_use: threading.Lock) -> None:
+    def __init__(self, network: Network, settings: EngineSettings) -> None:
         self._network = network
         self._settings = settings
-        self._in_use = in_use
+        self._version = 0
         self._waiting: list[_Turn] = []
         self._waiting_lock = threading.Lock()
         self._closed = False
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sampler")
 
     async def sample(self, request: SampleRequest) -> Sample:
-        turn = _Turn(request)
+        turn = _Turn(request, self._version)
         # Checked here, so that a bad request fails alone and not with its batch.
         if not turn.prompt or min(turn.prompt) < 0 or max(turn.prompt) >= self._network.vocabulary:
             raise InfrastructureError("The sampler got a prompt that is empty or has a token that the model lacks.")
         if not request.temperature > 0:
             raise InfrastructureError(f"The sampler got the temperature {request.temperature}, which is not above 0.")
         if request.max_new_tokens < 1:
-            return Sample([], [], stopped=False)
+            return Sample([], [], stopped=False, weights_version=self._version)
         with self._waiting_lock:
             if self._closed:
                 raise InfrastructureError("The sampler is closed.")
             self._waiting.append(turn)
             self._thread.submit(self._serve_batch)
         return await asyncio.wrap_future(turn.future)
+
+    def sync_weights(self, version: int = 0) -> None:
+        """There is nothing to copy, and no cache is kept between batches."""
+        self._version = version
 
     def close(self) -> None:
         """Fail every request that is not yet answered, and wait for the thread."""
@@ -94,7 +99,7 @@ class LocalSampler:
         if not (turns := self._take_batch()):
             return
         try:
-            with self._in_use, torch.no_grad(), self._network.autocast():
+            with self._network.lock, torch.no_grad(), self._network.autocast():
                 self._generate(turns)
         except Exception as error:
             for turn in turns:

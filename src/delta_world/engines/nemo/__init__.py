@@ -25,7 +25,7 @@ def sampler_python() -> str:
 
 
 def require_nemo() -> None:
-    """Refuse unless NeMo RL and Ray are installed. The package named nemo-rl on PyPI is an empty placeholder."""
+    """Raise unless NeMo RL and Ray are installed. The package named nemo-rl on PyPI is an empty placeholder."""
     spec = find_spec("nemo_rl")
     folders = (spec and spec.submodule_search_locations) or []
     if find_spec("ray") is None or not any(Path(folder, "algorithms", "grpo.py").exists() for folder in folders):
@@ -35,7 +35,7 @@ def require_nemo() -> None:
 def open_nemo(model: str | Path, settings: Settings) -> Engine:
     require_nemo()
     withhold_api_keys()  # Ray puts the environment that it hands to a worker on that worker's command line.
-    from delta_world.engines.nemo.engine import NemoEngine
+    from delta_world.engines.nemo.engine import nemo_engine
     from delta_world.engines.nemo.workers import Workers
 
-    return NemoEngine(model, settings, Workers)
+    return nemo_engine(model, settings, Workers)

@@ -14,9 +14,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.nemo import NemoSettings
 from delta_world.engines import loss
-from delta_world.engines.local.loading import first_line
+from delta_world.engines.model_outline import first_line
 from delta_world.engines.nemo import in_worker, objective
-from delta_world.engines.nemo.log import Log
+from delta_world.engines.nemo.deadline import Log
 from delta_world.engines.nemo.nodes import count_gpus, offer, turn_off_telemetry
 from delta_world.engines.nemo.overrides import Tree
 

@@ -9,13 +9,13 @@ from typing import Any
 from delta_world.core.errors import UserError
 from delta_world.core.settings import Settings
 from delta_world.engines.nemo.overrides import Tree, apply_overrides
-from delta_world.engines.sampler_options import compilation_config
+from delta_world.engines.vllm.options import compilation_config
 
 _LENGTH_MULTIPLE = 64
 
 
 def nemo_config(settings: Settings) -> Tree:
-    """What NeMo RL's `setup()` is given, short of the model's local folder and its stop tokens."""
+    """What NeMo RL's `setup()` is given, short of the model's local folder."""
     nemo, logs = settings.nemo, Path(tempfile.gettempdir(), "delta-world-nemo")
     if nemo.placement == "own_gpu" and nemo.trainer_nodes > 1:
         raise UserError("nemo.placement=own_gpu is for one machine. With more nemo.trainer_nodes, use own_node.")
@@ -117,9 +117,8 @@ def _megatron(settings: Settings) -> Tree:
         "empty_unused_memory_level": 1,
         "defer_fp32_logits": False,
         "apply_rope_fusion": False,  # Nemotron has no RoPE, and Qwen3.5's cannot be fused.
-        **(
-            {} if half else {"attention_backend": "auto"}
-        ),  # A hybrid's default is flash attention, which has no float32.
+        # A hybrid's default is flash attention, which has no float32.
+        **({} if half else {"attention_backend": "auto"}),
         "bias_activation_fusion": False,  # Megatron has none for Nemotron's squared ReLU.
         "gradient_accumulation_fusion": False,
         "use_fused_weighted_squared_relu": False,
@@ -190,9 +189,8 @@ def _generation(settings: Settings) -> Tree:
         "top_p": 1.0,
         "top_k": None,
         "max_new_tokens": settings.agent.max_new_tokens,
-        "stop_token_ids": [],  # Each request brings its own.
+        "stop_token_ids": [],  # NeMo RL requires the key, but each request brings its own.
         "stop_strings": None,
-        "ignore_eos": True,
         "colocated": {
             "enabled": colocated,
             "resources": {

@@ -1,23 +1,30 @@
-"""A Hugging Face model's files, as NeMo RL's workers read them and as an export writes them."""
+"""The files that NeMo RL's workers read and write: a Hugging Face model, and Megatron's checkpoints."""
 
 import filecmp
 import re
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import transformers
 from safetensors import safe_open
 
 from delta_world.core.errors import InfrastructureError, UserError
-from delta_world.engines.local.loading import locate, refusing, require_words, silence_transformers
+from delta_world.core.formats import read_record, write_record
+from delta_world.engines.model_outline import (
+    INDEX,
+    SMALL_FILES,
+    WEIGHTS,
+    download_model,
+    locate,
+    refusing,
+    require_words,
+    silence_transformers,
+)
 from delta_world.engines.portable import make_portable
 
-WEIGHTS = "model.safetensors"
-
-_INDEX = "model.safetensors.index.json"
-_SMALL = ("*.json", "*.jinja", "*.py", "*.txt", "*.model")
+_MANIFEST = "nemo.json"
 _NOT_TRAINED = re.compile(r"mtp\..*|.*\.inv_freq")
 
 
@@ -30,11 +37,12 @@ class ModelFiles:
     def __init__(self, model: str | Path, folder: Path) -> None:
         silence_transformers()
         name = locate(model)
+        self._name = str(model)
         self.folder = folder
         folder.mkdir()
+        source = Path(name).resolve() if Path(name).is_dir() else download_model(name)
         with refusing(name):
-            source = Path(name).resolve() if Path(name).is_dir() else _download(name)
-            for file in _matching(source, *_SMALL):
+            for file in _matching(source, *SMALL_FILES):
                 shutil.copyfile(file, folder / file.name)
             self._given = _weights(source)
             for file in self._given:
@@ -50,12 +58,11 @@ class ModelFiles:
 
     @property
     def small_files(self) -> list[Path]:
-        """The configuration, the tokenizer, the chat template and any code."""
-        return [file for file in _matching(self.folder, *_SMALL) if file.name != _INDEX]
+        return [file for file in _matching(self.folder, *SMALL_FILES) if file.name != INDEX]
 
     def has_weights_of(self, model: str | Path) -> bool:
         theirs = _weights(Path(model))
-        return any(
+        return str(model) == self._name or any(
             len(ours) == len(theirs)
             and all(a.samefile(b) or filecmp.cmp(a, b, shallow=False) for a, b in zip(ours, theirs, strict=True))
             for ours in (self._given, _weights(self.folder))
@@ -75,10 +82,6 @@ class ModelFiles:
         shutil.copymode(out / "config.json", out / WEIGHTS)  # safetensors lets only its owner read.
 
 
-def _download(name: str) -> Path:
-    return Path(huggingface_hub.snapshot_download(name, allow_patterns=[*_SMALL, "*.safetensors"]))
-
-
 def _matching(folder: Path, *patterns: str) -> list[Path]:
     return sorted(file for pattern in patterns for file in folder.glob(pattern))
 
@@ -93,3 +96,42 @@ def _shapes(folder: Path) -> dict[str, list[int]]:
         with safe_open(path, "pt") as file:
             shapes.update({name: file.get_slice(name).get_shape() for name in file.keys()})  # noqa: SIM118
     return shapes
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """It lists its files, since Megatron starts from the untrained model if it cannot find a checkpoint."""
+
+    folder: Path
+    has_optimizer: bool
+    """Megatron's optimizer has no state to save before its first step."""
+
+    @property
+    def paths(self) -> dict[str, str | None]:
+        """Megatron keeps the optimizer's state with the weights. NeMo RL takes the second path only as a flag."""
+        optimizer = str(self._weights.with_name("optimizer")) if self.has_optimizer else None
+        return {"weights_path": str(self._weights), "optimizer_path": optimizer}
+
+    def write_manifest(self) -> None:
+        if not (files := self._sizes()):
+            raise InfrastructureError(f"The trainer saved nothing in {self.folder}. All its machines must share it.")
+        write_record(self.folder / _MANIFEST, {"has_optimizer": self.has_optimizer, "files": files})
+
+    @classmethod
+    def open(cls, folder: Path) -> "Checkpoint":
+        if not (folder / _MANIFEST).is_file():
+            raise UserError(f"There is no checkpoint of the nemo engine in {folder}: {_MANIFEST} is missing.")
+        listed = read_record(folder / _MANIFEST)
+        checkpoint = cls(folder, listed["has_optimizer"])
+        found = checkpoint._sizes()
+        if unfit := [name for name, size in listed["files"].items() if found.get(name) != size]:
+            raise UserError(f"The checkpoint {folder} is damaged: {unfit[0]} is missing or has another size.")
+        return checkpoint
+
+    @property
+    def _weights(self) -> Path:
+        return self.folder.resolve() / "weights"
+
+    def _sizes(self) -> dict[str, int]:
+        files = (path for path in sorted(self._weights.rglob("*")) if path.is_file())
+        return {str(file.relative_to(self._weights.parent)): file.stat().st_size for file in files}

@@ -1,4 +1,4 @@
-"""Lays the user's `nemo.*` overrides over our configuration, and refuses those that would do harm in silence."""
+"""Apply the user's `nemo.*` overrides to our configuration, and reject those that would silently do harm."""
 
 import copy
 import difflib
@@ -18,9 +18,9 @@ Tree = dict[str, Any]
 _log = logging.getLogger(__name__)
 
 _FILTERED = (
-    "NeMo RL then zeroes the log-probabilities outside the policy's own tokens, which ECHO's term and the signals need"
+    "NeMo RL then zeroes the log-probabilities outside the policy's own tokens, which ECHO's term and the metrics need"
 )
-_OTHER_TERM = "it adds to the loss a term that no arm asked for and no signal shows"
+_OTHER_TERM = "it adds to the loss a term that no arm asked for and no metric shows"
 _UNUSED = "Delta World runs its own loop and its own loss, so it would have no effect"
 _POLICY, _MEGATRON, _GENERATION = "policy", "policy.megatron_cfg", "policy.generation"
 
@@ -35,7 +35,6 @@ _REFUSED = {
     f"{_GENERATION}.temperature": _ours("agent.temperature"),
     f"{_GENERATION}.max_new_tokens": _ours("agent.max_new_tokens"),
     f"{_GENERATION}.stop_*": "a turn ends at the chat template's own token, and any other end would count as cut off",
-    f"{_GENERATION}.ignore_eos": "a turn ends at the chat template's own token",
     f"{_GENERATION}.backend": "the engine drives vLLM only",
     f"{_GENERATION}.vllm_cfg.async_engine": "episodes are sampled one by one, which needs vLLM's asynchronous engine",
     f"{_GENERATION}.vllm_cfg.max_model_len": _ours("agent.context_tokens"),
@@ -44,7 +43,7 @@ _REFUSED = {
     f"{_GENERATION}.vllm_kwargs.logits_processors": "the sampler would not draw from the policy that is trained",
     f"{_GENERATION}.vllm_kwargs.hf_overrides*": "NeMo RL overwrites it",
     f"{_POLICY}.model_name": _ours("model.name or train.start"),
-    f"{_POLICY}.pretrained_checkpoint*": "training would not start from S0, which is set with train.start",
+    f"{_POLICY}.pretrained_checkpoint*": "training starts from the SFT checkpoint, which is train.start",
     f"{_POLICY}.tokenizer.*": "episodes are written with the model's own tokenizer and template, without thinking",
     f"{_POLICY}.hf_config_overrides*": "an export would not have it. Change config.json in a copy of the model",
     f"{_POLICY}.max_total_sequence_length": _ours("agent.context_tokens"),

@@ -2,54 +2,65 @@
 
 import asyncio
 import logging
+import shutil
 import threading
 import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 
 from delta_world.core.batch import Floats
 from delta_world.core.engine import Sample, SampleRequest
 from delta_world.core.errors import EngineLost, InfrastructureError, UserError
 from delta_world.engines.vllm.api import Api, ServerFailed, ServerHung
 from delta_world.engines.vllm.server import Server
-from delta_world.engines.vllm.weights import Weights, Witness
+from delta_world.engines.vllm.weights import ReloadCheck, Weights
 
 _IDLE_S = 3.0
 """No server restarts faster. After a longer silence it may have, and be back on the weights that it started with."""
-_BLIPS = 3
-"""How often one request may fail on a server that is otherwise well."""
+_ATTEMPTS = 3
+"""How often one request may fail on a server that is otherwise healthy."""
 
 _log = logging.getLogger(__name__)
 
 
 class ServerSampler:
-    """All its work is on an event loop of its own, so that blocking and asynchronous callers can share it."""
+    """A `Sampler` that leaves its server alone until the first `sync_weights`, so that SFT runs without one.
+
+    It works on an event loop of its own, so that blocking and asynchronous callers can share it.
+    """
 
     _api: Api
     _weights: Weights
 
-    def __init__(self, server: Server, restarts: int) -> None:
+    def __init__(self, server: Server, publish: Callable[[int], Weights], restarts: int) -> None:
         self._server = server
+        self._publish = publish
+        self._folder: Path | None = None
         self._restarts = restarts
-        self.witness = Witness()
-        self._life = 0
+        self._check = ReloadCheck()
+        self._starts = 0
         """Counts the times that the server was brought up, so that many requests report one death once."""
         self._deaths = 0
-        self._lost: str | None = None
+        self._lost: str | None = "The vLLM server has not been given any weights."
         self._in_flight = 0
-        self._heard = 0.0
-        self._tending = asyncio.Lock()
+        self._answered_at = 0.0
+        self._lock = asyncio.Lock()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="vllm", daemon=True)
         self._thread.start()
 
-    def load(self, weights: Weights) -> None:
-        """Return once the server has these weights. The first call brings it up."""
+    def sync_weights(self, version: int = 0) -> None:
+        """Returns once the server has them."""
+        weights = self._publish(version)
         asyncio.run_coroutine_threadsafe(self._load(weights), self._loop).result()
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder = weights.folder
 
     async def sample(self, request: SampleRequest) -> Sample:
         if self._loop.is_closed():
             raise InfrastructureError("The sampler is closed.")
-        if request.max_new_tokens < 1:
-            return Sample([], [], stopped=False)
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._sample(request), self._loop))
 
     def close(self) -> None:
@@ -62,58 +73,61 @@ class ServerSampler:
         self._server.close()
 
     async def _load(self, weights: Weights) -> None:
-        async with self._tending:
-            self._weights, self._deaths, self._lost = weights, 0, None
+        async with self._lock:
+            self._weights, self._deaths = weights, 0
             try:
-                await (self._reload() if self._life else self._bring_up())
+                await (self._reload() if self._starts else self._bring_up())
             except ServerFailed as failure:
-                if not self._life:
-                    words = self._server.last_words()
-                    raise InfrastructureError(f"The vLLM server failed at once: {failure}. {words}") from None
-                await self._revive(failure)
+                if not self._starts:
+                    hint = self._server.log_hint()
+                    raise InfrastructureError(f"The vLLM server failed at once: {failure}. {hint}") from None
+                await self._restart(failure)
+            self._lost = None
 
     async def _sample(self, request: SampleRequest) -> Sample:
-        blips = 0
+        attempts = 0
         while True:
-            async with self._tending:
-                if not self._lost and not self._in_flight and time.monotonic() - self._heard > _IDLE_S:
-                    await self._tend()
+            async with self._lock:
+                if not self._lost and not self._in_flight and time.monotonic() - self._answered_at > _IDLE_S:
+                    await self._recover()
                 if self._lost:
                     raise EngineLost(self._lost)
-                life = self._life
+                starts, weights = self._starts, self._weights
+            if request.max_new_tokens < 1:
+                return Sample([], [], stopped=False, weights_version=weights.version)
             self._in_flight += 1
             try:
-                sample = await self._api.sample(request, self._weights.salt)
-                self._heard = time.monotonic()
-                return sample
+                sample = await self._api.sample(request, weights.salt)
+                self._answered_at = time.monotonic()
+                return replace(sample, weights_version=weights.version)
             except ServerFailed as error:
                 failure = error
             finally:
                 self._in_flight -= 1
-            async with self._tending:
-                if life == self._life and not self._lost:
-                    await self._tend(failure)
-                blips += life == self._life and not self._lost
-            if blips == _BLIPS:
+            async with self._lock:
+                if starts == self._starts and not self._lost:
+                    await self._recover(failure)
+                attempts += starts == self._starts and not self._lost
+            if attempts == _ATTEMPTS:
                 raise InfrastructureError(f"The vLLM server could not sample a turn: {failure}")
 
-    async def _tend(self, failure: ServerFailed | None = None) -> None:
-        """Leave the server well and on the right weights, or give it up for lost."""
+    async def _recover(self, failure: ServerFailed | None = None) -> None:
+        """Leave the server healthy and on the right weights, or give it up for lost."""
         try:
-            if death := failure if isinstance(failure, ServerHung) else await self._examine():
-                await self._revive(death)
+            if crash := failure if isinstance(failure, ServerHung) else await self._find_failure():
+                await self._restart(crash)
         except (InfrastructureError, UserError) as error:
             self._lost = str(error)
 
-    async def _examine(self) -> ServerFailed | None:
+    async def _find_failure(self) -> ServerFailed | None:
         try:
-            if not self.witness.recognises(await self._read_probe()):
+            if not self._check.recognises(await self._read_probe()):
                 await self._reload()
         except ServerFailed as failure:
             return failure
         return None
 
-    async def _revive(self, failure: ServerFailed) -> None:
+    async def _restart(self, failure: ServerFailed) -> None:
         while self._deaths < self._restarts:
             self._deaths += 1
             _log.warning(f"Warning: the vLLM server failed: {str(failure).rstrip('.')}. Episodes wait for it.")
@@ -123,21 +137,21 @@ class ServerSampler:
                 failure = error
         raise EngineLost(
             f"The vLLM server failed {self._deaths + 1} time(s) in one step, and sampler.restarts is {self._restarts}."
-            f" The last time, {str(failure).rstrip('.')}. {self._server.last_words()}"
+            f" The last time, {str(failure).rstrip('.')}. {self._server.log_hint()}"
         )
 
     async def _bring_up(self) -> None:
         self._api = await self._server.bring_up(self._weights.folder)
-        self.witness.accept(self._weights, await self._read_probe())
-        self._life += 1
+        self._check.accept(self._weights, await self._read_probe())
+        self._starts += 1
 
     async def _reload(self) -> None:
         await self._api.load_weights(self._weights.folder)
-        self.witness.accept(self._weights, await self._read_probe())
+        self._check.accept(self._weights, await self._read_probe())
 
     async def _read_probe(self) -> Floats:
         logprobs = await self._api.score(self._weights.probe)
-        self._heard = time.monotonic()
+        self._answered_at = time.monotonic()
         return logprobs
 
 

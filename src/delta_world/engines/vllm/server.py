@@ -8,13 +8,14 @@ import socket
 import tempfile
 import time
 from pathlib import Path
-from typing import Protocol
+
+import torch
 
 from delta_world.core.child_process import Tethered
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings import Settings
 from delta_world.engines.vllm.api import Api, ServerFailed
-from delta_world.engines.vllm.command import (
+from delta_world.engines.vllm.options import (
     HOST,
     require_reloading,
     sampler_options,
@@ -29,17 +30,6 @@ _BAD_OPTIONS = 2
 _log = logging.getLogger(__name__)
 
 
-class Server(Protocol):
-    async def bring_up(self, weights: Path) -> Api:
-        """Give a server that answers and has these weights, at first and after each failure."""
-
-    def last_words(self) -> str:
-        """Where to read why it failed."""
-
-    def close(self) -> None:
-        """Stop whatever was started."""
-
-
 class OwnServer:
     def __init__(self, settings: Settings, gpu: int | None, scratch: Path) -> None:
         self._settings = settings
@@ -48,10 +38,11 @@ class OwnServer:
         self._log_file = scratch / "vllm.log"
 
     async def bring_up(self, weights: Path) -> Api:
+        """Give a server that answers and has these weights, at first and after each failure."""
         again = self._process is not None
         if self._process:
             await asyncio.to_thread(self._process.stop)
-            _log.warning(f"Starting vLLM again. {self.last_words()}")
+            _log.warning(f"Starting vLLM again. {self.log_hint()}")
         self._log_file.unlink(missing_ok=True)
         settings, port = self._settings, _free_port()
         command = server_command(settings, weights, port, self._gpu)
@@ -60,10 +51,10 @@ class OwnServer:
         while not await api.is_healthy():
             if (status := self._process.status) is not None:
                 kind = UserError if status == _BAD_OPTIONS else ServerFailed if again else InfrastructureError
-                raise kind(f"vLLM ended with status {status} as it started. {self.last_words()}")
+                raise kind(f"vLLM ended with status {status} as it started. {self.log_hint()}")
             if time.monotonic() > deadline:
                 limit = f"{settings.sampler.timeout_s:g} seconds, which is sampler.timeout_s"
-                raise InfrastructureError(f"vLLM did not start in {limit}. {self.last_words()}")
+                raise InfrastructureError(f"vLLM did not start in {limit}. {self.log_hint()}")
             await asyncio.sleep(_POLL_S)
         return api
 
@@ -71,7 +62,7 @@ class OwnServer:
         if self._process:
             self._process.stop()
 
-    def last_words(self) -> str:
+    def log_hint(self) -> str:
         """Keep a failed server's log, and quote its first error: those after it are only consequences."""
         text = self._log_file.read_text("utf-8", errors="replace")
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="vllm-", suffix=".log", delete=False) as kept:
@@ -103,7 +94,7 @@ class RunningServer:
             raise ServerFailed(f"it could not load {weights}. {needs}; {failure}") from None
         return api
 
-    def last_words(self) -> str:
+    def log_hint(self) -> str:
         return "Its own log may say why."
 
     def close(self) -> None:
@@ -132,6 +123,16 @@ class RunningServer:
                 f"The vLLM server at {self._api.url} {', and '.join(fault for fault, has in faults.items() if has)}."
                 f" Start it with {options}"
             )
+
+
+Server = OwnServer | RunningServer
+
+
+def choose_server(settings: Settings, trainer: torch.device, scratch: Path) -> Server:
+    if settings.sampler.url:
+        return RunningServer(settings)
+    gpu = settings.sampler.gpu
+    return OwnServer(settings, (trainer.index or 0) if gpu is None and trainer.type == "cuda" else gpu, scratch)
 
 
 def _free_port() -> int:

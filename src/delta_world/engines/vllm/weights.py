@@ -1,29 +1,63 @@
-"""The trainer's weights for a server, and whether the server really has them: its "200 OK" does not say."""
+"""Write the trainer's weights for a server, and check that it has loaded them: its "200 OK" does not prove that."""
 
+import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 
 from delta_world.core.batch import Floats
-from delta_world.core.errors import InfrastructureError
+from delta_world.core.child_process import scratch_folder
+from delta_world.core.engine import ScoreRequest
+from delta_world.core.errors import InfrastructureError, UserError
+from delta_world.core.settings import Settings
+from delta_world.engines.local.trainer import LocalTrainer
 
+_PROBE = "SELECT region, sum(amount) FROM workspace.sales.orders WHERE day > 20 GROUP BY region; the result is 7,341."
+_PROBE_TOKENS = 32
 _ROUNDING = 5e-3
 """A mean gap, in nats, that float32 stays far below."""
 _ANOTHER_MODEL = 0.5
-"""And one that bfloat16 does."""
+"""A mean gap, in nats, that bfloat16 stays far below."""
 
 
 @dataclass(frozen=True)
 class Weights:
-    """One version of the weights, and what the trainer makes of a fixed sequence with them."""
+    """All that the server's sampler needs of the trainer: a model's folder, and its log-probabilities of a probe."""
 
     folder: Path
+    version: int
+    origin: str
+    """The model that training started from. The usual gap between server and trainer depends on it."""
     probe: list[int]
     logprobs: Floats
     salt: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Loading weights leaves the prefix cache as it was, so each version gets a cache of its own."""
+
+
+class Publisher:
+    def __init__(self, trainer: LocalTrainer, scratch: Path, settings: Settings) -> None:
+        self._trainer = trainer
+        self._scratch = scratch
+        words = trainer.tokenizer.encode(_PROBE, add_special_tokens=False)
+        self._probe = np.resize(np.array(words, np.int64), min(_PROBE_TOKENS, settings.agent.context_tokens - 1))
+
+    def publish(self, version: int) -> Weights:
+        """Always to a new folder, since the server may still have the files of the last one mapped."""
+        trainer, folder = self._trainer, self._scratch / f"weights-{uuid.uuid4().hex[:8]}"
+        with _untied(trainer.model):
+            trainer.export(folder)
+        for file in folder.iterdir():
+            file.chmod(0o644)  # safetensors writes for the owner alone.
+        [logprobs] = trainer.score([ScoreRequest(self._probe, np.ones(len(self._probe), bool))], 1.0)
+        if trainer.network.device.type == "cuda":
+            torch.cuda.empty_cache()
+        return Weights(folder, version, trainer.origin, self._probe.tolist(), logprobs[1:])
 
 
 @dataclass(frozen=True)
@@ -36,20 +70,20 @@ class _Reading:
         return _distance(self.trainer, self.server)
 
 
-class Witness:
+class ReloadCheck:
     """Follows the server's log-probabilities of the probe from one version to the next.
 
     In bfloat16 one step's effect can be smaller than the usual gap, so a bound on the gap would not be enough.
     """
 
     def __init__(self) -> None:
-        self._first: _Reading | None = None
+        self._first: dict[str, _Reading] = {}
         self._last: _Reading | None = None
 
     def accept(self, weights: Weights, server: Floats) -> None:
         """Raise unless the server has just loaded these weights."""
         now = _Reading(weights.logprobs, server)
-        first, last = self._first or now, self._last or now
+        first, last = self._first.get(weights.origin, now), self._last or now
         step = _distance(now.trainer, last.trainer)
         if step > _ROUNDING and _distance(now.server, last.server) < step / 10:
             fault = "kept its old weights"
@@ -58,15 +92,11 @@ class Witness:
         elif now.gap > max(_ROUNDING, 10 * first.gap):
             fault = "took only some of the weights, as it does when it was started on a model with tied embeddings"
         else:
-            self._first, self._last = first, now
+            self._first[weights.origin], self._last = first, now
             return
         raise InfrastructureError(
             f"The vLLM server was given {weights.folder}, but {fault}: it is {now.gap:.2g} nats from the trainer."
         )
-
-    def start_over(self) -> None:
-        """Another model is coming, whose usual gap may be another."""
-        self._first = None
 
     def recognises(self, server: Floats) -> bool:
         """Whether the server still has the weights that were last accepted."""
@@ -75,3 +105,34 @@ class Witness:
 
 def _distance(left: Floats, right: Floats) -> float:
     return float(np.abs(left - right).mean())
+
+
+@contextmanager
+def weights_folder(parent: Path | None) -> Iterator[Path]:
+    if parent and not _is_writable(parent):
+        raise UserError(f"sampler.weights_dir is {parent}, which is not a folder that can be written to.")
+    with scratch_folder(parent, "delta-world-weights-") as folder:
+        if parent:
+            folder.chmod(0o755)  # The server may run as another user.
+        yield folder
+
+
+def _is_writable(folder: Path) -> bool:
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder.is_dir() and os.access(folder, os.W_OK)
+
+
+@contextmanager
+def _untied(model: Any) -> Iterator[None]:
+    """Give the output layer weights of its own for a while. vLLM would keep a tied one's old values on a reload."""
+    head = model.get_output_embeddings()
+    shared = head.weight
+    if shared is not model.get_input_embeddings().weight:
+        yield
+        return
+    head.weight, model.config.tie_word_embeddings = torch.nn.Parameter(shared.detach().clone()), False
+    try:
+        yield
+    finally:
+        head.weight, model.config.tie_word_embeddings = shared, True

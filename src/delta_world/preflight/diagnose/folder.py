@@ -11,7 +11,7 @@ from delta_world.core.resume import describe_changes, has_content, locked
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
 from delta_world.core.settings.schema import KEYS
-from delta_world.preflight.diagnose.rows import STUDY_ROWS, Result, Row, Step
+from delta_world.preflight.diagnose.verdict import STUDY_ROWS, Result, Row, Step
 
 _STATE = "diagnosis.json"
 _SAMPLER_ITSELF = ("engine.name", "sampler.python", "sampler.url")
@@ -21,7 +21,7 @@ _SAMPLER_ITSELF = ("engine.name", "sampler.python", "sampler.url")
 class DiagnosisFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.s0 = RunFolder(path / "s0")
+        self.sft = RunFolder(path / "s0")
         self._state = read_record(path / _STATE) if (path / _STATE).exists() else {"settings": {}, "rows": {}}
 
     def begin(self, settings: Settings, rows: Sequence[Row]) -> list[int]:
@@ -29,8 +29,8 @@ class DiagnosisFolder:
         tree, stored = settings.model_dump(mode="json"), self._state["settings"]
         fixed = {key.name: key.value_in(tree) for key in KEYS if not key.may_change or key.name in _SAMPLER_ITSELF}
         clashes = {key: {"from": stored[key], "to": to} for key, to in fixed.items() if stored.get(key, to) != to}
-        outdates_s0 = self.s0.start.exists() and not set(clashes) <= set(_SAMPLER_ITSELF)
-        if outdates_s0 or (clashes and any(result.steps for result in self.results())):
+        outdates_sft = self.sft.start.exists() and not set(clashes) <= set(_SAMPLER_ITSELF)
+        if outdates_sft or (clashes and any(result.steps for result in self.results())):
             changes = describe_changes(clashes)
             raise UserError(f"{self.path} holds a diagnosis with other settings: {changes}. Name another folder.")
         self._state["settings"] = fixed

@@ -3,8 +3,7 @@
 from dataclasses import asdict
 
 from delta_world.core.formats import Record
-from delta_world.preflight.diagnose.rows import STUDY_ROWS, Result, Row
-from delta_world.preflight.diagnose.verdict import Diagnosis, Verdict
+from delta_world.preflight.diagnose.verdict import STUDY_ROWS, Diagnosis, Result, Row, Verdict
 
 _COLUMNS = "{:>3}  {:<7}  {:>6}  {:<13}  {:>9}  {:>5}  {:>12}  {:>9}  {:>11}  {:>9}  {}"
 HEADER = _COLUMNS.format(
@@ -38,9 +37,9 @@ def row_record(verdict: Verdict) -> Record:
 
 
 def row_line(record: Record) -> str:
-    figures = ["-"] * 6
+    cells = ["-"] * 6
     if record["rollouts"]:
-        figures = [
+        cells = [
             f"{record['corrupted']}/{record['rollouts']}",
             f"{record['corrupted'] / record['rollouts']:.0%}",
             f"{record['low']:.0%}-{record['high']:.0%}",
@@ -50,12 +49,13 @@ def row_line(record: Record) -> str:
         ]
     caching = "on" if record["prefix_caching"] else "off"
     graphs = "off (eager)" if record["graphs"] == "off" else record["graphs"]
-    return _COLUMNS.format(record["row"], caching, record["prefill_chunk"], graphs, *figures, record["verdict"])
+    return _COLUMNS.format(record["row"], caching, record["prefill_chunk"], graphs, *cells, record["verdict"])
 
 
 def conclusion_record(diagnosis: Diagnosis) -> Record:
     best = diagnosis.recommended
-    return {"causes": diagnosis.causes, "recommended": best and best.number, "settings": best and _settings(best)}
+    settings = best and {f"sampler.{key}": value for key, value in best.row.sampler.items()}
+    return {"causes": diagnosis.causes, "recommended": best and best.number, "settings": settings}
 
 
 def conclusion(diagnosis: Diagnosis) -> str:
@@ -83,15 +83,11 @@ def _cause(diagnosis: Diagnosis) -> str:
 def _recommendation(best: Result | None) -> str:
     if best is None:
         return "No row is clean, so none is recommended."
-    options = " ".join(f"--set {key}={str(value).lower()}" for key, value in _settings(best).items())
+    options = " ".join(f"--set {override}" for override in best.row.overrides)
     return f"Recommended: row {best.number}, the fastest that is clean: {describe(best.row)}.\n  {options}"
-
-
-def _settings(result: Result) -> Record:
-    return {f"sampler.{key}": value for key, value in result.row.sampler.items()}
 
 
 def _argument(result: Result) -> str:
     if result.row in STUDY_ROWS:
         return str(result.number)
-    return ",".join(f"{key}={str(value).lower()}" for key, value in result.row.sampler.items())
+    return ",".join(override.removeprefix("sampler.") for override in result.row.overrides)

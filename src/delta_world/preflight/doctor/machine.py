@@ -1,4 +1,4 @@
-"""The checks that open no model: versions, the sampler's settings, GPUs, memory and disk."""
+"""The checks that load no weights: versions, the sampler's settings, GPUs, memory and disk."""
 
 import platform
 import re
@@ -8,18 +8,29 @@ from importlib import metadata
 from pathlib import Path
 
 import psutil
+import torch
+import transformers
 
+from delta_world.core.errors import UserError
+from delta_world.core.files import expand_home
 from delta_world.core.formats import Record
+from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
+from delta_world.engines.local.network import pick_device
+from delta_world.engines.model_outline import silence_transformers, transformers_fault
 from delta_world.engines.nemo import require_nemo, sampler_python
 from delta_world.engines.nemo.config import gpus_needed
 from delta_world.engines.nemo.overrides import sampler_overrides
-from delta_world.engines.sampler_options import find_vllm, graphs_in_use, has_safe_full_graphs
-from delta_world.engines.versions import transformers_fault
-from delta_world.engines.vllm.command import check_sampler_settings, vllm_version
-from delta_world.preflight.doctor.check import GIB, Check, size
-from delta_world.preflight.doctor.disk import check_disk
-from delta_world.preflight.doctor.model import count_parameters, find_model
+from delta_world.engines.vllm.options import (
+    check_sampler_settings,
+    find_vllm,
+    graphs_in_use,
+    has_safe_full_graphs,
+    vllm_version,
+)
+from delta_world.preflight.doctor import GIB, Check, size
+from delta_world.training import schedule
+from delta_world.training.checks import find_start_model
 
 _NEMO_RELEASE = "0.7"
 _SHARED_MEMORY = Path("/dev/shm")
@@ -30,6 +41,15 @@ _NEMO_RAM_BYTES = 28
 """For each parameter, by estimate: a save stages the whole state in RAM, beside the offloaded optimizer."""
 _TRAINING_BYTES = 16
 """For each parameter, on the local engine: weights, gradient and AdamW's two moments."""
+_TINY_PARAMETERS = 1_500_000
+"""More than any tiny model has. The exact number depends on a vocabulary that the warm start has still to build."""
+_STATE_BYTES = {"local": 12, "nemo": 14}
+"""For each parameter: float32 weights and two moments, and Megatron's bfloat16 copy besides."""
+_MODEL_BYTES = {"local": 4, "nemo": 2}
+_OTHER_BYTES = 16 * 2**20
+"""The report, the metrics and the tokenizers."""
+_TOKEN_BYTES = 16
+"""For each token of a stored rollout: its id, role, two log-probabilities and text, compressed."""
 
 
 def checks(settings: Settings, out: Path) -> Iterator[Check]:
@@ -47,7 +67,7 @@ def checks(settings: Settings, out: Path) -> Iterator[Check]:
     if "memory" not in skip:
         yield _check_memory(settings, parameters)
     if "disk" not in skip:
-        yield check_disk(settings, out, parameters)
+        yield _check_disk(settings, out, parameters)
 
 
 def setup(settings: Settings) -> Record:
@@ -99,16 +119,12 @@ def _check_sampler(settings: Settings) -> Check:
 
 def _gpus() -> list[tuple[str, int]]:
     """The name and memory of each GPU. Asking takes none of that memory."""
-    import torch
-
     found = map(torch.cuda.get_device_properties, range(torch.cuda.device_count() if torch.cuda.is_available() else 0))
     return [(gpu.name, gpu.total_memory) for gpu in found]
 
 
 def _driver_fault() -> str | None:
     """PyTorch sees no GPU through a driver that is older than its CUDA."""
-    import torch
-
     cuda = (torch.version.cuda or "").partition(".")[0]
     driver = re.search(r"\s(\d{3})\.[\d.]+\s", _DRIVER_FILE.read_text()) if _DRIVER_FILE.exists() else None
     if driver is None or int(driver[1]) >= _OLDEST_DRIVER.get(cuda, 0):
@@ -120,17 +136,12 @@ def _driver_fault() -> str | None:
 
 
 def _check_gpus(settings: Settings, parameters: int | None) -> Check:
-    from delta_world.engines.local.loading import pick_device
-
     gpus = _gpus()
     listed = ", ".join(f"{name} ({size(memory)})" for name, memory in gpus)
     wants_gpu = not settings.nemo.ray_address if settings.engine.name == "nemo" else settings.engine.device != "cpu"
     if not gpus and wants_gpu and (fault := _driver_fault()):
-        return Check(
-            "gpus",
-            "warning" if (settings.engine.name, settings.engine.device) == ("local", "auto") else "failed",
-            fault,
-        )
+        falls_back = (settings.engine.name, settings.engine.device) == ("local", "auto")
+        return Check("gpus", "warning" if falls_back else "failed", fault)
     if settings.engine.name == "nemo":
         if settings.nemo.ray_address:
             return Check("gpus", "ok", f"{listed or 'none'} here; the workers take theirs from the Ray cluster")
@@ -169,3 +180,69 @@ def _ram() -> int:
     limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
     total = psutil.virtual_memory().total
     return min(total, int(limit)) if limit.isdigit() else total
+
+
+def find_model(settings: Settings, out: Path) -> str | Path | None:
+    """The SFT checkpoint, or else its base model. `None` for a tiny one that does not exist yet."""
+    if RunFolder(out).start.exists():
+        return RunFolder(out).start
+    if settings.train.start:
+        return find_start_model(settings.train.start)
+    return None if settings.model.name == "tiny" else settings.model.name
+
+
+def count_parameters(model: str | Path | None) -> int | None:
+    """From the model's configuration, with no weight read. `None` if that cannot be done: the engine will say why."""
+    if model is None:
+        return _TINY_PARAMETERS
+    silence_transformers()
+    try:
+        config = transformers.AutoConfig.from_pretrained(expand_home(model), trust_remote_code=False)
+        with torch.device("meta"):
+            return int(transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False).num_parameters())
+    except Exception:  # Each file format and each library below has error types of its own.
+        return None
+
+
+def nearest_folder(path: Path) -> Path:
+    """`path`, or the folder that it would be made in."""
+    found = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+    if not found.is_dir():
+        raise UserError(f"{found} is a file. A run needs a new or empty folder.")
+    return found
+
+
+def folder_bytes(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+
+
+def needed_bytes(settings: Settings, parameters: int) -> int:
+    """The most that the run's folder holds at any moment, if every episode fills its context."""
+    train, steps = settings.train, range(1, settings.train.steps + 1)
+    evaluated = sum(schedule.evaluates(settings, step) for step in steps)
+    episodes = train.steps * train.prompts * train.rollouts
+    if settings.eval.enabled:
+        episodes += (
+            (evaluated + 1) * len(schedule.families(settings)) * settings.eval.per_family * settings.eval.samples
+        )
+    # A new checkpoint is whole before the oldest goes. The warm start keeps one, and the rehearsal writes one.
+    states = max(
+        min(3, sum(schedule.checkpoints(settings, step) for step in steps)) if train.save else 0,
+        0 if train.start else 2,
+        0 if "rehearsal" in settings.doctor.skip else 1,
+    )
+    models = sum(schedule.exports(settings, step) for step in steps) + 2 if train.save else 0
+    weights = states * _STATE_BYTES[settings.engine.name] + models * _MODEL_BYTES[settings.engine.name]
+    return _OTHER_BYTES + parameters * weights + episodes * settings.agent.context_tokens * _TOKEN_BYTES
+
+
+def _check_disk(settings: Settings, out: Path, parameters: int | None) -> Check:
+    free = shutil.disk_usage(nearest_folder(out)).free
+    if parameters is None:
+        return Check("disk", "warning", f"{size(free)} free, but the model's size is not known")
+    written = folder_bytes(out) if RunFolder(out).settings.exists() else 0
+    needed = max(0, needed_bytes(settings, parameters) - written)
+    if needed > free:
+        advice = "Free some, name another folder, or keep fewer models by raising eval.every"
+        return Check("disk", "failed", f"the run needs up to {size(needed)} in {out}, which has {size(free)}. {advice}")
+    return Check("disk", "ok", f"the run needs up to {size(needed)}, and {size(free)} is free")

@@ -12,21 +12,25 @@ from numpy.typing import ArrayLike
 from delta_world.algorithms import get_algorithm
 from delta_world.core.batch import Batch, Example, Floats
 from delta_world.core.child_process import scratch_folder
-from delta_world.core.engine import Engine, ScoreRequest
+from delta_world.core.engine import ScoreRequest
 from delta_world.core.environment import Environment
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.rollout import Message
 from delta_world.core.settings import Settings
 from delta_world.core.tools import TOOLS
-from delta_world.engines.local.loading import first_line, load_pretrained
-from delta_world.engines.local.network import Network
+from delta_world.engines.local.network import Network, load_pretrained
+from delta_world.engines.model_outline import first_line
 from delta_world.engines.shared import SharedEngine
 from delta_world.monitoring.divergence import differences
-from delta_world.preflight.doctor.agreement import check_agreement, check_follows
-from delta_world.preflight.doctor.check import Check, size
-from delta_world.preflight.doctor.disk import nearest_folder
-from delta_world.preflight.doctor.model import find_model
-from delta_world.preflight.doctor.probes import Sampled, hard_batches, sample_episodes
+from delta_world.preflight.doctor import Check, Checklist, size
+from delta_world.preflight.doctor.agreement import (
+    Sampled,
+    check_agreement,
+    check_follows,
+    hard_batches,
+    sample_episodes,
+)
+from delta_world.preflight.doctor.machine import find_model, folder_bytes, nearest_folder
 from delta_world.preflight.doctor.template import check_template
 from delta_world.rollout.transcript import ChatFormat, transcribe
 from delta_world.training import schedule
@@ -40,30 +44,30 @@ _PROBE_TOKENS = 32
 """Within one of Mamba's chunks, beyond which older versions of transformers compute it wrongly on a CPU."""
 
 
-async def run_rehearsal(
-    settings: Settings, environment: Environment, out: Path, engines: SharedEngine, report: Callable[[Check], None]
+async def run(
+    settings: Settings, environment: Environment, out: Path, engines: SharedEngine, checklist: Checklist
 ) -> None:
-    """`report` hears of each check as it ends, and raises if it failed."""
+    """It stops at the first check that fails."""
     task, started = _task(settings), perf_counter()
     messages = (await verified(environment, task, settings.agent.retries)).messages
-    report(Check("pool", "ok", f"the solver passed {task} in {perf_counter() - started:.1f}s"))
+    checklist.add(Check("pool", "ok", f"the solver passed {task} in {perf_counter() - started:.1f}s"))
     # Named as an unfinished write, so that a resumed run clears what a lost machine left.
     with scratch_folder(nearest_folder(out), ".rehearsal.", ".partial") as scratch:
         model = find_model(settings, out)
         untrained = scratch / "untrained"
         if model is None:
             write_tiny_model(untrained, [messages], settings.seed)
-        rehearsal = _Rehearsal(settings, engines.open(model or untrained), model or untrained, messages, scratch)
-        if "template" not in settings.doctor.skip:
-            report(check_template(rehearsal.engine.trainer.tokenizer, rehearsal.chat, rehearsal.lesson))
-        for part in ("agreement", "save", "export", "load", "transfer", "update", "reset"):
-            report(await _attempt(getattr(rehearsal, part)))
+        rehearsal = _Rehearsal(settings, engines, model or untrained, messages, scratch)
+        for part in ("template", "agreement", "save", "export", "load", "transfer", "update", "reset"):
+            if part not in settings.doctor.skip:
+                checklist.add(await _attempt(getattr(rehearsal, part)))
+                checklist.require_passed()
         if model is None:
             engines.close()  # The real tiny model will have another vocabulary.
 
 
 def _task(settings: Settings) -> str:
-    """One that the run or its warm start plays anyway. Family E changes no table, so it is the quickest."""
+    """One that the run or its warm start plays anyway. A task that changes no table is the quickest."""
     families = schedule.families(settings)
     return settings.train.tasks[0] if settings.train.tasks else f"train/{'E' if 'E' in families else families[0]}/0"
 
@@ -91,49 +95,54 @@ class _Rehearsal:
     _moved_scores: Floats
 
     def __init__(
-        self, settings: Settings, engine: Engine, model: str | Path, messages: list[Message], scratch: Path
+        self, settings: Settings, engines: SharedEngine, model: str | Path, messages: list[Message], scratch: Path
     ) -> None:
         self._settings = settings
-        self.engine = engine
+        self._engines = engines
+        engine = engines.open(model)
+        self._trainer, self._sampler = engine.trainer, engine.sampler
         self._model = model
         self._scratch = scratch
         self._temperature = settings.agent.temperature
         self._has_reference = get_algorithm(settings).needs_reference
-        self.chat = ChatFormat(engine.trainer.tokenizer, TOOLS, settings.agent.thinking)
-        self.lesson = transcribe(self.chat, messages)
-        self._probe = _whole(self.lesson.tokens[: min(_PROBE_TOKENS, settings.agent.context_tokens)])
+        self._chat = ChatFormat(engine.trainer.tokenizer, TOOLS, settings.agent.thinking)
+        self._episode = transcribe(self._chat, messages)
+        self._probe = _whole(self._episode.tokens[: min(_PROBE_TOKENS, settings.agent.context_tokens)])
+
+    async def template(self) -> Check:
+        return check_template(self._trainer.tokenizer, self._chat, self._episode)
 
     async def agreement(self) -> Check:
         settings = self._settings
         if self._has_reference:
-            self.engine.trainer.load_reference(self._model)
+            self._trainer.load_reference(self._model)
         sampled = {"episodes": await self._sample(settings.doctor.episodes)}
         if settings.engine.name == "nemo" or settings.sampler.server:
-            sampled |= await hard_batches(self.engine.sampler, self.lesson.tokens, settings)
-        gaps = {name: differences(self._rescore(one), one.logprobs) for name, one in sampled.items()}
+            sampled |= await hard_batches(self._sampler, self._episode.tokens, settings)
+        gaps = {name: differences(self._score(one.requests), one.logprobs) for name, one in sampled.items()}
         self._usual_gap, self._turns = float(np.abs(gaps["episodes"]).mean()), sampled["episodes"].requests[:4]
         return check_agreement(gaps, settings)
 
     async def save(self) -> Check:
         """After a step, so that there is optimizer state to write."""
-        self._at_start = self._score_probe()
+        self._at_start = self._score([self._probe])
         self._move([self._probe])
-        self._at_save = self._score_probe()
+        self._at_save = self._score([self._probe])
         state, started = self._scratch / "state", perf_counter()
         state.mkdir()
-        self.engine.trainer.save(state)
-        return Check("save", "ok", f"a checkpoint of {_size_of(state)} took {perf_counter() - started:.1f}s")
+        self._trainer.save(state)
+        return Check("save", "ok", f"a checkpoint of {size(folder_bytes(state))} took {perf_counter() - started:.1f}s")
 
     async def export(self) -> Check:
-        lesson = _whole(self.lesson.tokens[: self._settings.agent.context_tokens])
-        self._move([lesson], *self._turns)
-        self._moved = self._score_probe()
+        episode = _whole(self._episode.tokens[: self._settings.agent.context_tokens])
+        self._move([episode], *self._turns)
+        self._moved = self._score([self._probe])
         folder = self._scratch / "model"
         folder.mkdir()
-        self.engine.trainer.export(folder)
+        self._trainer.export(folder)
         model, tokenizer = load_pretrained(folder, torch.device("cpu"))
         exported = ChatFormat(tokenizer, TOOLS, self._settings.agent.thinking)
-        if transcribe(exported, self.lesson.messages).tokens != self.lesson.tokens:
+        if transcribe(exported, self._episode.messages).tokens != self._episode.tokens:
             return Check("export", "failed", "the exported tokenizer or chat template writes an episode differently")
         tokens, wanted = (torch.from_numpy(row)[None] for row in (self._probe.tokens, self._probe.wanted))
         with torch.no_grad():
@@ -143,15 +152,15 @@ class _Rehearsal:
     async def load(self) -> Check:
         """The moved weights sample first, for `transfer`, since loading ends them."""
         self._moved_turns = await self._sample(episodes=8)
-        self._moved_scores = self._rescore(self._moved_turns)
+        self._moved_scores = self._score(self._moved_turns.requests)
         started = perf_counter()
-        self.engine.trainer.load(self._scratch / "state")
+        self._trainer.load(self._scratch / "state")
         subject = f"a checkpoint, loaded in {perf_counter() - started:.1f}s,"
-        return check_follows("load", subject, self._score_probe(), self._at_save, self._moved, self._at_start)
+        return check_follows("load", subject, self._score([self._probe]), self._at_save, self._moved, self._at_start)
 
     async def transfer(self) -> Check:
         turns = self._moved_turns
-        saved = self._rescore(turns)
+        saved = self._score(turns.requests)
         return check_follows(
             "transfer", "the sampler", turns.logprobs, self._moved_scores, saved, usual=self._usual_gap
         )
@@ -160,65 +169,52 @@ class _Rehearsal:
         """Late, when memory is at its fullest: the optimizer has its state and the sampler has run."""
         length = self._settings.agent.context_tokens
         rows = max(2, self._settings.engine.micro_batch_tokens // length)
-        sequences = [_whole(np.roll(np.resize(self.lesson.tokens, length), row)) for row in range(rows)]
+        sequences = [_whole(np.roll(np.resize(self._episode.tokens, length), row)) for row in range(rows)]
         started = perf_counter()
         self._step(sequences, self._settings.train.learning_rate)
-        self.engine.sampler.sync_weights()
+        self._sampler.sync_weights()
         return Check("update", "ok", f"{rows} sequences of {length} tokens took {perf_counter() - started:.1f}s")
 
     async def reset(self) -> Check:
         """The run goes on with this engine, so it must be able to forget the rehearsal."""
-        spoiled = self._score_probe()
-        self.engine.trainer.reset(self._model, self._settings.optimizer)
-        return check_follows("reset", "the model, loaded again,", self._score_probe(), self._at_start, spoiled)
+        trained = self._score([self._probe])
+        self._engines.prepare(self._model)
+        return check_follows("reset", "the model, loaded again,", self._score([self._probe]), self._at_start, trained)
 
     async def _sample(self, episodes: int) -> Sampled:
-        self.engine.sampler.sync_weights()
-        return await sample_episodes(
-            self.engine.sampler, self.chat, self.lesson.messages, episodes, self._settings.agent
-        )
+        self._sampler.sync_weights()
+        return await sample_episodes(self._sampler, self._chat, self._episode.messages, episodes, self._settings.agent)
 
-    def _rescore(self, sampled: Sampled) -> Floats:
-        return _wanted(sampled.requests, self.engine.trainer.score(sampled.requests, self._temperature))
+    def _score(self, requests: list[ScoreRequest]) -> Floats:
+        """The trainer's log-probabilities of all the wanted tokens, in a row."""
+        scores = self._trainer.score(requests, self._temperature)
+        return np.concatenate([score[request.wanted] for score, request in zip(scores, requests, strict=True)])
 
-    def _move(self, lessons: list[ScoreRequest], *watched: ScoreRequest) -> None:
+    def _move(self, sequences: list[ScoreRequest], *watched: ScoreRequest) -> None:
         """Train at ever higher rates, until rounding cannot hide the change on the probe or on `watched`."""
         views = [[self._probe], *([list(watched)] if watched else [])]
-        before = [_wanted(view, self.engine.trainer.score(view, self._temperature)) for view in views]
+        before = [self._score(view) for view in views]
         for rate in _RATES:
-            self._step(lessons, rate)
-            after = [_wanted(view, self.engine.trainer.score(view, self._temperature)) for view in views]
+            self._step(sequences, rate)
+            after = [self._score(view) for view in views]
             if all(np.abs(a - b).mean() > _VISIBLE * self._usual_gap for a, b in zip(after, before, strict=True)):
                 return
 
-    def _score_probe(self) -> Floats:
-        return self.engine.trainer.score([self._probe], self._temperature)[0][1:]
-
     def _step(self, sequences: list[ScoreRequest], learning_rate: float) -> None:
         """An update with every term of the loss on every token, which is the most that an arm can ask."""
-        old = self.engine.trainer.score(sequences, self._temperature)
-        frozen = self.engine.trainer.score(sequences, self._temperature, reference=True) if self._has_reference else old
+        old = self._trainer.score(sequences, self._temperature)
+        frozen = self._trainer.score(sequences, self._temperature, reference=True) if self._has_reference else old
         examples = []
         for sequence, before, reference in zip(sequences, old, frozen, strict=True):
             ones = sequence.wanted.astype(np.float32)
             weights = ones / np.float32(ones.sum() * len(sequences))
             w_kl = weights * np.float32(self._settings.train.kl_beta * self._has_reference)
             examples.append(Example(sequence.tokens, ones, before, reference, weights, weights, w_kl))
-        update = self.engine.trainer.update(
-            Batch(examples, self._temperature, self._settings.train.clip), learning_rate
-        )
+        update = self._trainer.update(Batch(examples, self._temperature, self._settings.train.clip), learning_rate)
         if not (np.isfinite(update.loss) and 0 < update.grad_norm < np.inf):
             raise InfrastructureError(f"an update gave the loss {update.loss} and the gradient norm {update.grad_norm}")
-
-
-def _wanted(requests: list[ScoreRequest], scores: list[Floats]) -> Floats:
-    return np.concatenate([score[request.wanted] for score, request in zip(scores, requests, strict=True)])
 
 
 def _whole(tokens: ArrayLike) -> ScoreRequest:
     sequence = np.array(tokens, np.int64)
     return ScoreRequest(sequence, np.arange(len(sequence)) > 0)
-
-
-def _size_of(folder: Path) -> str:
-    return size(sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()))

@@ -1,6 +1,6 @@
 """Whether an episode's tokens and their roles agree with what the model's chat template makes of the same messages.
 
-The agent loop builds an episode piece by piece, from stand-in conversations. Here the template renders the real one.
+The episode loop tokenizes one turn at a time. Here the template renders the whole conversation, for comparison.
 """
 
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from delta_world.core.rollout import Role
-from delta_world.preflight.doctor.check import Check
+from delta_world.preflight.doctor import Check
 from delta_world.rollout.messages import calls_of
 from delta_world.rollout.transcript import ChatFormat, Transcript
 

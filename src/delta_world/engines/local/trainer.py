@@ -1,0 +1,186 @@
+"""The trainer that runs a Hugging Face model in this process, and its checkpoints."""
+
+import hashlib
+import json
+import math
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from delta_world.core.batch import Batch, Example, Floats
+from delta_world.core.engine import ScoreRequest, Update
+from delta_world.core.errors import InfrastructureError, UserError
+from delta_world.core.settings.engine import EngineSettings, OptimizerSettings
+from delta_world.engines.local.decoding import warn_if_cache_disagrees
+from delta_world.engines.local.network import Network, Scored, load_pretrained, micro_batches, pick_device
+from delta_world.engines.loss import weighted_loss
+from delta_world.engines.model_outline import first_line, transformers_fault
+from delta_world.engines.portable import make_portable
+
+FORMAT_VERSION = 1
+FILE_NAME = "engine.pt"
+_LOSS_INPUTS = ("advantages", "old_logprobs", "reference_logprobs", "w_policy", "w_predict", "w_kl")
+
+
+class LocalTrainer:
+    """A `Trainer`, whose methods are described there."""
+
+    def __init__(self, model: str | Path, settings: EngineSettings, optimizer: OptimizerSettings) -> None:
+        device = pick_device(settings.device)
+        if settings.threads is not None:
+            torch.set_num_threads(settings.threads)
+        if fault := transformers_fault(model):
+            raise UserError(f"Cannot load the model {model}, since {fault}.")
+        self.model, self.tokenizer = load_pretrained(model, device)
+        self.origin = str(model)
+        """The model that training started from."""
+        self._settings = settings
+        self.network = Network(self.model, bfloat16=settings.precision == "bfloat16")
+        warn_if_cache_disagrees(self.network)
+        if settings.gradient_checkpointing:
+            self.network.checkpoint_layers()
+        self._reference: Network | None = None
+        self._optimizer = _adamw(self.model, optimizer)
+        self._max_grad_norm = optimizer.max_grad_norm
+
+    def score(self, requests: Sequence[ScoreRequest], temperature: float, *, reference: bool = False) -> list[Floats]:
+        network = self._reference if reference else self.network
+        if network is None:
+            raise InfrastructureError("The reference model was asked for before it was loaded.")
+        scores = [np.zeros(len(request.tokens), np.float32) for request in requests]
+        with self._working(), torch.no_grad():
+            for scored in micro_batches(network, requests, temperature, self._settings.micro_batch_tokens):
+                for index, positions, logprobs in scored:
+                    scores[index][positions] = logprobs.cpu().numpy()
+        return scores
+
+    def update(self, batch: Batch, learning_rate: float) -> Update:
+        requests = [ScoreRequest(example.tokens, example.weighted) for example in batch.examples]
+        with self._working():
+            self._optimizer.zero_grad()
+            sums = torch.zeros(3, dtype=torch.float64, device=self.network.device)
+            for scored in micro_batches(self.network, requests, batch.temperature, self._settings.micro_batch_tokens):
+                logprobs = torch.cat([part.logprobs for part in scored])
+                inputs = {name: _gather(batch.examples, name, scored).to(logprobs) for name in _LOSS_INPUTS}
+                terms = weighted_loss(logprobs, **inputs, clip=batch.clip)
+                terms.total.backward()
+                sums += torch.stack(terms).detach()
+            policy, predict, kl = sums.tolist()
+            norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), self._max_grad_norm).item()
+            # With no weight anywhere there are no gradients, and AdamW then leaves weights and moments alone.
+            if math.isfinite(policy + predict + kl + norm):
+                for group in self._optimizer.param_groups:
+                    group["lr"] = learning_rate
+                self._optimizer.step()
+            self._optimizer.zero_grad()
+        return Update(loss=policy + predict + kl, policy_loss=policy, predict_loss=predict, kl_loss=kl, grad_norm=norm)
+
+    def load_reference(self, model: str | Path) -> None:
+        frozen, tokenizer = load_pretrained(model, self.network.device)
+        if tokenizer.get_vocab() != self.tokenizer.get_vocab():
+            raise UserError(f"The reference model {model} does not have the vocabulary of the model being trained.")
+        self._reference = Network(frozen.requires_grad_(False), bfloat16=self.network.bfloat16)
+
+    def reset(self, model: str | Path, optimizer: OptimizerSettings) -> None:
+        loaded, _ = load_pretrained(model, torch.device("cpu"))
+        with self._working():
+            self.model.load_state_dict(loaded.state_dict())
+            self.origin, self._reference = str(model), None
+            self._optimizer, self._max_grad_norm = _adamw(self.model, optimizer), optimizer.max_grad_norm
+
+    def save(self, folder: Path) -> None:
+        with self._working(), _writing(folder), (folder / FILE_NAME).open("wb") as file:
+            stored = {
+                "version": FORMAT_VERSION,
+                "identity": _identity(self.model, self.tokenizer),
+                "weights": self.model.state_dict(),
+                "moments": self._optimizer.state_dict()["state"],
+            }
+            torch.save(stored, file)
+
+    def load(self, folder: Path) -> None:
+        """Nothing changes unless the whole file is sound. The optimizer keeps its present settings."""
+        with self._working():
+            stored = _read_checkpoint(folder / FILE_NAME, _identity(self.model, self.tokenizer))
+            self.model.load_state_dict(stored["weights"])
+            self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": stored["moments"]})
+
+    def export(self, folder: Path) -> None:
+        with self._working(), _writing(folder):
+            self.model.save_pretrained(folder)
+            self.tokenizer.save_pretrained(folder)
+            make_portable(folder)
+
+    def close(self) -> None:
+        self._reference = None
+        self._optimizer.state.clear()
+        self.model.to_empty(device="meta")
+        if self.network.device.type == "cuda":
+            torch.cuda.empty_cache()
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with self.network.lock:
+            if self.model.device.type == "meta":
+                raise InfrastructureError("The engine is closed.")
+            try:
+                yield
+            except torch.OutOfMemoryError as error:
+                advice = "Lower engine.micro_batch_tokens, or set engine.gradient_checkpointing=true."
+                raise InfrastructureError(f"The GPU is out of memory. {advice}") from error
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except Exception as error:  # torch, safetensors and tokenizers each report a full disk in a way of their own.
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        raise InfrastructureError(f"Cannot write the model to {folder}: {first_line(cause)}") from error
+
+
+def _adamw(model: torch.nn.Module, settings: OptimizerSettings) -> torch.optim.AdamW:
+    groups = [
+        {"params": [weight for weight in model.parameters() if weight.ndim > 1], "weight_decay": settings.weight_decay},
+        {"params": [weight for weight in model.parameters() if weight.ndim <= 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, betas=(settings.beta1, settings.beta2), eps=settings.eps, fused=True)
+
+
+def _gather(examples: Sequence[Example], name: str, scored: list[Scored]) -> Tensor:
+    return torch.from_numpy(np.concatenate([getattr(examples[part.request], name)[part.positions] for part in scored]))
+
+
+def _read_checkpoint(path: Path, identity: dict[str, Any]) -> Any:
+    if not path.is_file():
+        raise UserError(f"There is no checkpoint in {path.parent}: {path.name} is missing.")
+    try:
+        # torch writes a checksum for each tensor, and does not check it.
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip() is not None:
+                raise ValueError("a checksum does not match")
+        stored = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # Damage shows as a different error for each place where it can fall.
+        raise UserError(f"The checkpoint {path} is damaged: {first_line(error)}") from error
+    version = stored.get("version") if isinstance(stored, dict) else None
+    if version != FORMAT_VERSION:
+        raise UserError(f"The checkpoint {path} has format version {version}, and this release reads {FORMAT_VERSION}.")
+    for part, value in identity.items():
+        if stored["identity"][part] != value:
+            raise UserError(f"The checkpoint {path} is of another model: its {part} is different.")
+    return stored
+
+
+def _identity(model: Any, tokenizer: Any) -> dict[str, Any]:
+    return {
+        "architecture": model.config.model_type,
+        "shape": {name: list(weight.shape) for name, weight in model.state_dict().items()},
+        "vocabulary": hashlib.sha256(json.dumps(tokenizer.get_vocab(), sort_keys=True).encode()).hexdigest(),
+    }
