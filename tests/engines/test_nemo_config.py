@@ -7,7 +7,7 @@ import pytest
 from delta_world.core.errors import UserError
 from delta_world.core.settings import load_settings
 from delta_world.engines import gpus_held
-from delta_world.engines.nemo.config import gpus_needed, length_multiple, nemo_config, rows_multiple
+from delta_world.engines.nemo.config import length_multiple, nemo_config, rows_multiple
 from delta_world.engines.nemo.nodes import count_gpus
 from delta_world.engines.nemo.overrides import sampler_overrides
 
@@ -51,7 +51,7 @@ def test_a_dry_run_needs_no_nemo_rl_and_its_output_can_be_given_back(tmp_path):
 def test_placements(overrides, nodes, here, sampler):
     settings = load_settings("h200", overrides=overrides)
     resources = nemo_config(settings)["policy"]["generation"]["colocated"]["resources"]
-    assert (gpus_held(settings), gpus_needed(settings)) == (nodes * here, here)
+    assert (gpus_held(settings), nemo_config(settings)["cluster"]["gpus_per_node"]) == (nodes * here, here)
     assert (resources["num_nodes"], resources["gpus_per_node"]) == sampler
 
 

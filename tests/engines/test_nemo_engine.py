@@ -23,7 +23,7 @@ from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.engines import open_engine
 from delta_world.engines.nemo import deadline
 from delta_world.engines.nemo.deadline import Log, attempt, cause
-from delta_world.engines.nemo.engine import nemo_engine
+from delta_world.engines.nemo.engine import open_nemo
 from delta_world.engines.nemo.model_files import ModelFiles
 
 
@@ -83,11 +83,11 @@ def model(tmp_path_factory):
 
 @pytest.fixture
 def opened(model, tmp_path):
-    def open_nemo(*overrides):
-        engine = nemo_engine(model, nemo_settings(f"nemo.scratch_dir={tmp_path}/scratch", *overrides), Workers)
+    def open_with(*overrides):
+        engine = open_nemo(model, nemo_settings(f"nemo.scratch_dir={tmp_path}/scratch", *overrides), Workers)
         return engine, engine.trainer._workers
 
-    return open_nemo
+    return open_with
 
 
 def lesson(temperature=0.6):
@@ -247,7 +247,7 @@ def test_nothing_is_left_in_the_scratch_folder(opened, tmp_path):
     with pytest.raises(InfrastructureError, match="closed"):
         engine.sampler.sync_weights()
     with pytest.raises(UserError, match="no such folder"):
-        nemo_engine(tmp_path / "absent", nemo_settings(f"nemo.scratch_dir={tmp_path}/scratch"), Workers)
+        open_nemo(tmp_path / "absent", nemo_settings(f"nemo.scratch_dir={tmp_path}/scratch"), Workers)
     assert list((tmp_path / "scratch").iterdir()) == []
 
 

@@ -2,6 +2,7 @@ import pytest
 import torch
 from engine_models import CONFIGS, VOCABULARY, build_model, random_prompts
 
+from delta_world.engines.local import nemotron_decoding
 from delta_world.engines.local import network as network_module
 from delta_world.engines.local.decoding import CacheDecoder
 from delta_world.engines.local.nemotron_decoding import NemotronDecoder
@@ -52,14 +53,16 @@ def test_logits_are_made_only_where_wanted_and_never_kept_at_a_large_vocabulary(
         ),
     ],
 )
-def test_a_decoder_follows_the_full_pass_as_rows_are_dropped_and_repeated(decoder_type, changes):
+def test_a_decoder_follows_the_full_pass_as_rows_are_dropped_and_repeated(decoder_type, changes, monkeypatch):
+    monkeypatch.setattr(nemotron_decoding, "_PREFILL_TOKENS", 128)  # So that the prompts take several passes.
+    monkeypatch.setattr(nemotron_decoding, "_SPARE_POSITIONS", 2)
     model = build_model(**changes)
     for weight in model.parameters():
         weight += 0.1 * torch.randn_like(weight)
     network = Network(model)
-    rows = random_prompts((1, 3, 600))
+    rows = random_prompts((1, 3, 40))
     decoder = decoder_type(network, rows)
-    for parents in [[0, 1, 2, 3, 4, 5], [2, 0, 0, 1, 4], [1, 2, 3], *[[0, 1, 2]] * 17]:
+    for parents in [[0, 1, 2, 3, 4, 5], [2, 0, 0, 1, 4], [1, 2, 3], *[[0, 1, 2]] * 3]:
         tokens = torch.randint(VOCABULARY, (len(parents),)).tolist()
         rows = [[*rows[parent], token] for parent, token in zip(parents, tokens, strict=True)]
         decoder.advance(parents, tokens)

@@ -4,8 +4,10 @@ import sys
 import huggingface_hub.constants
 import pytest
 from engine_models import open_local, write_model
+from scripted import SMOLLM
 
 from delta_world.core.errors import UserError
+from delta_world.engines.model_outline import download_model, read_outline
 
 
 def change_config(folder, **changes):
@@ -40,6 +42,18 @@ def test_a_name_that_cannot_be_found_is_refused(name, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(UserError, match=f"Cannot load the model {name}.*(no such folder|no config.json)"):
         open_local(name)
+
+
+def test_a_download_is_a_whole_model_in_one_layout(monkeypatch):
+    folder = download_model(SMOLLM)
+    assert [file.name for file in folder.rglob("*") if file.suffix in (".safetensors", ".onnx")] == [
+        "model.safetensors"
+    ]
+    assert read_outline(folder)[0].chat_template
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert download_model(SMOLLM) == folder
+    with pytest.raises(UserError, match="Cannot load the model runs/nothing-here"):
+        download_model("runs/nothing-here")
 
 
 @pytest.mark.parametrize("device", ["gpu", "meta", "", "cuda:x", "cuda:-1", "cuda:99"])

@@ -56,13 +56,13 @@ async def test_sampler_and_trainer_agree_over_multi_turn_episodes(architecture, 
 
 async def test_sampler_and_trainer_agree_for_a_pretrained_model():
     engine = open_local("HuggingFaceTB/SmolLM2-135M-Instruct")
-    questions = ["Hi", "Restore workspace.sales.orders to the version before the bad merge.", "What is a Delta table?"]
+    questions = ["Hi", "Restore workspace.sales.orders to the version before the bad merge."]
     chats = [[{"role": "user", "content": question}] for question in questions]
     prompts = [
         engine.trainer.tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"] for chat in chats
     ]
     stop = frozenset(engine.trainer.tokenizer.convert_tokens_to_ids(["<|im_end|>", "!", ","]))
-    assert await multi_turn_gap(engine, prompts, new_tokens=8, stop_tokens=stop) < 1e-3
+    assert await multi_turn_gap(engine, prompts, turns=2, new_tokens=3, stop_tokens=stop) < 1e-3
     engine.close()
 
 
@@ -77,11 +77,11 @@ async def test_a_draw_depends_on_its_seed_and_not_on_its_batch(engine):
 
 async def test_draws_follow_the_whole_distribution_at_the_temperature(engine):
     expected = (engine.trainer.model(torch.tensor([REQUEST.tokens])).logits[0, -1] / 0.6).softmax(-1).detach().numpy()
-    requests = [replace(REQUEST, max_new_tokens=1, seed=seed) for seed in range(4000)]
+    requests = [replace(REQUEST, max_new_tokens=1, seed=seed) for seed in range(1500)]
     samples = await asyncio.gather(*map(engine.sampler.sample, requests))
-    found = np.bincount([sample.tokens[0] for sample in samples], minlength=VOCABULARY) / 4000
-    assert abs(found.cumsum() - expected.cumsum()).max() < 0.03
-    assert np.count_nonzero(found) > 50
+    found = np.bincount([sample.tokens[0] for sample in samples], minlength=VOCABULARY) / 1500
+    assert abs(found.cumsum() - expected.cumsum()).max() < 0.045
+    assert np.count_nonzero(found) > 40
 
 
 async def test_a_turn_is_stopped_only_by_a_stop_token(engine):

@@ -1,11 +1,12 @@
-import subprocess
-import sys
+import logging
+from functools import partial
 
 import pytest
 import torch
 import transformers
-from engine_models import TEMPLATE, mixed_batch, open_trainer, weights_of, write_model
+from engine_models import TEMPLATE, mixed_batch, open_local, open_trainer, weights_of, write_model
 
+from delta_world.core.engine import SampleRequest
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.engine import OptimizerSettings
 
@@ -91,18 +92,14 @@ def test_a_reference_with_another_vocabulary_is_refused(trainer, tmp_path):
         trainer.load_reference(write_model(tmp_path, word="x"))
 
 
-def test_an_engine_prints_nothing_and_keeps_to_its_threads(tiny_folder, tmp_path):
-    code = """
-import asyncio, pathlib, sys, torch
-from delta_world.core.batch import Batch, Example
-from delta_world.core.engine import SampleRequest
-from delta_world.core.settings import Settings
-from delta_world.engines import open_engine
-engine = open_engine(sys.argv[1], Settings(engine={"threads": 1}))
-engine.trainer.model.lm_head.register_forward_hook(lambda *_: print(torch.get_num_threads()))
-asyncio.run(engine.sampler.sample(SampleRequest([1, 2], 3, 0.6, frozenset(), 0)))
-engine.trainer.update(Batch([Example(torch.arange(5).numpy(), *torch.ones(6, 5).numpy())], 1.0), 1e-3)
-engine.trainer.export(pathlib.Path(sys.argv[2]))
-"""
-    result = subprocess.run([sys.executable, "-c", code, tiny_folder, tmp_path], capture_output=True, text=True)
-    assert (result.returncode, result.stderr, set(result.stdout.split())) == (0, "", {"1"})
+async def test_an_engine_prints_nothing_and_keeps_to_its_threads(tiny_folder, tmp_path, capfd, monkeypatch, request):
+    transformers.logging.set_verbosity_info()
+    transformers.logging.enable_progress_bar()
+    monkeypatch.setattr(logging.getLogger("transformers"), "handlers", [logging.StreamHandler()])
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    engine, threads = open_local(tiny_folder, threads=3), set()
+    engine.trainer.model.lm_head.register_forward_hook(lambda *_: threads.add(torch.get_num_threads()))
+    await engine.sampler.sample(SampleRequest([1, 2], 3, 0.6, frozenset(), 0))
+    engine.trainer.update(mixed_batch(engine.trainer, lengths=[5]), 1e-3)
+    engine.trainer.export(tmp_path)
+    assert (capfd.readouterr(), threads) == (("", ""), {3})

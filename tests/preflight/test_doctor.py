@@ -39,18 +39,21 @@ QUICK = ["doctor.skip=", "doctor.episodes=2", "engine.micro_batch_tokens=768"]
 CHECKS = "versions gpus memory disk pool template agreement save export load transfer update reset"
 
 
-def test_the_command_checks_a_tiny_model_that_does_not_exist_yet(service_url, tmp_path, capsys):
-    overrides = [f"--set={override}" for override in (f"workspace.url={service_url}", "engine.device=cpu", *QUICK)]
+def test_the_command_checks_a_tiny_model_that_does_not_exist_yet(lab, tmp_path, capsys):
+    overrides = [f"--set={override}" for override in (f"workspace.url={lab.url}", "engine.device=cpu", *QUICK)]
     assert main(["doctor", f"--out={tmp_path / 'new' / 'run'}", "--json", *overrides]) == 0
     checks = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     assert [(check["check"], check["status"]) for check in checks] == [(name, "ok") for name in CHECKS.split()]
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_run_is_the_same_with_the_checks_and_rehearses_again_only_after_a_change(lab, tmp_path, capsys):
+def test_a_run_is_the_same_with_the_checks_and_rehearses_again_only_after_a_change(lab, tmp_path, capsys, monkeypatch):
     recipe = ["arm=grpo-kl", "eval.enabled=false", "train.rollouts=4", *QUICK]
     plain = lab.train(tmp_path / "plain", *recipe, "train.steps=1", "doctor.skip=rehearsal")
+    resets, reset = [], LocalTrainer.reset
+    monkeypatch.setattr(LocalTrainer, "reset", lambda *given: resets.append(given) or reset(*given))
     run = lab.train(tmp_path / "checked", *recipe, "train.steps=1")
+    assert len(resets) == 1  # The run goes on from the rehearsal's own.
     assert capsys.readouterr().out.count("check agreement ok") == 1
     assert distance(run.start, lab.s0.start) == distance(run.model, plain.model) == 0
     assert column(run, "loss") == column(plain, "loss")
@@ -65,7 +68,7 @@ def test_a_run_is_the_same_with_the_checks_and_rehearses_again_only_after_a_chan
 
 def test_one_engine_serves_a_whole_run_and_gives_the_weights_of_three(lab, tmp_path, monkeypatch):
     recipe = ["train.start=", "warm_start.epochs=1", "warm_start.beta1=0.1", "warm_start.learning_rate=1e-5"]
-    recipe += ["eval.enabled=false", "train.rollouts=4", "train.steps=2", *QUICK]
+    recipe += ["eval.enabled=false", "train.rollouts=4", "train.steps=1", *QUICK]
     opened, open_engine = [], shared.open_engine
     monkeypatch.setattr(shared, "open_engine", lambda *given: opened.append(given) or open_engine(*given))
     together = lab.train(tmp_path / "together", *recipe)

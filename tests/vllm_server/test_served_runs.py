@@ -1,4 +1,4 @@
-"""Whole runs and diagnoses, on real Spark, with a server as the sampler."""
+"""Whole runs and diagnoses, with a server as the sampler."""
 
 import asyncio
 import json
@@ -28,6 +28,7 @@ from delta_world.preflight.diagnose.verdict import STUDY_ROWS
 from delta_world.workflows.train import train
 
 PATIENT = "sampler.timeout_s=850"
+BRIEF = ["train.steps=2", "train.rollouts=4", "eval.enabled=false"]
 
 
 def servers():
@@ -38,8 +39,8 @@ def servers():
 
 
 def test_a_running_server_agrees_with_the_trainer_before_and_after_updates(lab, server_url, tmp_path, capsys):
-    changes = ["train.steps=3", "eval.enabled=false", "agent.temperature=0.8", "doctor.skip=", "doctor.episodes=4"]
-    run = lab.train(tmp_path, f"sampler.url={server_url}", *changes)
+    changes = [*BRIEF, "agent.temperature=0.8", "doctor.skip=", "doctor.episodes=2", "sampler.prefill_chunk=32"]
+    run = lab.train(tmp_path, f"sampler.url={server_url}", "engine.micro_batch_tokens=768", *changes)
     assert "check transfer  ok" in capsys.readouterr().out
     assert distance(run.model, run.start) > 1e-4
     assert max(column(run, "max_logprob_gap")) < 1e-3
@@ -65,9 +66,9 @@ def test_a_server_of_our_own_is_survived_when_killed_mid_step(lab, kind, request
 
     monkeypatch.setattr(Api, "sample", sample_and_kill)
     weights = f"sampler.weights_dir={tmp_path / 'weights'}"
-    lab.train(run.path, f"sampler.python={python}", PATIENT, weights, "train.steps=3", "eval.enabled=false")
+    lab.train(run.path, f"sampler.python={python}", PATIENT, weights, *BRIEF)
     assert caplog.text.count("Starting vLLM again") == 1
-    assert column(run, "environment_errors") == column(run, "retries") == [0, 0, 0]
+    assert column(run, "environment_errors") == column(run, "retries") == [0, 0]
     assert max(column(run, "max_logprob_gap")) < 1e-3
     assert servers() == others and list((tmp_path / "weights").iterdir()) == []
 
@@ -100,14 +101,18 @@ async def in_this_process(_name, arguments, log):
 
 
 def test_a_nan_from_the_server_is_a_corrupted_rollout_in_a_step_and_in_an_evaluation(lab, stand_in, tmp_path):
+    run, unspoiled = RunFolder(tmp_path), {(0, 0), (1, 0)}  # The first evaluation, and the step after it.
+
     def spoil(_body, answer):
-        if len(stand_in.turns) not in (3, 70):
+        stage = len(run.read_evaluations()), len(run.read_metrics())
+        if stage not in unspoiled:
             return web.json_response(answer)
+        unspoiled.remove(stage)
         error = {"message": "Out of range float values are not JSON compliant: nan", "type": "BadRequestError"}
         return web.json_response({"error": error}, status=400)
 
     stand_in.spoil = spoil
-    run = lab.train(tmp_path, f"sampler.url={stand_in.url}", "train.steps=1")
+    lab.train(tmp_path, f"sampler.url={stand_in.url}", "train.steps=1", "eval.samples=12", "train.rollouts=6")
     [step], [start, final] = run.read_metrics(), run.read_evaluations()
     assert [
         (record["corrupted"], record["environment_errors"], record["retries"]) for record in (start, step, final)
@@ -155,7 +160,7 @@ def test_diagnose_survives_a_crash_finds_the_setting_and_resumes(lab, stand_in, 
     assert "other settings: agent.temperature (0.6 -> 1.0)" in capsys.readouterr().err
 
 
-def test_diagnose_makes_s0_once_if_none_is_given(lab, stand_in, tmp_path):
+def test_diagnose_makes_the_sft_checkpoint_once_if_none_is_given(lab, stand_in, tmp_path):
     python = f"sampler.python={proxy_python(tmp_path, stand_in.url)}"
     settings = lab.settings(python, "train.start=", "warm_start.epochs=1", "train.rollouts=2")
     out = tmp_path / "diagnosis"

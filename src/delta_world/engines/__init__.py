@@ -26,9 +26,15 @@ def open_engine(model: str | Path, settings: Settings) -> Engine:
     """Load a Hugging Face causal model, by name or folder, ready to sample and train. Call it in the main thread."""
     require_train_extra()
     if settings.engine.name == "nemo":
-        from delta_world.engines.nemo import open_nemo
+        from delta_world.core.api_keys import withhold_api_keys
+        from delta_world.engines.nemo import require_nemo
 
-        return open_nemo(model, settings)
+        require_nemo()
+        withhold_api_keys()  # Ray puts the environment that it hands to a worker on that worker's command line.
+        from delta_world.engines.nemo.engine import open_nemo
+        from delta_world.engines.nemo.workers import Workers
+
+        return open_nemo(model, settings, Workers)
     from delta_world.engines.local.engine import open_local
 
     return open_local(model, settings)

@@ -73,8 +73,8 @@ def download_model(name: str) -> Path:
         folder = Path(huggingface_hub.snapshot_download(name, allow_patterns=list(SMALL_FILES)))
         index = folder / INDEX
         shards = set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else {WEIGHTS}
-        # A snapshot's folder is named after its commit.
-        huggingface_hub.snapshot_download(name, revision=folder.name, allow_patterns=sorted(shards))
+        for shard in sorted(shards):
+            huggingface_hub.hf_hub_download(name, shard, revision=folder.name)  # The folder is named after its commit.
     return folder
 
 

@@ -30,13 +30,10 @@ def export(run: Path, step: int | None, out: Path, overrides: Iterable[str] = ()
         if (weights := folder.weights(step)) and weights != folder.checkpoint_state(step):
             shutil.copytree(weights, partial, dirs_exist_ok=True)
         else:
-            with closing(open_engine(folder.start, _without_own_sampler(settings))) as engine:
+            # Nothing is sampled, so no server or second GPU is needed.
+            nemo = settings.nemo.model_copy(update={"placement": "colocated"})
+            settings = settings.model_copy(update={"nemo": nemo, "sampler": Settings().sampler})
+            with closing(open_engine(folder.start, settings)) as engine:
                 engine.trainer.load(folder.checkpoint_state(step))
                 engine.trainer.export(partial)
     return step
-
-
-def _without_own_sampler(settings: Settings) -> Settings:
-    """Nothing is sampled, so no server or second GPU is needed."""
-    nemo = settings.nemo.model_copy(update={"placement": "colocated"})
-    return settings.model_copy(update={"nemo": nemo, "sampler": Settings().sampler})

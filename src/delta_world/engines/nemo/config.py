@@ -42,11 +42,6 @@ def nemo_config(settings: Settings) -> Tree:
     return config
 
 
-def gpus_needed(settings: Settings) -> int:
-    """The GPUs that the engine takes on this machine."""
-    return int(nemo_config(settings)["cluster"]["gpus_per_node"])
-
-
 def length_multiple(policy: Tree) -> int:
     return math.lcm(policy["dynamic_batching"]["sequence_length_round"], policy["make_sequence_length_divisible_by"])
 

@@ -30,7 +30,7 @@ _FILLER_LENGTH = 2
 """The shortest sequence that has a next token."""
 
 
-def nemo_engine(model: str | Path, settings: Settings, make_workers: Callable[..., Any]) -> Engine:
+def open_nemo(model: str | Path, settings: Settings, make_workers: Callable[..., Any]) -> Engine:
     """`make_workers` is `Workers`, which needs Ray and NeMo RL."""
     config = nemo_config(settings)
     with ExitStack() as opened:
@@ -140,7 +140,7 @@ class NemoTrainer:
             return Update(loss=0.0, policy_loss=0.0, predict_loss=0.0, kl_loss=0.0, grad_norm=0.0)
         self._enter("training", batch.temperature)
         self._workers.in_trainer("Setting the learning rate", in_worker.set_learning_rate, rate=learning_rate)
-        self._unchanged, self._has_optimizer_state, self._phases.sampler_is_stale = False, True, True
+        self._note_new_weights(unchanged=False, has_optimizer_state=True)
         tensors = training_tensors(examples, *self._multiples("train_micro_batch_size"))
         result = self._workers.train(tensors, WeightedLoss(batch.clip))
         sums = {name: float(sum(result["all_mb_metrics"][name])) for name in METRICS}
@@ -161,8 +161,8 @@ class NemoTrainer:
         """Of the optimizer's settings, only the betas change: the stages of a run differ in no other."""
         files = ModelFiles(model, Path(tempfile.mkdtemp(dir=self._scratch), "model"))
         self._enter("training")
-        self._model, self._phases.sampler_is_stale = files, True
-        self._unchanged, self._has_optimizer_state, self._has_reference = True, False, False
+        self._model, self._has_reference = files, False
+        self._note_new_weights(unchanged=True, has_optimizer_state=False)
         betas = optimizer.beta1, optimizer.beta2
         self._workers.in_trainer("Loading the model", in_worker.load_weights, folder=str(files.folder), betas=betas)
 
@@ -176,11 +176,7 @@ class NemoTrainer:
     def load(self, folder: Path) -> None:
         checkpoint = Checkpoint.open(folder)
         self._enter("scoring")  # Which frees the gradients' memory for the copies that loading makes.
-        self._unchanged, self._has_optimizer_state, self._phases.sampler_is_stale = (
-            False,
-            checkpoint.has_optimizer,
-            True,
-        )
+        self._note_new_weights(unchanged=False, has_optimizer_state=checkpoint.has_optimizer)
         self._workers.in_trainer("Loading the checkpoint", in_worker.load_checkpoint, **checkpoint.paths)
 
     def export(self, folder: Path) -> None:
@@ -191,6 +187,10 @@ class NemoTrainer:
         folder.mkdir(parents=True, exist_ok=True)
         self._workers.in_trainer("The export", in_worker.write_weights, path=str(folder.resolve() / WEIGHTS))
         self._model.complete_export(folder)
+
+    def _note_new_weights(self, *, unchanged: bool, has_optimizer_state: bool) -> None:
+        self._unchanged, self._has_optimizer_state = unchanged, has_optimizer_state
+        self._phases.sampler_is_stale = True
 
     def _enter(self, phase: Literal["scoring", "training"], temperature: float | None = None) -> None:
         self._phases.enter(phase)
@@ -213,9 +213,7 @@ def _make_scratch(parent: Path | None) -> Path:
         ) from None
 
 
-def scoring_tensors(
-    requests: Sequence[ScoreRequest], rows_multiple: int = 1, length_multiple: int = 64
-) -> dict[str, Tensor]:
+def scoring_tensors(requests: Sequence[ScoreRequest], rows_multiple: int, length_multiple: int) -> dict[str, Tensor]:
     """NeMo RL splits a batch evenly, so masked rows are added after the real ones to reach `rows_multiple`."""
     lengths = [len(request.tokens) for request in requests]
     rows = round_up(len(lengths), rows_multiple)
@@ -229,9 +227,7 @@ def scoring_tensors(
     }
 
 
-def training_tensors(
-    examples: Sequence[Example], rows_multiple: int = 1, length_multiple: int = 64
-) -> dict[str, Tensor]:
+def training_tensors(examples: Sequence[Example], rows_multiple: int, length_multiple: int) -> dict[str, Tensor]:
     """Padding and added rows have no weight, so they change neither the loss nor its gradient."""
     requests = [ScoreRequest(example.tokens, example.weighted) for example in examples]
     tensors = scoring_tensors(requests, rows_multiple, length_multiple)

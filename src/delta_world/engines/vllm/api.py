@@ -105,7 +105,7 @@ class Api:
             return json.loads(answer)["choices"][0]
 
     async def _request(self, method: str, path: str, body: Any = None, timeout_s: float | None = None) -> str:
-        """On a connection of its own: one that was kept may be closed just as it is used, which looks like a death."""
+        """On a connection of its own: one that was kept may be closed just as it is used, which looks like a crash."""
         key = os.environ.get(_KEY_VARIABLE)
         headers = {"Authorization": f"Bearer {key}"} if key else None
         timeout = aiohttp.ClientTimeout(total=timeout_s or self._settings.timeout_s)

@@ -40,8 +40,8 @@ class ServerSampler:
         self._restarts = restarts
         self._check = ReloadCheck()
         self._starts = 0
-        """Counts the times that the server was brought up, so that many requests report one death once."""
-        self._deaths = 0
+        """Counts the times that the server was brought up, so that many requests report one crash once."""
+        self._crashes = 0
         self._lost: str | None = "The vLLM server has not been given any weights."
         self._in_flight = 0
         self._answered_at = 0.0
@@ -74,7 +74,7 @@ class ServerSampler:
 
     async def _load(self, weights: Weights) -> None:
         async with self._lock:
-            self._weights, self._deaths = weights, 0
+            self._weights, self._crashes = weights, 0
             try:
                 await (self._reload() if self._starts else self._bring_up())
             except ServerFailed as failure:
@@ -128,15 +128,15 @@ class ServerSampler:
         return None
 
     async def _restart(self, failure: ServerFailed) -> None:
-        while self._deaths < self._restarts:
-            self._deaths += 1
+        while self._crashes < self._restarts:
+            self._crashes += 1
             _log.warning(f"Warning: the vLLM server failed: {str(failure).rstrip('.')}. Episodes wait for it.")
             try:
                 return await self._bring_up()
             except ServerFailed as error:
                 failure = error
         raise EngineLost(
-            f"The vLLM server failed {self._deaths + 1} time(s) in one step, and sampler.restarts is {self._restarts}."
+            f"The vLLM server failed {self._crashes + 1} time(s) in one step, and sampler.restarts is {self._restarts}."
             f" The last time, {str(failure).rstrip('.')}. {self._server.log_hint()}"
         )
 

@@ -109,18 +109,15 @@ def _distance(left: Floats, right: Floats) -> float:
 
 @contextmanager
 def weights_folder(parent: Path | None) -> Iterator[Path]:
-    if parent and not _is_writable(parent):
-        raise UserError(f"sampler.weights_dir is {parent}, which is not a folder that can be written to.")
+    if parent:
+        with suppress(OSError):
+            parent.mkdir(parents=True, exist_ok=True)
+        if not (parent.is_dir() and os.access(parent, os.W_OK)):
+            raise UserError(f"sampler.weights_dir is {parent}, which is not a folder that can be written to.")
     with scratch_folder(parent, "delta-world-weights-") as folder:
         if parent:
             folder.chmod(0o755)  # The server may run as another user.
         yield folder
-
-
-def _is_writable(folder: Path) -> bool:
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    return folder.is_dir() and os.access(folder, os.W_OK)
 
 
 @contextmanager

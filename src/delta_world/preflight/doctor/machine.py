@@ -19,7 +19,7 @@ from delta_world.core.settings import Settings
 from delta_world.engines.local.network import pick_device
 from delta_world.engines.model_outline import silence_transformers, transformers_fault
 from delta_world.engines.nemo import require_nemo, sampler_python
-from delta_world.engines.nemo.config import gpus_needed
+from delta_world.engines.nemo.config import nemo_config
 from delta_world.engines.nemo.overrides import sampler_overrides
 from delta_world.engines.vllm.options import (
     check_sampler_settings,
@@ -145,7 +145,7 @@ def _check_gpus(settings: Settings, parameters: int | None) -> Check:
     if settings.engine.name == "nemo":
         if settings.nemo.ray_address:
             return Check("gpus", "ok", f"{listed or 'none'} here; the workers take theirs from the Ray cluster")
-        if len(gpus) < (wanted := gpus_needed(settings)):
+        if len(gpus) < (wanted := nemo_config(settings)["cluster"]["gpus_per_node"]):
             return Check("gpus", "failed", f"the nemo engine needs {wanted} GPU(s) here, and PyTorch sees {len(gpus)}")
         return Check("gpus", "ok", listed)
     device = pick_device(settings.engine.device)
