@@ -1,55 +1,47 @@
-"""What the report reads of a run."""
+"""What the report reads of a run, and what it concludes: how the run ended, its gain, and which findings hold."""
 
 import math
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 
 from delta_world.core.errors import UserError
 from delta_world.core.formats import Record, read_log, read_record
+from delta_world.core.resume import is_locked
 from delta_world.core.run_folder import RunFolder
+from delta_world.core.settings import load_settings
+from delta_world.environment import CATALOG
 from delta_world.evaluation import stored_shapes
-from delta_world.monitoring.exporter import Finding, read_findings
-from delta_world.report.earlier import complete_steps
-from delta_world.report.evaluated import read_results
-from delta_world.report.packs import Pack, pack
-from delta_world.report.stored import Stored
-from delta_world.report.token_text import TokenText, find_token_text
+from delta_world.evaluation.integrity import check_results
+from delta_world.evaluation.intervals import Interval, difference_interval
+from delta_world.evaluation.stored import find_evaluation
+from delta_world.monitoring.guard import RULES
+from delta_world.monitoring.history import History
+from delta_world.monitoring.tally import Tally, tally
+from delta_world.report.rollouts import FileVersion, TokenText, find_token_text, pack
 
 _SAMPLE_BYTES = 7_000_000
 """For the compressed rollouts of a page, shared evenly among its runs and all the steps that they will take."""
 _WHOLE_SHARES = 4
 """A step's corrupted and named rollouts may take this many of its shares before they are clipped."""
 _MOST_SAMPLED_STEPS = 200
-
-
-@dataclass(frozen=True)
-class RolloutFile:
-    name: str
-    """From the run folder, as a finding names it."""
-    step: int
-    is_evaluation: bool
-    pack: Pack | None
-    """`None` if the file is damaged."""
+_USAGE = stored_shapes.USAGE | {"state?": str, "saved_at?": str}
+_ABOUT_THE_START = {("no_signal", ""), ("little_room", ""), ("first_step", ""), ("sampler_settings", "temperature")}
+"""The rules and subjects that judge the SFT checkpoint or step 1, which no later step can change."""
 
 
 @dataclass(frozen=True)
 class Run:
+    folder: RunFolder
     name: str
     settings: Record
     steps: list[Record]
     evaluations: list[Record]
-    findings: list[Finding]
-    files: list[RolloutFile]
+    findings: list[Record]
     usage: Record
-    """The latest record of the time and money spent. An earlier release kept neither."""
-    has_summary: bool
-    guarded: bool
-    """Whether the release that ran it had a guard."""
-    has_token_text: bool
-    results: list[tuple[str, Record]] = field(default_factory=list)
-    """What `delta-world eval` stored, each after its split or `world-model`."""
 
     @property
     def done(self) -> int:
@@ -57,18 +49,99 @@ class Run:
 
     @property
     def start(self) -> Record:
-        """S0's evaluation; empty if there is none."""
+        """The SFT checkpoint's evaluation; empty if there is none."""
         return next((evaluation for evaluation in self.evaluations if evaluation["step"] == 0), {})
 
     @property
-    def finished(self) -> bool:
-        """A run writes its last report before its summary."""
-        last_part = self.evaluations if self.settings["eval"].get("enabled", True) else self.steps
-        return self.has_summary or any(record["step"] == self.settings["train"]["steps"] for record in last_part)
+    def latest(self) -> Record:
+        """The latest evaluation after a step; empty if there is none."""
+        return next((evaluation for evaluation in reversed(self.evaluations) if evaluation["step"]), {})
 
-    def is_past(self, finding: Finding) -> bool:
-        """Whether it is a stop that the run was resumed from, there or from an earlier checkpoint."""
-        return finding.level == "stop" and (self.has_summary or self.done != finding.step)
+    @cached_property
+    def state(self) -> str:
+        """How it ended, by its stored `RunState`; or `running`, `killed`, or `ended` if it stored no state."""
+        stored = self.usage.get("state")
+        if stored in ("stopped", "interrupted", "failed"):
+            return stored
+        if stored == "finished" or self.folder.summary.exists():
+            return "finished"
+        if is_locked(self.folder.path):
+            return "running"
+        if stored:
+            return "killed"
+        return "stopped" if any((f["level"], f["step"]) == ("stop", self.done) for f in self.findings) else "ended"
+
+    def gain(self, family: str | None = None) -> Interval | None:
+        """In pass@1 since the SFT checkpoint, paired by task as in `compare`. It needs both evaluations' rollouts."""
+        before = {
+            group["task"]: group["passed"] / group["kept"] for group in self._tallies(self.start) if group["kept"]
+        }
+        after = [g for g in self._tallies(self.latest) if g["kept"] and g["task"] in before]
+        after = [group for group in after if family in (None, group["family"])]
+        if len(after) < 2 or self.start.get("tasks_version") != self.latest.get("tasks_version"):
+            return None
+        own, base = [g["passed"] / g["kept"] for g in after], [before[g["task"]] for g in after]
+        return difference_interval([own], [base], [(g["family"], g["kind"]) for g in after], same_seeds=False)
+
+    def holds(self, finding: Record) -> bool:
+        """A stop holds until the run is resumed, and a warning while its rule would still raise it."""
+        if finding["level"] == "stop":
+            return self.state == "stopped" and finding["step"] == self.done
+        if finding["step"] >= self.done or (finding["rule"], finding["subject"]) in _ABOUT_THE_START:
+            return True
+        with suppress(UserError, KeyError):  # The rule is gone, or cannot read this run: nothing clears the warning.
+            return finding["subject"] in self._subjects_raised_now(finding["rule"])
+        return True
+
+    def _subjects_raised_now(self, name: str) -> Iterator[str]:
+        rule, evaluation = RULES[name], self.latest or self.start
+        hooks: dict[str, tuple[object, ...]] = {"on_step": ()}
+        if evaluation:
+            hooks |= {"on_scored_evaluation": (evaluation,), "on_evaluation": (evaluation, self._tallies(evaluation))}
+        for hook, arguments in hooks.items():
+            if hasattr(rule, hook):
+                yield from (found.subject for found in getattr(rule, hook)(self._history, *arguments))
+
+    @cached_property
+    def _history(self) -> History:
+        settings = load_settings(base=self.settings)
+        return History(settings, self.steps, start=self.start, start_tallies=self._tallies(self.start))
+
+    def _tallies(self, evaluation: Record) -> list[Tally]:
+        file = FileVersion.at(self.folder.evaluation_rollouts(evaluation["step"])) if evaluation else None
+        return _tallies_in(file) if file else []
+
+    @cached_property
+    def token_text(self) -> TokenText | None:
+        return find_token_text(self.folder)
+
+    def rollout_files(self, runs: int) -> Iterator[Record]:
+        """What a page of so many runs holds of each file. `name` is its path in the run, as a finding gives it."""
+        # The shares follow the plan, not the progress, so that a refresh finds every earlier pack in the cache.
+        folder, planned, every = self.folder, self.settings["train"]["steps"], self.settings["eval"]["every"]
+        stride = math.ceil(planned / _MOST_SAMPLED_STEPS) or 1
+        share = _SAMPLE_BYTES // runs // (math.ceil(planned / stride) + math.ceil(planned / every) + 1)
+        for step, path in sorted(folder.by_step("rollouts") + folder.by_step("evals"), key=lambda found: found[0]):
+            if path.suffix == ".gz" and (file := FileVersion.at(path)):
+                name, is_evaluation = path.relative_to(folder.path).as_posix(), path == folder.evaluation_rollouts(step)
+                named = frozenset(line for f in self.findings if f["file"] == name for line in f["lines"])
+                sample = share if is_evaluation or (step - 1) % stride == 0 else 0
+                held = pack(file, named, self.token_text, sample, _WHOLE_SHARES * share // stride)
+                yield {"name": name, "step": step, "evaluation": is_evaluation, **held}
+
+    @cached_property
+    def results(self) -> list[Record]:
+        """What `delta-world eval` stored for the models that the run still has. A damaged result is left out."""
+        results = []
+        for split in CATALOG.SPLITS:
+            for step, path in self.folder.by_step(f"evals/{split}"):
+                with suppress(UserError, OSError):
+                    check_results(self.folder, split, step)
+                    found = find_evaluation(self.folder.path, split, step)
+                    # In place of a result whose model is gone, it may find the training loop's own.
+                    if found and found.rollouts != self.folder.evaluation_rollouts(step):
+                        results.append({**read_record(path), "split": split, "world_model": found.world_model})
+        return results
 
 
 def read_runs(folders: Sequence[RunFolder]) -> list[Run]:
@@ -77,43 +150,25 @@ def read_runs(folders: Sequence[RunFolder]) -> list[Run]:
     names = [path.name for path in by_path]
     if len(set(names)) < len(names):
         names = [str(path.relative_to(os.path.commonpath(list(by_path)))) for path in by_path]
-    size = _SAMPLE_BYTES // len(by_path)
-    return [_read_run(folder, name, size) for folder, name in zip(by_path.values(), names, strict=True)]
+    return [read_run(folder, name) for folder, name in zip(by_path.values(), names, strict=True)]
 
 
-def read_figures(folder: RunFolder) -> Run:
-    """A run without its rollouts, which is quick to read."""
+def read_run(folder: RunFolder, name: str) -> Run:
+    """This is quick: rollouts are read only when they are asked for."""
     if not folder.settings.is_file():
         raise UserError(f"{folder.path} is not a run folder: {_why_not(folder.path)}")
-    settings, stored = read_record(folder.settings, stored_shapes.SETTINGS), folder.read_metrics(stored_shapes.STEP)
-    evaluations = folder.read_evaluations(stored_shapes.EVALUATION)
-    read_log(folder.findings, stored_shapes.FINDING)
-    start = next((evaluation for evaluation in evaluations if evaluation["step"] == 0), {})
-    usages = stored[-1:] + ([read_record(folder.usage, stored_shapes.USAGE)] if folder.usage.exists() else [])
-    return Run(
-        name=folder.path.name,
-        settings=settings,
-        steps=_with_withdrawn_kinds(complete_steps(folder, stored, settings, start)),
-        evaluations=evaluations,
-        findings=read_findings(folder),
-        files=[],
-        usage=max(usages, key=lambda usage: usage.get("spent_s", 0), default={}),
-        has_summary=folder.summary.exists(),
-        guarded=bool(settings.get("guard")),
-        has_token_text=False,
-    )
+    settings, steps = read_record(folder.settings, stored_shapes.SETTINGS), folder.read_metrics(stored_shapes.STEP)
+    # A kind that is not guided at a step has no metrics there, and its line would be drawn straight across the gap.
+    if idle := {kind: {"strength": 0, "demonstrations": 0} for line in steps for kind in line.get("guide", ())}:
+        steps = [{**line, "guide": idle | line.get("guide", {})} for line in steps]
+    findings = [{"subject": "", "file": "", "remedy": {}} | f for f in read_log(folder.findings, stored_shapes.FINDING)]
+    usage = read_record(folder.usage, _USAGE) if folder.usage.exists() else steps[-1] if steps else {}
+    return Run(folder, name, settings, steps, folder.read_evaluations(stored_shapes.EVALUATION), findings, usage)
 
 
-def _read_run(folder: RunFolder, name: str, size: int) -> Run:
-    run, text = read_figures(folder), find_token_text(folder)
-    files = list(_files(folder, run.settings, run.findings, text, size))
-    return replace(run, name=name, files=files, has_token_text=text is not None, results=list(read_results(folder)))
-
-
-def _with_withdrawn_kinds(steps: list[Record]) -> list[Record]:
-    """A kind that is not guided at a step has no figures there, and a line would be drawn straight across the gap."""
-    idle = {kind: {"strength": 0, "demonstrations": 0} for line in steps for kind in line.get("guide", ())}
-    return [{**line, "guide": idle | line.get("guide", {})} for line in steps] if idle else steps
+@cache
+def _tallies_in(file: FileVersion) -> list[Tally]:
+    return [tally(group) for group in file.groups()]
 
 
 def _why_not(path: Path) -> str:
@@ -121,19 +176,3 @@ def _why_not(path: Path) -> str:
         return "it is a file. For a dump, see `delta-world inspect`." if path.exists() else "it does not exist."
     inner = sorted(str(settings.parent) for settings in path.glob("*/settings.json"))
     return "it has no settings.json." + (f" The runs in it are: {' '.join(inner)}" if inner else "")
-
-
-def _files(
-    folder: RunFolder, settings: Record, findings: Sequence[Finding], text: TokenText | None, size: int
-) -> Iterator[RolloutFile]:
-    # The shares follow the plan, not the progress, so that a refresh finds every earlier pack as it was.
-    planned, every = settings["train"]["steps"], settings["eval"]["every"]
-    stride = math.ceil(planned / _MOST_SAMPLED_STEPS) or 1
-    share = size // (math.ceil(planned / stride) + math.ceil(planned / every) + 1)
-    for step, path in sorted(folder.by_step("rollouts") + folder.by_step("evals"), key=lambda found: found[0]):
-        if path.suffix == ".gz" and (file := Stored.at(path)):
-            name, is_evaluation = path.relative_to(folder.path).as_posix(), path == folder.evaluation_rollouts(step)
-            named = frozenset(line for finding in findings if finding.file == name for line in finding.lines)
-            sample = share if is_evaluation or (step - 1) % stride == 0 else 0
-            whole = _WHOLE_SHARES * share // stride
-            yield RolloutFile(name, step, is_evaluation, pack(file, named, text, sample, whole))

@@ -4,7 +4,9 @@ const PAGE = 100;
 const MOODS = { passed: "good", failed: "plain", corrupted: "stop", "environment error": "warn" };
 
 const outcomeBadge = (row) => html("span", { class: `badge ${MOODS[row.outcome]}` }, row.outcome);
-const stepName = (file) => (file.evaluation ? `eval ${file.step || "S0"}` : String(file.step));
+const stepName = (file) => (file.evaluation ? `eval ${file.step}` : String(file.step));
+const familyName = (family) => data.families[family] ?? family;
+const taskName = (row) => `${familyName(row.family)}: ${row.kind}`;
 
 async function unpack(packed) {
   const bytes = Uint8Array.from(atob(packed), (character) => character.charCodeAt(0));
@@ -21,8 +23,12 @@ async function rowsOf(file, order) {
 
 const rows = (await Promise.all(data.files.map(rowsOf))).flat();
 
-const valuesOf = (name) => [...new Set(rows.map((row) => row[name]))].sort().map((value) => [value, spaced(value)]);
-const byField = (name) => ({ options: valuesOf(name), keeps: (row, value) => row[name] === value });
+const byField = (field, words = spaced) => ({
+  options: [...new Set(rows.map((row) => row[field]))].sort().map((value) => [value, words(value)]),
+  keeps: (row, value) => row[field] === value,
+});
+const naming = data.findings.filter((finding) => finding.lines.length);
+const names = ({ run, file, lines }, row) => run === row.file.run && file === row.file.name && lines.includes(row.line);
 const filesByStep = [...data.files].sort((a, b) => a.step - b.step || a.evaluation - b.evaluation);
 
 const FILTERS = {
@@ -33,13 +39,17 @@ const FILTERS = {
     options: [...new Map(filesByStep.map((file) => [file.name, stepName(file)]))],
     keeps: (row, name) => row.file.name === name,
   },
-  family: byField("family"),
+  family: byField("family", familyName),
   kind: byField("kind"),
   outcome: {
     options: [...Object.keys(MOODS).map((outcome) => [outcome, outcome]), ["named", "named by a finding"]],
     keeps: (row, outcome) => (outcome === "named" ? row.named : row.outcome === outcome),
   },
   ending: byField("ending"),
+  finding: {
+    options: naming.map((finding) => [finding.id, `step ${finding.step}, ${findingName(finding)}`]),
+    keeps: (row, id) => naming.some((finding) => finding.id === id && names(finding, row)),
+  },
 };
 
 const latest = (a, b) =>
@@ -57,34 +67,14 @@ function select(name, label, options, change) {
   return html("label", {}, label, selects[name]);
 }
 
-const count = html("span", { id: "count", "aria-live": "polite" });
-const list = html("div", { id: "list", tabindex: 0, keydown: stepThroughList });
-const shown = html("div", { id: "transcript" });
-const legend = html("span");
+const [count, list, shown, legend] = ["count", "list", "transcript", "scale"].map((id) => document.getElementById(id));
 const scales = Object.entries(SCALES).map(([scale, { name }]) => [scale, name]);
 let [matches, opened, limit] = [[], null, PAGE];
 
-document.getElementById("browser").append(
-  html(
-    "div",
-    { class: "filters" },
-    Object.entries(FILTERS).map(([name, { options }]) => select(name, name, [["", "all"], ...options], refilter)),
-    select("order", "order", Object.keys(ORDERS).map((order) => [order, order]), refilter),
-    count,
-  ),
-  list,
-  html(
-    "div",
-    { class: "reader" },
-    html(
-      "div",
-      { class: "colouring" },
-      select("colour", "Colour tokens by", scales, () => choose(opened)),
-      legend,
-    ),
-    shown,
-  ),
-);
+for (const [name, { options }] of Object.entries(FILTERS)) count.before(select(name, name, [["", "all"], ...options], refilter));
+count.before(select("order", "order", Object.keys(ORDERS).map((order) => [order, order]), refilter));
+legend.before(select("colour", "Colour tokens by", scales, () => choose(opened)));
+list.addEventListener("keydown", stepThroughList);
 
 function applyFilters(id) {
   const chosen = Object.entries(FILTERS).filter(([name]) => selects[name].value);
@@ -109,7 +99,7 @@ function choose(row) {
 function drawList() {
   const drawRow = (row) => {
     const step = several ? runName(row.file.run, stepName(row.file)) : stepName(row.file);
-    const cells = [step, row.line, `${row.family} ${row.kind}`, outcomeBadge(row), row.generated, figure(row.gap, 2)];
+    const cells = [step, row.line, taskName(row), outcomeBadge(row), row.generated, number(row.gap, 2)];
     const attributes = { "aria-selected": row === opened, click: () => choose(row) };
     return html("tr", attributes, cells.map((cell) => html("td", {}, cell)));
   };
@@ -152,10 +142,11 @@ function stepThroughList(event) {
   choose(next);
 }
 
-function remember() {
+// Writes the filters, the open rollout and the place on the page to the address, and marks its history entry as seen.
+function remember(at = "rollouts") {
   const chosen = Object.entries(selects).filter(([, node]) => node.selectedIndex > 0);
-  const state = new URLSearchParams([...chosen.map(([name, node]) => [name, node.value]), ["open", opened?.id ?? ""]]);
-  history.replaceState(null, "", `#${state}`);
+  const filters = chosen.map(([name, node]) => [name, node.value]);
+  history.replaceState("seen", "", `#${new URLSearchParams([...filters, ["open", opened?.id ?? ""], ["at", at]])}`);
 }
 
 function restore(state) {
@@ -165,17 +156,21 @@ function restore(state) {
   applyFilters(state.get("open"));
 }
 
-function follow(state) {
-  restore(state);
-  remember();
+// An address either sets filters, or is the id of a place on the page and keeps them.
+function follow() {
+  const setsFilters = location.hash.includes("=");
+  const place = document.getElementById(setsFilters ? (address().get("at") ?? "rollouts") : location.hash.slice(1));
+  if (setsFilters) restore(address());
+  if (!place) return history.replaceState("seen", "");
+  remember(place.id);
+  if (place.matches(".finding")) document.querySelector("#findings details")?.setAttribute("open", "");
   hideTip();
-  document.getElementById("rollouts").scrollIntoView();
+  place.scrollIntoView();
+  (place.id === "rollouts" ? list : place).focus({ preventScroll: true });
 }
 
 const address = () => new URLSearchParams(location.hash.slice(1));
-addEventListener("hashchange", () => location.hash.includes("=") && follow(address()));
-for (const link of document.querySelectorAll(".links a")) {
-  link.addEventListener("click", () => link.hash === location.hash && follow(address()));
-}
-if (location.hash.includes("=")) follow(address());
-else restore(address());
+// After Back or Forward, the browser restores the scroll position itself.
+addEventListener("hashchange", () => (history.state === "seen" ? restore(address()) : follow()));
+if (!location.hash.includes("=")) restore(address());
+follow();

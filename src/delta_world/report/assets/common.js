@@ -4,7 +4,8 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const several = data.runs.length > 1;
 
 // Children that are strings become text, so nothing that a model wrote is ever read as markup.
-function fill(node, attributes, children) {
+function html(tag, attributes = {}, ...children) {
+  const node = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") node.addEventListener(name, value);
     else node.setAttribute(name, value);
@@ -13,23 +14,24 @@ function fill(node, attributes, children) {
   return node;
 }
 
-const html = (name, attributes = {}, ...children) => fill(document.createElement(name), attributes, children);
-const svg = (name, attributes = {}, ...children) =>
-  fill(document.createElementNS("http://www.w3.org/2000/svg", name), attributes, children);
-
 const spaced = (name) => name.replaceAll("_", " ");
-const colour = (index) => (index === null ? "var(--ink)" : `var(--series-${index % 8})`);
+const colour = (index) => (index === null ? "--ink" : `--series-${index % 8}`);
 const runName = (run, words = data.runs[run]) =>
-  html("span", { class: "run-name", title: data.runs[run], style: `--colour:${colour(run)}` }, words);
+  html("span", { class: "run-name", title: data.runs[run], style: `--colour:var(${colour(run)})` }, words);
 
-function figure(value, digits = 3) {
+function findingName({ run, rule, subject }) {
+  const about = spaced(subject).replace(/^\S+/, (word) => data.families[word] ?? word);
+  return `${several ? `${data.runs[run]}: ` : ""}${rule} ${about}`.trim();
+}
+
+function number(value, digits = 3) {
   if (value === null || value === undefined) return "–";
   const size = Math.abs(value);
   if (size && (size < 0.001 || size >= 1e6)) return value.toExponential(1).replace(".0e", "e").replace("e+", "e");
   return size >= 1000 ? Math.round(value).toLocaleString("en") : String(Number(value.toPrecision(digits)));
 }
 
-const tip = document.body.appendChild(html("div", { id: "tip", role: "tooltip", hidden: "" }));
+const tip = document.getElementById("tip");
 
 function showTip(event, ...content) {
   tip.replaceChildren(html("div", {}, ...content));
@@ -46,6 +48,7 @@ function hideTip() {
 
 const tipRow = (name, value) => html("div", { class: "row" }, html("span", {}, name), html("b", {}, value));
 
-for (const name of document.querySelectorAll("[data-colour]")) {
-  name.style.setProperty("--colour", colour(name.dataset.colour));
+// On a narrow screen, the cells of a wide table are stacked, each under the name of its column.
+for (const cell of document.querySelectorAll(".table td")) {
+  cell.dataset.label = cell.closest("table").rows[0].cells[cell.cellIndex].textContent;
 }

@@ -1,4 +1,4 @@
-// Shows one rollout, as transcripts.py describes it.
+// Shows one rollout, as rollouts.py describes it.
 
 const SPEAKERS = { system: "System", user: "Task", tool: "Tool result", harness: "Harness" };
 const MARKUP = /<\/?(tool_call|function|parameter)(=\w+)?>|<\|\w+\|>/g;
@@ -6,7 +6,7 @@ const MARKUP = /<\/?(tool_call|function|parameter)(=\w+)?>|<\|\w+\|>/g;
 // Each scale is the least number of nats for each shade, from the faintest.
 const SCALES = {
   gap: { name: "gap to the trainer", from: [0.01, 0.1, 1, data.corruptionNats], field: "gaps" },
-  surprise: { name: "sampler's surprise", from: [0.01, 0.1, 1, 3], field: "sampler" },
+  nll: { name: "negative log-probability", from: [0.01, 0.1, 1, 3], field: "sampler" },
 };
 
 function shade(scale, thousandths) {
@@ -74,7 +74,7 @@ function drawBlock(block, scale) {
 
 function onsetWords({ turn, tokens_into_turn: into, after_tool_result: afterTool }) {
   const where = into ? `${into} token${into > 1 ? "s" : ""} into turn ${turn}` : `on the first token of turn ${turn}`;
-  return `It turned ${where}, ${afterTool ? "right" : "not right"} after a tool result.`;
+  return `The corruption began ${where}, ${afterTool ? "right" : "not right"} after a tool result.`;
 }
 
 function drawTranscript(row, transcript, scale) {
@@ -84,7 +84,7 @@ function drawTranscript(row, transcript, scale) {
     html(
       "header",
       {},
-      html("h4", {}, outcomeBadge(row), row.task, html("span", {}, `${row.kind} · ended: ${spaced(row.ending)}`)),
+      html("h4", {}, outcomeBadge(row), row.task, html("span", {}, `${taskName(row)} · ended: ${spaced(row.ending)}`)),
       html("p", {}, html("b", {}, row.outcome === "environment error" ? "Error: " : "Verifier: "), reason),
       onset && html("p", { class: "bad" }, onsetWords(onset)),
       clipped && html("p", {}, "Only a stretch of it is on this page. Its file has the whole."),
