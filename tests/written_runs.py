@@ -1,4 +1,4 @@
-"""Run folders made from rollouts written by hand. Their figures and findings come from the real signals and guard."""
+"""Run folders made from rollouts written by hand. Their metrics and findings come from the real code."""
 
 import base64
 import gzip
@@ -59,8 +59,12 @@ def healthy_groups():
     return [[episode(reward, kind) for reward in (1.0, 1.0, 0.0, 0.0)] for kind in KINDS]
 
 
+def usage(folder, state, **spent):
+    write_record(folder.usage, {"spent_s": 60.0, **spent, "state": state, "saved_at": "2030-01-02T03:04:05+00:00"})
+
+
 class WrittenRun:
-    """It starts with a tokenizer and S0's evaluation."""
+    """It starts with a tokenizer and the SFT checkpoint's evaluation."""
 
     def __init__(self, path, *overrides):
         self.folder, self._history = RunFolder(path), History(load_settings(overrides=overrides))

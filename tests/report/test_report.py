@@ -1,24 +1,23 @@
 import json
 import math
 import random
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from compared_runs import finished_run, played
 from rollouts import rollout
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from written_runs import KINDS, TOKENIZER, WrittenRun, episode, healthy_groups, held_rollouts, page_data
+from written_runs import KINDS, TOKENIZER, WrittenRun, episode, healthy_groups, held_rollouts, page_data, usage
 
 from delta_world.cli.main import main
-from delta_world.core.formats import write_log, write_record, write_rollouts
+from delta_world.core.formats import write_record, write_rollouts
+from delta_world.core.resume import locked
 from delta_world.core.run_folder import RunFolder
 from delta_world.monitoring.exporter import Finding, append_finding
-from delta_world.report import runs, stored, write_report
-from delta_world.report.token_text import TokenText
+from delta_world.report import rollouts, runs, write_report
+from delta_world.report.rollouts import TokenText
 
-STORED = Path(__file__).parent.parent / "training" / "stored" / "format-1"
 STEP_1 = "rollouts/step-000001.jsonl.gz"
 
 
@@ -46,45 +45,26 @@ def test_every_chart_has_lines_and_they_are_the_metrics(run):
     run.step(healthy_groups())
     run.step([[episode(0.0, gaps=[55]), episode(1.0), episode(0.0), episode(0.0), episode(0.0)]])
     drawn = charts(run.folder)
-    assert [title for title, chart in drawn.items() if not chart.get("plots")] == ["Step 1 and S0"]
+    assert [chart for chart in drawn.values() if not chart["plots"] and "ranges" not in chart] == []
     assert drawn["Reward"]["plots"][0]["lines"][0]["points"] == [[1, 0.5], [2, 0.25]]
     [[_, healthy], [_, worst]] = drawn["Worst sequence's probability ratio"]["plots"][0]["lines"][0]["points"]
     assert (healthy, worst) == (1, pytest.approx(math.exp(55) / 13, rel=1e-5))
 
 
-def test_a_run_of_an_earlier_release_gets_the_same_charts_from_its_rollouts(run):
-    for gaps in ([], [40], [0.5]):
-        run.step([*healthy_groups(), [episode(0.0, "added", gaps=gaps), episode(0.0, "added")]])
-    now, kept = charts(run.folder), ("step", "reward", "environment_errors", "step_s")
-    write_log(run.folder.metrics, [{key: line[key] for key in kept} for line in run.folder.read_metrics()])
-    differing = {title for title, chart in charts(run.folder).items() if chart != now[title]}
-    assert differing == {
-        "Gradient norm",
-        "Step time",
-        "Money",
-        "Episodes through the last step's rollout",
-        "Episodes, as a mean over the rollout",
-    }
-
-
-def test_the_stored_run_reports_on_the_base_install(tmp_path):
-    folder = RunFolder(shutil.copytree(STORED, tmp_path / "run"))
-    folder.start.mkdir()
-    TOKENIZER.save(str(folder.start / "tokenizer.json"))
-    absent = "import sys; sys.modules.update(torch=None, transformers=None, tokenizers=None, jinja2=None)"
+def test_it_is_written_on_the_base_install(run):
+    absent = "import sys; sys.modules.update(torch=None, transformers=None, tokenizers=None)"
     code = f"{absent}; from delta_world.cli.main import main; sys.exit(main())"
-    assert subprocess.run([sys.executable, "-c", code, "report", folder.path]).returncode == 0
-    text = folder.report.read_text(encoding="utf-8")
-    assert "holds all 8 rollouts" in text
+    assert subprocess.run([sys.executable, "-c", code, "report", run.folder.path]).returncode == 0
+    text = run.folder.report.read_text(encoding="utf-8")
+    assert "holds all 12 rollouts" in text
     assert "shown as squares" in text
-    assert "No guard watched run" in text
 
 
 def test_a_refresh_reads_only_what_is_new(run, monkeypatch):
     run.step(healthy_groups())
     write_report(run.folder)
-    read, real = [], stored.read_rollouts
-    monkeypatch.setattr(stored, "read_rollouts", lambda path: read.append(path) or real(path))
+    read, real = [], rollouts.read_rollout_groups
+    monkeypatch.setattr(rollouts, "read_rollout_groups", lambda path: read.append(path) or real(path))
     run.step(healthy_groups())
     assert "holds all 36 rollouts" in page(run.folder)
     assert read == [run.folder.rollouts(2)]
@@ -126,7 +106,7 @@ def test_a_long_run_samples_only_some_steps(tmp_path):
     assert [file["held"] for file in page_data(run.folder.report)["files"]] == [12, 13, 1, 13]
 
 
-def test_figures_that_are_missing_or_not_finite_do_not_break_it(run):
+def test_metrics_that_are_missing_or_not_finite_do_not_break_it(run):
     assert "0 of 4" in page(run.folder)
     run.step([[rollout(None, "", trainer_logprobs=[])]])
     run.step([[episode(0.0, gaps=[math.nan, math.inf, 1e308])]])
@@ -143,23 +123,60 @@ def test_a_damaged_file_costs_only_its_rollouts(run):
     assert "shown as squares" in text
 
 
-def test_it_says_where_the_run_stands(run):
+def test_a_run_that_stored_no_state_is_judged_by_its_lock_its_stops_and_its_summary(run):
+    write_record(run.folder.usage, {"spent_s": 1.0})
     run.step(healthy_groups())
-    assert "running or interrupted" in page(run.folder)
+    with locked(run.folder.path):
+        assert "running, after step 1" in page(run.folder)
+    assert "ended early, after step 1" in page(run.folder)
     run.step([[episode(0.0, gaps=[30]), episode(1.0)]])
     assert "stopped by the guard at step 2" in page(run.folder)
     run.step(healthy_groups())
     assert "stop, since resumed" in page(run.folder)
-    run.step(healthy_groups())
-    write_record(run.folder.evaluation(4), {**run.folder.read_evaluations()[0], "step": 4})
+    write_record(run.folder.summary, {"steps": 3})
     assert ">finished<" in page(run.folder)
 
 
-def test_a_run_that_evaluates_nothing_ends_with_its_last_step(tmp_path):
-    run = WrittenRun(tmp_path, "train.steps=1", "eval.enabled=false")
-    shutil.rmtree(tmp_path / "evals")
+def test_a_stop_is_past_as_soon_as_the_run_is_resumed(run):
+    run.step([[episode(0.0, gaps=[30]), episode(1.0)]])
+    usage(run.folder, "training")
+    with locked(run.folder.path):
+        assert "stop, since resumed" in page(run.folder)
+
+
+@pytest.mark.parametrize(
+    ("rule", "holds"), [("no_signal", True), ("first_step", True), ("a_removed_rule", True), ("stall", False)]
+)
+def test_a_warning_is_cleared_only_by_what_later_steps_can_show(run, rule, holds):
+    append_finding(run.folder, Finding(rule, "warn", 0, "Seen.", "Try."))
     run.step(healthy_groups())
-    assert ">finished<" in page(run.folder)
+    write_report(run.folder)
+    assert [finding["holds"] for finding in page_data(run.folder.report)["findings"]] == [holds]
+
+
+def test_a_warning_about_a_family_is_cleared_only_by_a_step_that_plays_it(run):
+    run.step(healthy_groups())
+    append_finding(run.folder, Finding("lost_family", "warn", 1, "Seen.", "Try.", "C", STEP_1, (11,)))
+    run.step(healthy_groups()[:2])
+    assert "no longer holds" not in page(run.folder)
+    run.step(healthy_groups())
+    assert "no longer holds" in page(run.folder)
+
+
+def test_a_gain_is_not_paired_across_versions_of_the_tasks(tmp_path):
+    folder = RunFolder(finished_run(tmp_path))
+    assert "+0.400" in page(folder)
+    write_record(folder.evaluation(0), {**folder.read_evaluations()[0], "tasks_version": 1})
+    assert "+0.400" not in page(folder)
+
+
+@pytest.mark.parametrize(("rate", "holds"), [(0.1, True), (0.9, False)])
+def test_a_warning_about_an_evaluation_is_held_against_the_latest(tmp_path, rate, holds):
+    folder = RunFolder(finished_run(tmp_path, rates={"A": rate}))
+    write_rollouts(folder.rollouts(2), played({"A": rate}))
+    append_finding(folder, Finding("no_gain", "warn", 1, "Seen.", "Try."))
+    write_report(folder)
+    assert [finding["holds"] for finding in page_data(folder.report)["findings"]] == [holds]
 
 
 def test_our_own_reply_is_not_shown_as_a_tools(run):

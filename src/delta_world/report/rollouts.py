@@ -111,7 +111,7 @@ def pack(file: FileVersion, named: frozenset[int], text: TokenText | None, sampl
     needed = {line for line, rollout in rollouts.items() if rollout.corrupted or line in named}
     others = _stratified({line: rollouts[line] for line in sorted(rollouts.keys() - needed)}, file.path.name)
     rows, transcripts = [], BytesIO()
-    with gzip.GzipFile(fileobj=transcripts, mode="wb", mtime=0) as stream:
+    with gzip.GzipFile(fileobj=transcripts, mode="wb", compresslevel=6, mtime=0) as stream:
         for line in [*sorted(needed), *others]:
             if line not in needed and transcripts.tell() >= sample:
                 break

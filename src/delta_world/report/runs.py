@@ -18,7 +18,7 @@ from delta_world.evaluation import stored_shapes
 from delta_world.evaluation.integrity import check_results
 from delta_world.evaluation.intervals import Interval, difference_interval
 from delta_world.evaluation.stored import find_evaluation
-from delta_world.monitoring.guard import RULES
+from delta_world.monitoring.guard import RULES, Guard
 from delta_world.monitoring.history import History
 from delta_world.monitoring.tally import Tally, tally
 from delta_world.report.rollouts import FileVersion, TokenText, find_token_text, pack
@@ -31,6 +31,8 @@ _MOST_SAMPLED_STEPS = 200
 _USAGE = stored_shapes.USAGE | {"state?": str, "saved_at?": str}
 _ABOUT_THE_START = {("no_signal", ""), ("little_room", ""), ("first_step", ""), ("sampler_settings", "temperature")}
 """The rules and subjects that judge the SFT checkpoint or step 1, which no later step can change."""
+_RAISED_ON: dict[FileVersion, set[tuple[str, str]]] = {}
+"""A cache of the rules and subjects that the guard raises on a file of rollouts."""
 
 
 @dataclass(frozen=True)
@@ -87,25 +89,37 @@ class Run:
         """A stop holds until the run is resumed, and a warning while its rule would still raise it."""
         if finding["level"] == "stop":
             return self.state == "stopped" and finding["step"] == self.done
-        if finding["step"] >= self.done or (finding["rule"], finding["subject"]) in _ABOUT_THE_START:
+        topic = finding["rule"], finding["subject"]
+        if finding["step"] >= self.done or finding["rule"] not in RULES or topic in _ABOUT_THE_START:
             return True
-        with suppress(UserError, KeyError):  # The rule is gone, or cannot read this run: nothing clears the warning.
-            return finding["subject"] in self._subjects_raised_now(finding["rule"])
-        return True
-
-    def _subjects_raised_now(self, name: str) -> Iterator[str]:
-        rule, evaluation = RULES[name], self.latest or self.start
-        hooks: dict[str, tuple[object, ...]] = {"on_step": ()}
-        if evaluation:
-            hooks |= {"on_scored_evaluation": (evaluation,), "on_evaluation": (evaluation, self._tallies(evaluation))}
-        for hook, arguments in hooks.items():
-            if hasattr(rule, hook):
-                yield from (found.subject for found in getattr(rule, hook)(self._history, *arguments))
+        # A rule says nothing of a family that the last step did not play.
+        family, played = finding["subject"].partition(" ")[0], self.steps[-1].get("reward_by_family", ())
+        if finding["file"].startswith("rollouts") and family in CATALOG.FAMILIES and family not in played:
+            return True
+        return self._raised_now is None or topic in self._raised_now
 
     @cached_property
-    def _history(self) -> History:
-        settings = load_settings(base=self.settings)
-        return History(settings, self.steps, start=self.start, start_tallies=self._tallies(self.start))
+    def _raised_now(self) -> set[tuple[str, str]] | None:
+        """What a new guard finds in the last step and the latest evaluation; `None` if they cannot be judged."""
+        with suppress(UserError, KeyError):
+            raised = self._raised_on(self.folder.rollouts(self.done), {})
+            if self.latest:
+                return raised | self._raised_on(self.folder.evaluation_rollouts(self.latest["step"]), self.latest)
+            return raised
+        return None
+
+    def _raised_on(self, path: Path, evaluation: Record) -> set[tuple[str, str]]:
+        if (file := FileVersion.at(path)) in _RAISED_ON:
+            return _RAISED_ON[file]
+        if not file or not (groups := file.groups()):
+            raise UserError(f"{path} is missing or damaged.")
+        # A rule that was turned off after its warning must still be asked.
+        settings = load_settings(base={**self.settings, "guard": {**self.settings["guard"], "rules": {}}})
+        guard = Guard(History(settings, self.steps, start=self.start, start_tallies=self._tallies(self.start)))
+        found = guard.after_evaluation(evaluation, groups) if evaluation else guard.after_step(groups)
+        if evaluation.get("corrupted"):
+            found += guard.on_scored_evaluation(evaluation, groups)
+        return _RAISED_ON.setdefault(file, {(finding.rule, finding.subject) for finding in found})
 
     def _tallies(self, evaluation: Record) -> list[Tally]:
         file = FileVersion.at(self.folder.evaluation_rollouts(evaluation["step"])) if evaluation else None

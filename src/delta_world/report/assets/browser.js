@@ -71,7 +71,9 @@ const [count, list, shown, legend] = ["count", "list", "transcript", "scale"].ma
 const scales = Object.entries(SCALES).map(([scale, { name }]) => [scale, name]);
 let [matches, opened, limit] = [[], null, PAGE];
 
-for (const [name, { options }] of Object.entries(FILTERS)) count.before(select(name, name, [["", "all"], ...options], refilter));
+for (const [name, { options }] of Object.entries(FILTERS)) {
+  count.before(select(name, name, [["", "all"], ...options], refilter));
+}
 count.before(select("order", "order", Object.keys(ORDERS).map((order) => [order, order]), refilter));
 legend.before(select("colour", "Colour tokens by", scales, () => choose(opened)));
 list.addEventListener("keydown", stepThroughList);

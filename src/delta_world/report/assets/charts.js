@@ -26,7 +26,8 @@ function traces(chart, line, floor) {
     return { ...through(level), mode: "lines", line: { color, width: 1.5, dash: "2px,3px" }, hoverinfo: "skip" };
   }
   const outline = [...line.band, ...line.band.map(([at, , high]) => [at, high]).reverse()];
-  const band = { ...through(outline), mode: "none", fill: "toself", fillcolor: color, opacity: 0.13, hoverinfo: "skip" };
+  const filled = { mode: "none", fill: "toself", fillcolor: color, opacity: 0.13 };
+  const band = { ...through(outline), ...filled, hoverinfo: "skip" };
   const mode = line.points.length > 12 ? "lines" : "lines+markers";
   const curve = { ...through(line.points), mode, line: { color, width: 1.75 }, marker: { size: 5 }, hoverinfo: "none" };
   const over = line.points.filter(([, value]) => chart.limit !== null && value > chart.limit);
@@ -46,9 +47,10 @@ function layout(chart, [low, high], marks) {
   const [timed, room] = [chart.source === "live", (high - low) / 25];
   const axis = { fixedrange: true, zeroline: false, gridcolor: themed("--line"), nticks: 5, exponentformat: "e" };
   const cursor = { showspikes: true, spikemode: "across", spikethickness: -1, spikedash: "solid", spikecolor: "gray" };
-  const steps = { range: [0, data.lastStep * 1.03], dtick: data.lastStep < 5 ? 1 : undefined };
+  const steps = { range: [-0.02 * data.lastStep, 1.03 * data.lastStep], dtick: data.lastStep < 5 ? 1 : undefined };
   const units = { tickprefix: chart.unit === "dollars" ? "$" : "", ticksuffix: chart.unit === "seconds" ? " s" : "" };
-  const scale = chart.log ? { type: "log", dtick: Math.ceil((high - low) / 4) } : { nticks: 4 };
+  const isCount = chart.unit === "number" && Number.isInteger(high) && high < 4;
+  const scale = chart.log ? { type: "log", dtick: Math.ceil((high - low) / 4) } : { dtick: isCount ? 1 : undefined };
   const shapes = marks.map(({ step, level }) => {
     const line = { color: themed(`--${level}`), width: 5 };
     return { type: "line", x0: step, x1: step, yref: "paper", y0: 0, y1: 1, line, opacity: 0.25 };
@@ -60,7 +62,7 @@ function layout(chart, [low, high], marks) {
   }
   return {
     xaxis: { ...axis, ...cursor, ...(timed ? { ticksuffix: " s", rangemode: "tozero" } : steps), showgrid: false },
-    yaxis: { ...axis, ...units, ...scale, range: [low - room, high + room], automargin: true },
+    yaxis: { ...axis, ...units, ...scale, range: [low - room, high + room], automargin: true, ticklabelstandoff: 4 },
     margin: { l: 30, r: 8, t: 6, b: 20 },
     font: { size: 11, color: themed("--muted"), family: themed("font-family") },
     paper_bgcolor: themed("--card"),
@@ -80,11 +82,14 @@ function describe(place) {
 }
 
 function draw(place) {
+  // Plotly is slow to start, so it is run only when the first plot is needed.
+  if (!window.Plotly) document.body.append(html("script", {}, document.getElementById("plotly").textContent));
   const { chart, plot, marks } = describe(place);
   const range = verticalRange(chart);
   const lines = plot.lines.flatMap((line) => traces(chart, line, chart.log ? 10 ** range[0] : -Infinity));
   Plotly.newPlot(place, lines, layout(chart, range, marks), { displayModeBar: false, responsive: true });
-  const fileAt = (step) => data.files.find((f) => f.step === step && chart.source === (f.evaluation ? "evaluation" : "step"));
+  const files = data.files.filter((file) => chart.source === (file.evaluation ? "evaluation" : "step"));
+  const fileAt = (step) => files.find((file) => file.step === step);
   place.on("plotly_hover", ({ event, points: [{ x }] }) => {
     const values = plot.lines.map((line) => {
       const point = line.points.find(([at]) => line.start || at === x);
@@ -108,12 +113,11 @@ for (const figure of document.querySelectorAll("figure:has(.plot)")) {
   figure.firstElementChild.append(...named.map(key));
 }
 
-// A page can have a hundred plots, so each is drawn when it nears the screen.
+// A page can have a hundred plots, so each is drawn when it comes into view.
 const places = document.querySelectorAll(".plot");
-const nearing = new IntersectionObserver(
-  (entries) => entries.forEach(({ target, isIntersecting }) => isIntersecting && !target.data && draw(target)),
-  { rootMargin: "300px" },
-);
-places.forEach((place) => nearing.observe(place));
+const watcher = new IntersectionObserver((entries) => {
+  for (const { target, isIntersecting } of entries) if (isIntersecting && !target.data) draw(target);
+});
+places.forEach((place) => watcher.observe(place));
 addEventListener("beforeprint", () => places.forEach(draw));
 matchMedia("(prefers-color-scheme: dark)").onchange = () => places.forEach((place) => place.data && draw(place));
