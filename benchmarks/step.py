@@ -15,15 +15,14 @@ from scripted_episodes import Player
 
 from delta_world.algorithms import get_algorithm
 from delta_world.core.settings import Settings, load_settings
+from delta_world.core.threads import off_the_loop
 from delta_world.engines.nemo.config import nemo_config
-from delta_world.engines.nemo.engine import NemoEngine
-from delta_world.engines.nemo.launch import prepare
-from delta_world.engines.nemo.workers import Workers
-from delta_world.engines.sampler_options import graphs_in_use
-from delta_world.monitoring.metrics import agreement
+from delta_world.engines.nemo.workers import Workers, prepare
+from delta_world.engines.vllm.options import graphs_in_use
+from delta_world.monitoring.metrics import measure_agreement
 from delta_world.service.client import connect
 from delta_world.training import batches, schedule
-from delta_world.training.overlap import LookAhead, off_the_loop
+from delta_world.training.overlap import LookAhead
 
 _GRAPHS = ["sampler.eager=false", "sampler.prefill_chunk=4096"]
 ROWS = {"fast": [*_GRAPHS, "sampler.prefix_caching=true"], "graphs": _GRAPHS, "preset": [], "baseline": []}
@@ -64,7 +63,7 @@ def timed(record: dict[str, Any], name: str) -> Iterator[None]:
     record[name] = round(perf_counter() - started, 2)
 
 
-async def step(engine: NemoEngine, player: Player, tasks: list[str], settings: Settings) -> dict[str, Any]:
+async def step(engine: Engine, player: Player, tasks: list[str], settings: Settings) -> dict[str, Any]:
     """The training loop's calls. Scoring includes the sampler's sleep, and the transfer its waking."""
     record: dict[str, Any] = {}
     arm = get_algorithm(settings)
@@ -77,11 +76,11 @@ async def step(engine: NemoEngine, player: Player, tasks: list[str], settings: S
             )
         with timed(record, "update_s"):
             batch = batches.make_batch(groups, arm, settings, reference)
-            await off_the_loop(lambda: engine.update(batch, settings.train.learning_rate))
+            await off_the_loop(lambda: engine.trainer.update(batch, settings.train.learning_rate))
         with timed(record, "transfer_s"):
-            await off_the_loop(engine.sync_sampler)
+            await off_the_loop(engine.sampler.sync_weights)
     tokens = sum(len(rollout.tokens) for group in groups for rollout in group)
-    return record | {"tools_s": round(fmean(player.tools_s), 2), "tokens": tokens} | agreement.measure(groups)
+    return record | {"tools_s": round(fmean(player.tools_s), 2), "tokens": tokens} | measure_agreement(groups)
 
 
 async def main(arguments: argparse.Namespace) -> None:
@@ -93,20 +92,21 @@ async def main(arguments: argparse.Namespace) -> None:
 
     rows = [(row, int(steps or 3)) for row, _, steps in (text.partition(":") for text in arguments.rows)]
     first, numbers, once = settings_of(rows[0][0]), count(1), dict[str, Any]()
-    with closing(NemoEngine(arguments.model, first, SwitchableWorkers)) as engine:
-        workers = engine._workers
+    with closing(open_nemo(arguments.model, first, SwitchableWorkers)) as engine:
+        phases = engine.sampler._phases
+        workers = phases.workers
         async with connect(first.workspace) as environment, LookAhead(environment) as ahead:
-            player = Player(engine, environment, first.agent.temperature)
+            player = Player(engine.sampler, environment, first.agent.temperature)
             ahead.build(schedule.prompts(first, 1))
             with timed(once, "start_s"):
-                await off_the_loop(engine.sync_sampler)
+                await off_the_loop(engine.sampler.sync_weights)
             show(**once)
             for place, (row, steps) in enumerate(rows):
                 settings, workers.offloads = settings_of(row), row == "baseline"
                 if place:
-                    engine._enter("scoring")
+                    phases.enter("scoring")
                     workers.replace_sampler(settings, f"sampler_{place}")
-                    engine._sampler_is_stale = True
+                    phases.sampler_is_stale = True
                 for done in range(steps + 1):
                     # A row's first step warms up. After the first row's, two groups are enough for that.
                     tasks = schedule.prompts(first, number := next(numbers))[: 2 if place and not done else None]
@@ -115,7 +115,7 @@ async def main(arguments: argparse.Namespace) -> None:
                     show(row=row, graphs=graphs_in_use(settings), warm_up=not done, **record)
                 if arguments.export and not place:
                     with timed(once := {}, "export_s"):
-                        engine.export(arguments.export)
+                        engine.trainer.export(arguments.export)
                     show(**once)
 
 

@@ -12,8 +12,8 @@ from delta_world.core.settings import load_settings
 from delta_world.evaluation.evaluator import Evaluator
 from delta_world.evaluation.stored import WORLD_MODEL, model_stamp
 from delta_world.evaluation.target import find_target
-from delta_world.monitoring.figures import add_step, measure
 from delta_world.monitoring.history import History
+from delta_world.monitoring.metrics import add_step, measure
 from delta_world.tasks import kind_of, task_ids
 
 EVEN = {"A": 0.5, "C": 0.5, "E": 0.5}

@@ -19,7 +19,7 @@ from delta_world.core.tools import TOOLS
 from delta_world.rollout.solver_policy import demonstrate
 from delta_world.rollout.transcript import ChatFormat, transcribe
 from delta_world.service import client
-from delta_world.training.sft.supervised import Lessons, train_supervised
+from delta_world.training.sft.supervised import SftDataset, train_supervised
 from delta_world.training.tiny import write_tiny_model
 from delta_world.workflows.train import train
 
@@ -55,11 +55,11 @@ async def write_undecided_model(path, url):
     episodes = [shown.messages for shown in solved + guessed]
     write_tiny_model(path / "untrained", episodes, seed=0)
     with closing(open_local(path / "untrained", threads=1)) as engine:
-        chat = ChatFormat(engine.tokenizer, TOOLS)
-        lessons = Lessons([transcribe(chat, messages) for messages in episodes], seed=0)
+        chat = ChatFormat(engine.trainer.tokenizer, TOOLS)
+        lessons = SftDataset([transcribe(chat, messages) for messages in episodes], seed=0)
         plan = WarmStartSettings(epochs=60, batch_size=len(episodes), learning_rate=2e-3, cooldown_steps=30)
         await train_supervised(engine, lessons, plan, path / "checkpoints", Progress())
-        engine.export(path / "undecided")
+        engine.trainer.export(path / "undecided")
     return path / "undecided"
 
 

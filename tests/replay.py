@@ -1,6 +1,6 @@
 """Feeds recorded rollouts, with faults put in, to the real signals and the real guard.
 
-`signals/recorded/` is from a run of the cpu preset: S0's evaluation, 8 rollouts of each group of steps 1 and 2, and
+`monitoring/recorded/` is from a run of the cpu preset: S0's evaluation, 8 rollouts of each group of steps 1 and 2, and
 a step 1 of 15 prompts from the same S0, at temperature 1.0 in place of 0.6.
 """
 
@@ -12,17 +12,15 @@ from pathlib import Path
 from delta_world.core.formats import read_rollout_groups
 from delta_world.core.rollout import Role
 from delta_world.core.settings import load_settings
-from delta_world.monitoring import measure
-from delta_world.monitoring.figures import add_step
-from delta_world.monitoring.guard import Guard, mark_corrupted
-from delta_world.monitoring.history import History
-from delta_world.monitoring.metrics.reward import mean_reward
-from delta_world.monitoring.sampling import sampling_settings
+from delta_world.monitoring.divergence import mark_corrupted
+from delta_world.monitoring.guard import Guard
+from delta_world.monitoring.history import History, sampling_settings
+from delta_world.monitoring.metrics import add_step, mean_reward, measure
 
 
 @cache
 def recorded(name):
-    return list(read_rollout_groups(Path(__file__).with_name("signals") / "recorded" / f"{name}.jsonl.gz"))
+    return list(read_rollout_groups(Path(__file__).with_name("monitoring") / "recorded" / f"{name}.jsonl.gz"))
 
 
 def changed(groups, fault):

@@ -13,10 +13,11 @@ from delta_world.core.rollout import Role
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
 from delta_world.evaluation.summary import summarize
-from delta_world.monitoring.exporter import append_finding
-from delta_world.monitoring.figures import add_step, measure
-from delta_world.monitoring.guard import Guard, mark_corrupted
+from delta_world.monitoring.divergence import mark_corrupted
+from delta_world.monitoring.findings import append_finding
+from delta_world.monitoring.guard import Guard
 from delta_world.monitoring.history import History
+from delta_world.monitoring.metrics import add_step, measure
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
 
 KINDS = {"delete": "A", "merge": "A", "added": "C"}

@@ -21,10 +21,13 @@ def run(tmp_path_factory):
     settings = load_settings(overrides=["engine.device=cpu", "sampler.url=http://127.0.0.1:1"])
     write_record(run.settings, settings.model_dump(mode="json"))
     engine = open_local(write_model(run.start))
-    run.scores = engine.score([everything(TOKENS)], 1.0)
-    for write in (lambda: engine.export(run.checkpoint_model(1)), lambda: engine.save(run.checkpoint_state(2))):
-        engine.update(mixed_batch(engine), 1e-2)
-        run.scores += engine.score([everything(TOKENS)], 1.0)
+    run.scores = engine.trainer.score([everything(TOKENS)], 1.0)
+    for write in (
+        lambda: engine.trainer.export(run.checkpoint_model(1)),
+        lambda: engine.trainer.save(run.checkpoint_state(2)),
+    ):
+        engine.trainer.update(mixed_batch(engine.trainer), 1e-2)
+        run.scores += engine.trainer.score([everything(TOKENS)], 1.0)
         write()
     mark_checkpoint(run.checkpoint_state(2), 2)
     return run

@@ -24,8 +24,8 @@ from delta_world.core.progress import Progress
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
 from delta_world.core.settings.kubernetes import KubernetesSettings
-from delta_world.monitoring.exporter import Finding
 from delta_world.monitoring.exporters import open_exporters
+from delta_world.monitoring.findings import Finding
 
 RELEASE = "delta-world"
 STUCK_S, STARTING_S = 180, 1800

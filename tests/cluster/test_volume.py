@@ -10,7 +10,7 @@ from delta_world.cluster.volume import NotYet, take_turn
 from delta_world.core.formats import read_record, write_record
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
-from delta_world.monitoring.exporter import Finding, append_finding
+from delta_world.monitoring.findings import Finding, append_finding
 
 
 def settings(*overrides):

@@ -3,8 +3,8 @@ import pytest
 from delta_world.core.environment import Call
 from delta_world.evaluation.audit.evidence import steps_of
 from delta_world.evaluation.audit.shapes import shapes_of, sql_in
-from delta_world.rollout.call_styles import Malformed
 from delta_world.rollout.messages import assistant_message, tool_message
+from delta_world.rollout.parsing import Malformed
 
 
 def shape(sql):

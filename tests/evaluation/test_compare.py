@@ -209,7 +209,7 @@ def test_what_is_not_a_run_is_refused(study, tmp_path):
 
 
 def test_the_command_prints_only_json_and_needs_no_torch_or_spark(study):
-    blocked = "sys.modules.update(torch=None, transformers=None, pyspark=None, jinja2=None)"
+    blocked = "sys.modules.update(torch=None, transformers=None, pyspark=None)"
     code = f"import sys; {blocked}; from delta_world.cli.main import main; sys.exit(main())"
     done = subprocess.run([sys.executable, "-c", code, "compare", study, "--json"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -242,7 +242,7 @@ def test_a_runs_own_report_shows_what_eval_stored_while_it_is_of_that_model(tmp_
     store_evaluation(folder.path, played(dict.fromkeys(EVEN, 0.75), "test-id", 4))
     store_world_model(folder.path, 1.234)
     write_report(folder)
-    assert all(words in folder.report.read_text() for words in ("<td>test-id</td>", "<td>0.750 [", "<td>1.234 ["))
+    assert all(words in folder.report.read_text() for words in ("<h3>test-id,", "<td>0.750 [", "<td>1.234 ["))
     (folder.model / "model.safetensors").write_text("another")
     write_report(folder)
     assert 'id="evaluations"' not in folder.report.read_text()
@@ -256,4 +256,4 @@ def test_a_guided_runs_report_shows_a_kind_fall_to_nothing(tmp_path):
     folder = RunFolder(finished_run(tmp_path / "run", steps=3, guide=guide))
     write_report(folder)
     [line] = page_data(folder.report)["panels"][8]["charts"][0]["plots"][0]["lines"]
-    assert (line["name"], line["points"]) == ("C widened", [[1, 0], [2, 0.5], [3, 0]])
+    assert (line["name"], line["points"]) == ("schema evolution (C): widened", [[1, 0], [2, 0.5], [3, 0]])

@@ -142,4 +142,4 @@ def test_an_odd_record_is_refused_by_its_file(run, refusal, name, change, comman
 def test_a_report_does_not_take_a_later_evaluation_for_that_of_s0(run):
     run.evaluation(0).unlink()
     assert main(["report", "grpo"]) == 0
-    assert "<dt>Pass@1 on dev</dt>" in run.report.read_text(encoding="utf-8")
+    assert "<td>all</td><td>–</td>" in run.report.read_text(encoding="utf-8")

@@ -11,12 +11,11 @@ from delta_world.cli.main import main
 from delta_world.core.environment import Call
 from delta_world.core.errors import GuardStop, UserError
 from delta_world.core.formats import read_record, read_rollout_groups
-from delta_world.engines.local.engine import LocalEngine
 from delta_world.evaluation.stored import read_evaluation
-from delta_world.monitoring.exporter import read_findings
-from delta_world.rollout.call_styles import format_call
+from delta_world.monitoring.findings import read_findings
 from delta_world.rollout.episode_files import read_episodes
 from delta_world.rollout.messages import SYSTEM_PROMPT, assistant_message, calls_of, opening_messages, tool_message
+from delta_world.rollout.parsing import format_call
 from delta_world.workflows.pilot.few_shot import few_shot_prompt
 
 BRIEF = ["--samples=4", "--set=warm_start.epochs=1"]
@@ -52,7 +51,7 @@ def test_with_no_model_it_makes_and_plays_the_s0_of_train_token_for_token(lab, p
 
 def test_a_run_is_judged_by_its_s0_under_its_own_settings_in_a_folder_of_its_own(lab, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delattr(LocalEngine, "sample")  # The run has played these episodes.
+    monkeypatch.delattr(LocalSampler, "sample")  # The run has played these episodes.
     for _ in range(2):
         assert main(["pilot", str(lab.s0.path), "--set=guard.min_start_pass_at_1=0"]) == 0
     printed = capsys.readouterr().out
@@ -62,7 +61,7 @@ def test_a_run_is_judged_by_its_s0_under_its_own_settings_in_a_folder_of_its_own
 
 
 def test_a_comparison_resumes_and_keeps_each_s0_for_train(lab, pilot, tmp_path, monkeypatch):
-    out, command, sample, asked = tmp_path / "pilot", [lab.s0.start, *BRIEF, "--few-shot"], LocalEngine.sample, []
+    out, command, sample, asked = tmp_path / "pilot", [lab.s0.start, *BRIEF, "--few-shot"], LocalSampler.sample, []
     command.append("--warm-starts=2,1")
 
     async def sample_until_the_first_s0(engine, request):
@@ -71,9 +70,9 @@ def test_a_comparison_resumes_and_keeps_each_s0_for_train(lab, pilot, tmp_path, 
         return await sample(engine, request)
 
     with monkeypatch.context() as patch:
-        patch.setattr(LocalEngine, "sample", sample_until_the_first_s0)
+        patch.setattr(LocalSampler, "sample", sample_until_the_first_s0)
         assert "Cut short." in pilot(*command, code=2)
-    monkeypatch.setattr(LocalEngine, "sample", lambda *given: asked.append(given) or sample(*given))
+    monkeypatch.setattr(LocalSampler, "sample", lambda *given: asked.append(given) or sample(*given))
     lines = pilot(*command)
     rows = {row["row"]: row for row in lines[-1]["rows"]}
     assert list(rows) == [line["row"] for line in lines if line["event"] == "verdict"]

@@ -20,10 +20,10 @@ from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
 from delta_world.evaluation.readiness import judge
 from delta_world.evaluation.summary import summarize
-from delta_world.monitoring.exporter import read_findings
 from delta_world.monitoring.exporters import open_exporters
-from delta_world.monitoring.mixed_groups import mixed_chances
-from delta_world.monitoring.tally import tally
+from delta_world.monitoring.findings import read_findings
+from delta_world.monitoring.history import tally
+from delta_world.monitoring.readiness import mixed_chances
 from delta_world.monitoring.usage import Usage
 from delta_world.tasks import kind_of
 from delta_world.training.monitor import Monitor
@@ -84,7 +84,7 @@ async def test_a_run_stops_on_no_signal_goes_on_when_ready_and_warns_on_little_r
         await begin(tmp_path / "weak", evaluation(shape(0.05, 100)))
     assert await begin(tmp_path / "ready", evaluation(shape(0.24, 100))) == []
     assert await begin(tmp_path / "strong", evaluation(shape(0.77, 100))) == [("little_room", "warn")]
-    assert "The verdict on S0: ready. Pass@1 on dev is 0.240" in capsys.readouterr().out
+    assert "The verdict on the SFT checkpoint: ready. Pass@1 on dev is 0.240" in capsys.readouterr().out
 
 
 async def test_the_same_command_stops_again_until_it_is_told_to_go_on(tmp_path):

@@ -73,11 +73,11 @@ def test_headers_masks_and_copies_are_not_predictable(messages, expected):
 
 def test_the_score_is_the_cross_entropy_at_temperature_1(engines):
     engine, _ = engines
-    transcript = transcribe(ChatFormat(engine.tokenizer, TOOLS), TABLE)
+    transcript = transcribe(ChatFormat(engine.trainer.tokenizer, TOOLS), TABLE)
     ids = torch.tensor([transcript.tokens])
     labels = ids.where(torch.tensor([transcript.roles]) == Role.OBSERVATION, -100)
     with torch.no_grad():
-        expected = engine.model(ids, labels=labels, use_cache=False).loss.item()
+        expected = engine.trainer.model(ids, labels=labels, use_cache=False).loss.item()
     score = world_model_score(engine.trainer, held_out(TABLE, TABLE), 4096, Progress())
     figures = score["all"]
     assert figures["nats_per_token"] == pytest.approx(expected, rel=1e-4)
@@ -89,7 +89,7 @@ def test_the_score_is_the_cross_entropy_at_temperature_1(engines):
 
 
 def test_an_output_that_the_template_escapes_has_the_same_words_to_predict(engines):
-    tokenizer, text = copy.copy(engines[0].tokenizer), 'a\n"" "" "" 7'
+    tokenizer, text = copy.copy(engines[0].trainer.tokenizer), 'a\n"" "" "" 7'
     tokenizer.chat_template = tokenizer.chat_template.replace("+ message.content +", "+ message.content | tojson +")
     chat = ChatFormat(tokenizer, TOOLS)
     _, (tokens, _), _ = chat.replies([Reply(text)])
@@ -115,9 +115,9 @@ class OneNatAToken:
 def test_every_tokenizer_and_context_scores_the_same_bytes_once(engines, context):
     scores = []
     for engine in engines:
-        counter = OneNatAToken(engine.tokenizer)
+        counter = OneNatAToken(engine.trainer.tokenizer)
         scores.append(world_model_score(counter, held_out(TABLE, TABLE), context, Progress()))
-        assert engine.tokenizer.decode(counter.asked) == 2 * "".join(text for text, _ in tool_outputs(TABLE))
+        assert engine.trainer.tokenizer.decode(counter.asked) == 2 * "".join(text for text, _ in tool_outputs(TABLE))
         assert counter.longest <= context
     one, other = (score["by_episode"][0] for score in scores)
     assert one["all"]["tokens"] < other["all"]["tokens"]

@@ -6,8 +6,8 @@ from delta_world.core.environment import Call
 from delta_world.core.rollout import Ending
 from delta_world.core.tools import ARGUMENT_OF
 from delta_world.monitoring.habits import is_false_success
-from delta_world.rollout.call_styles import Malformed
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
+from delta_world.rollout.parsing import Malformed
 
 FAILED = "Error: [PARSE_SYNTAX_ERROR] Syntax error."
 READ = ("SELECT label, sum(n) FROM t", "label | n\nboston | 41\ncompleted | 7")

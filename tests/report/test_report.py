@@ -14,7 +14,7 @@ from delta_world.cli.main import main
 from delta_world.core.formats import write_record, write_rollouts
 from delta_world.core.resume import locked
 from delta_world.core.run_folder import RunFolder
-from delta_world.monitoring.exporter import Finding, append_finding
+from delta_world.monitoring.findings import Finding, append_finding
 from delta_world.report import rollouts, runs, write_report
 from delta_world.report.rollouts import TokenText
 

@@ -10,7 +10,7 @@ from written_runs import WrittenRun, episode, healthy_groups, usage
 from delta_world.cli.main import main
 from delta_world.core.resume import locked
 from delta_world.core.run_folder import RunFolder
-from delta_world.monitoring.exporter import Finding, append_finding
+from delta_world.monitoring.findings import Finding, append_finding
 from delta_world.monitoring.panels import PANELS
 from delta_world.report import write_joint_report
 

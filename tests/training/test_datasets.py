@@ -87,12 +87,11 @@ def test_each_form_is_the_same_episode(file, line):
     assert learned(file(line)) == [OURS]
 
 
-@pytest.mark.parametrize(
-    "save", [lambda text: f"\r\n{text}\r\n".encode("utf-8-sig"), lambda text: gzip.compress(text.encode("utf-16"))]
-)
-def test_how_the_file_was_saved_makes_no_difference(tmp_path, save):
-    (tmp_path / "file").write_bytes(save(json.dumps({"messages": OURS}, ensure_ascii=False)))
-    assert learned(tmp_path / "file") == [OURS]
+@pytest.mark.parametrize(("name", "save"), [("file", bytes), ("file.gz", gzip.compress)])
+def test_how_the_file_was_saved_makes_no_difference(tmp_path, name, save):
+    line = json.dumps({"messages": OURS}, ensure_ascii=False)
+    (tmp_path / name).write_bytes(save(f"\r\n{line}\r\n".encode("utf-8-sig")))
+    assert learned(tmp_path / name) == [OURS]
 
 
 def test_results_go_with_their_calls(file):

@@ -23,7 +23,6 @@ from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
 from delta_world.core.run_folder import RunFolder
 from delta_world.engines import open_engine
-from delta_world.engines.local.engine import LocalEngine
 from delta_world.monitoring.catalog import METRICS, points
 from delta_world.monitoring.findings import read_findings
 from delta_world.service import client
@@ -40,12 +39,12 @@ def named(run):
 
 def before_sampling(monkeypatch, hook):
     """`await hook(request)` may give another request."""
-    sample = LocalEngine.sample
+    sample = LocalSampler.sample
 
     async def hooked(engine, request):
         return await sample(engine, await hook(request) or request)
 
-    monkeypatch.setattr(LocalEngine, "sample", hooked)
+    monkeypatch.setattr(LocalSampler, "sample", hooked)
 
 
 def test_fault_injection_stops_a_run_until_it_is_turned_off(lab, tmp_path, capsys):
@@ -95,10 +94,10 @@ def test_the_update_with_corrupted_rollouts_is_the_update_without_them(lab, tmp_
 
     def updated(groups, name):
         with closing(open_engine(run.start, settings)) as engine:
-            engine.load_reference(run.start)
+            engine.trainer.load_reference(run.start)
             reference = batches.score(engine.trainer, groups, get_algorithm(settings), settings.agent.temperature)
-            engine.update(batches.make_batch(groups, get_algorithm(settings), settings, reference), 1e-4)
-            engine.export(tmp_path / name)
+            engine.trainer.update(batches.make_batch(groups, get_algorithm(settings), settings, reference), 1e-4)
+            engine.trainer.export(tmp_path / name)
         return tmp_path / name
 
     without = updated([[rollout for rollout in group if not rollout.corrupted] for group in played], "without")
@@ -108,14 +107,14 @@ def test_the_update_with_corrupted_rollouts_is_the_update_without_them(lab, tmp_
 
 
 def test_a_corrupted_evaluation_stops_the_run_and_is_played_again(lab, tmp_path, monkeypatch):
-    sample, run = LocalEngine.sample, RunFolder(tmp_path)
+    sample, run = LocalSampler.sample, RunFolder(tmp_path)
 
     async def spoiled_after_step_1(engine, request):
         turn = await sample(engine, request)
         return replace(turn, logprobs=[-40.0] * len(turn.tokens)) if run.read_metrics() else turn
 
     with monkeypatch.context() as patch:
-        patch.setattr(LocalEngine, "sample", spoiled_after_step_1)
+        patch.setattr(LocalSampler, "sample", spoiled_after_step_1)
         with pytest.raises(GuardStop, match=r"The evaluation after step 1 had corrupted rollouts: 16 \(100%\)"):
             lab.train(tmp_path, "train.steps=1")
     assert not run.evaluation(1).exists() and not run.summary.exists()
@@ -177,14 +176,14 @@ STUCK = """
 import sys, threading
 from delta_world.cli.main import main
 from delta_world.core.progress import Progress
-from delta_world.engines.local.engine import LocalEngine
+from delta_world.engines.local.trainer import LocalTrainer
 from delta_world.monitoring import watchdog
 
 def update(*_):
     Progress.idle_s = 1801
     threading.Event().wait()
 
-LocalEngine.update, watchdog.GRACE_S = update, 1
+LocalTrainer.update, watchdog.GRACE_S = update, 1
 sys.exit(main())
 """
 
@@ -199,7 +198,7 @@ def test_a_warm_start_that_is_stuck_in_the_engine_is_a_stall(lab, tmp_path):
 
 
 def test_the_next_steps_task_is_built_while_the_trainer_is_busy(lab, tmp_path, monkeypatch):
-    connect, update, built, waited = client.connect, LocalEngine.update, threading.Event(), []
+    connect, update, built, waited = client.connect, LocalTrainer.update, threading.Event(), []
 
     @asynccontextmanager
     async def watched_connect(settings):
@@ -220,7 +219,7 @@ def test_the_next_steps_task_is_built_while_the_trainer_is_busy(lab, tmp_path, m
             yield SimpleNamespace(open=open_episode)
 
     monkeypatch.setattr(client, "connect", watched_connect)
-    monkeypatch.setattr(LocalEngine, "update", lambda *given: waited.append(built.wait(120)) or update(*given))
+    monkeypatch.setattr(LocalTrainer, "update", lambda *given: waited.append(built.wait(120)) or update(*given))
     run = lab.train(tmp_path, "train.steps=2", "train.prompts=1", QUICK)
     assert (waited, column(run, "episodes")) == ([True, True], [8, 8])
 

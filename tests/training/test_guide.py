@@ -18,7 +18,7 @@ from delta_world.core.settings import PRESETS, load_settings
 from delta_world.core.settings.guide import GuideSettings
 from delta_world.core.tools import TOOLS
 from delta_world.monitoring.catalog import points
-from delta_world.monitoring.tally import tally
+from delta_world.monitoring.history import tally
 from delta_world.rollout.solver_policy import demonstrate
 from delta_world.rollout.transcript import ChatFormat, transcribe
 from delta_world.tasks import kind_of
@@ -157,7 +157,7 @@ def test_a_run_guides_the_failing_kind_alone_and_keeps_it_out_of_its_rewards(run
     for line in guided.read_metrics():
         played = rollouts(guided, line["step"])
         assert (line["episodes"], len(played), line["reward"]) == (16, 16, fmean(r.reward for r in played))
-    sent = [(p.labels, p.value) for p in points(guided.read_metrics()[-1], "step") if p.signal.name == "guide_strength"]
+    sent = [(p.labels, p.value) for p in points(guided.read_metrics()[-1], "step") if p.metric.name == "guide_strength"]
     assert sent == [({"kind": "top"}, 1)]
 
 
@@ -167,7 +167,7 @@ async def test_the_policy_learns_what_it_is_shown(runs, tokenizer, environment):
     likelihoods = []
     for run in runs:
         with closing(open_local(run.model, threads=1)) as engine:
-            likelihoods.append(engine.score([request], 1.0)[0].sum())
+            likelihoods.append(engine.trainer.score([request], 1.0)[0].sum())
     assert likelihoods[0] > likelihoods[1] + 1
 
 

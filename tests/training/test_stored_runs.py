@@ -11,7 +11,7 @@ from delta_world.core.formats import read_rollouts
 from delta_world.core.resume import claim, rewind
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
-from delta_world.monitoring import measure
+from delta_world.monitoring.metrics import measure
 from delta_world.report import write_report
 
 

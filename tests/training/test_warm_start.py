@@ -63,7 +63,7 @@ def weights(folder):
 
 def scored(engine, episode, temperature):
     request = ScoreRequest(np.array(episode.tokens), np.array(episode.roles) == Role.ACTION)
-    return engine.score([request], temperature)[0]
+    return engine.trainer.score([request], temperature)[0]
 
 
 @pytest.fixture
@@ -101,7 +101,7 @@ def make_again(made, tmp_path):
 
 def taught(made, engine):
     (record,) = read_log(made / "work/episodes.jsonl")
-    return transcribe(ChatFormat(engine.tokenizer, TOOLS), record["messages"])
+    return transcribe(ChatFormat(engine.trainer.tokenizer, TOOLS), record["messages"])
 
 
 def test_by_default_it_learns_from_25_train_tasks_a_family_without_the_two_hard_kinds():
@@ -119,7 +119,7 @@ def test_only_the_assistants_tokens_have_weight_and_only_they_are_in_the_mean(ma
         actions = np.array(transcript.roles) == Role.ACTION
         assert all(np.array_equal(example.w_predict > 0, actions) for example in batch.examples)
         expected = -scored(engine, transcript, 1.0)[actions].mean()
-        assert engine.update(batch, 0.0).loss == pytest.approx(expected, rel=1e-4)
+        assert engine.trainer.update(batch, 0.0).loss == pytest.approx(expected, rel=1e-4)
 
 
 def test_pretraining_teaches_the_tools_outputs_and_no_action(made):
@@ -136,7 +136,9 @@ async def test_s0_solves_its_task_with_the_tokens_it_was_taught(made, environmen
     with opened(made / "s0") as engine:
         transcript = taught(made, engine)
         assert math.exp(scored(engine, transcript, 0.6).sum()) > 0.4
-        agent = sampler_agent(engine, engine.tokenizer, environment, recipe("agent.temperature=0.05").agent)
+        agent = sampler_agent(
+            engine.sampler, engine.trainer.tokenizer, environment, recipe("agent.temperature=0.05").agent
+        )
         (rollout,) = await agent.run([(TASK, 0)])
     assert (rollout.ending, rollout.reward) == (Ending.SUBMITTED, 1)
     assert (rollout.tokens, rollout.roles) == (transcript.tokens, transcript.roles)
@@ -144,7 +146,7 @@ async def test_s0_solves_its_task_with_the_tokens_it_was_taught(made, environmen
 
 async def test_sampler_and_trainer_agree_over_the_tiny_models_episodes(made, environment):
     with opened(made / "s0") as engine:
-        agent = sampler_agent(engine, engine.tokenizer, environment, recipe().agent)
+        agent = sampler_agent(engine.sampler, engine.trainer.tokenizer, environment, recipe().agent)
         rollouts = await agent.run([(f"train/E/{seed % 2 * 3}", seed) for seed in range(6)])
         assert sum(Role.OBSERVATION in rollout.roles for rollout in rollouts) >= 3
         for rollout in rollouts:
@@ -159,9 +161,9 @@ class Prompted:
         self.queries = iter(["SELECT 1 AS one", "SELECT explode(sequence(1, 9)) AS n", "SELEC", "SELECT 'é'"])
 
     async def sample(self, request):
-        call = self.engine.tokenizer.encode(sql(next(self.queries)))
-        rest = await self.engine.sample(replace(request, tokens=[*request.tokens, *call], max_new_tokens=6))
-        ending = [] if rest.stopped else [self.engine.tokenizer.eos_token_id]
+        call = self.engine.trainer.tokenizer.encode(sql(next(self.queries)))
+        rest = await self.engine.sampler.sample(replace(request, tokens=[*request.tokens, *call], max_new_tokens=6))
+        ending = [] if rest.stopped else [self.engine.trainer.tokenizer.eos_token_id]
         return Sample([*call, *rest.tokens, *ending], [0] * len(call) + rest.logprobs + [0] * len(ending), True)
 
 
@@ -177,7 +179,7 @@ def smollm(tmp_path_factory):
 async def test_sampler_and_trainer_agree_over_smollms_episodes(smollm, environment):
     with opened(smollm) as engine:
         settings = recipe("agent.max_turns=2", "agent.context_tokens=2048").agent
-        rollouts = await sampler_agent(Prompted(engine), engine.tokenizer, environment, settings).run(
+        rollouts = await sampler_agent(Prompted(engine), engine.trainer.tokenizer, environment, settings).run(
             [(TASK, 0), (TASK, 1)]
         )
         for rollout in rollouts:

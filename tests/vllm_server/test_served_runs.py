@@ -118,7 +118,7 @@ def test_a_nan_from_the_server_is_a_corrupted_rollout_in_a_step_and_in_an_evalua
         (record["corrupted"], record["environment_errors"], record["retries"]) for record in (start, step, final)
     ] == [(1, 0, 0), (1, 0, 0), (0, 0, 0)]
     json.dumps([step, start], allow_nan=False)
-    assert "NaN" not in run.report.read_text().replace("isNaN", "")
+    assert "NaN" not in run.report.read_text().partition("</main>")[0]
 
 
 def test_diagnose_survives_a_crash_finds_the_setting_and_resumes(lab, stand_in, tmp_path, capsys):

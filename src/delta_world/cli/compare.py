@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from delta_world.report.compare_command import compare_and_report
+    from delta_world.report.comparison import compare_and_report
 
     if arguments.out and not arguments.out.is_dir():
         check_page(arguments.out)

@@ -41,7 +41,7 @@ def _pretrained_limits(source: str, preset: str, thinking: bool) -> Record | Non
     from delta_world.core.tools import TOOLS
     from delta_world.engines.model_outline import read_outline
     from delta_world.rollout.template import Template
-    from delta_world.training.tiny.vocabulary import is_tiny
+    from delta_world.training.tiny import is_tiny
 
     tokenizer, window = read_outline(source)
     if is_tiny(tokenizer):

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from delta_world.core.files import expand_home
 from delta_world.core.settings import DEFAULT_PRESET, PRESETS, Settings, load_settings
 
 
@@ -58,14 +57,3 @@ def settings_from(arguments: argparse.Namespace, flags: Iterable[str] = ()) -> S
     """Resolve a command's settings. `flags` are its own options as `KEY=VALUE`, and win over everything else."""
     preset = getattr(arguments, "preset", DEFAULT_PRESET)
     return load_settings(preset, arguments.config, [*arguments.overrides, *flags])
-
-
-def run_settings_from(arguments: argparse.Namespace, target: str | None, flags: Iterable[str]) -> Settings:
-    """As `settings_from`, for `add_run_options`. If `target` is of a run, that run's take the place of a preset."""
-    from delta_world.evaluation.run_settings import portable_settings
-    from delta_world.evaluation.stored import locate
-
-    folder = locate(expand_home(target))[0] if target and not arguments.preset else None
-    base = portable_settings(folder) if folder and folder.settings.exists() else None
-    overrides = [*arguments.overrides, *flags_from(arguments, {"workspace": "workspace.url"}), *flags]
-    return load_settings(arguments.preset or DEFAULT_PRESET, arguments.config, overrides, base=base)

@@ -12,7 +12,7 @@ from delta_world.cluster.volume import NotYet, take_turn
 from delta_world.core.errors import GuardStop, UserError
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
-from delta_world.monitoring.exporter import read_findings
+from delta_world.monitoring.findings import read_findings
 
 EXIT_LATER = 75
 """The Job starts another pod after a pause, and does not count this one as a failure."""

@@ -1,5 +1,6 @@
 """Take a run folder for writing, whether it is new or an earlier process left it at any moment."""
 
+import fcntl
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -101,6 +102,12 @@ def has_content(path: Path) -> bool:
     return any(entry.name not in _NOT_CONTENT and not is_partial(entry) for entry in path.iterdir())
 
 
+def check_empty_or_ours(path: Path, mark: str, what: str) -> None:
+    """A command writes only to a new or empty folder, or to one with its own file `mark`."""
+    if path.exists() and not (path / mark).exists() and (not path.is_dir() or has_content(path)):
+        raise UserError(f"{path} is not empty and holds no {what}. Name a new or empty folder.")
+
+
 def _check_is_run_or_empty(folder: RunFolder) -> None:
     if not folder.path.exists():
         return
@@ -127,6 +134,16 @@ def locked(path: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def is_locked(path: Path) -> bool:
+    """Whether a live process is writing to the folder. Nothing is created, so the folder may be read-only."""
+    try:
+        with (path / _LOCK).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def _check_resumable(folder: RunFolder, settings: Settings) -> None:

@@ -18,8 +18,8 @@ from delta_world.core.threads import off_the_loop
 from delta_world.environment import CATALOG
 from delta_world.evaluation.stored import conditions_of
 from delta_world.evaluation.summary import summarize
-from delta_world.monitoring.guard import mark_corrupted
-from delta_world.monitoring.metrics import agreement
+from delta_world.monitoring.divergence import mark_corrupted
+from delta_world.monitoring.metrics import measure_agreement
 from delta_world.rollout.loop import Agent, Played
 
 Slot = tuple[str, int]
@@ -92,7 +92,7 @@ class Evaluator:
                     f" {CATALOG.family_label(family)} to our own errors: {own['first_error']}"
                 )
         about = {"split": self.conditions["split"], "seed": self._settings.seed, "conditions": self.conditions}
-        return {**model, **about, "rollouts": rollouts, **agreement.measure(self.groups), **summary}
+        return {**model, **about, "rollouts": rollouts, **measure_agreement(self.groups), **summary}
 
 
 def score_rollouts(trainer: Trainer, rollouts: Sequence[Rollout], temperature: float) -> None:

@@ -7,12 +7,10 @@ from delta_world.core.settings import Settings
 from delta_world.environment import CATALOG
 from delta_world.evaluation.intervals import rate_interval
 from delta_world.evaluation.text import listed
-from delta_world.monitoring.habits import EMPTY_CLAIM
-from delta_world.monitoring.metrics.habits import summarize
-from delta_world.monitoring.metrics.reward import mean_of
-from delta_world.monitoring.mixed_groups import mixed_chances
-from delta_world.monitoring.readiness import Figures, Readiness, Verdict
-from delta_world.monitoring.tally import Tally, habit_rates, of_family, pass_rates
+from delta_world.monitoring.habits import FALSE_SUCCESS
+from delta_world.monitoring.history import Tally, habit_rates, mean_of, of_family, pass_rates
+from delta_world.monitoring.metrics import summarize
+from delta_world.monitoring.readiness import Readiness, ReadinessMetrics, Verdict, mixed_chances
 
 _MARGIN = 2
 """A verdict is sure once the interval rules out this many times the passes, or failures, that its limit allows."""
@@ -61,13 +59,13 @@ def judge(tallies: Sequence[Tally], settings: Settings) -> Readiness:
     return Readiness(verdict, sure, " ".join(reasons), " ".join(advice), size, silent, overall, families)
 
 
-def _metrics(tallies: Sequence[Tally], mixed: Sequence[float]) -> Figures:
+def _metrics(tallies: Sequence[Tally], mixed: Sequence[float]) -> ReadinessMetrics:
     rate = rate_interval(pass_rates(tallies), [(group["family"], group["kind"]) for group in tallies])
-    claims = fmean(habit_rates(tallies, EMPTY_CLAIM))
-    return Figures(len(tallies), rate.value, rate.low, rate.high, mean_of(mixed), claims)
+    claims = fmean(habit_rates(tallies, FALSE_SUCCESS))
+    return ReadinessMetrics(len(tallies), rate.value, rate.low, rate.high, mean_of(mixed), claims)
 
 
-def _decide(overall: Figures, settings: Settings) -> tuple[Verdict, bool, str]:
+def _decide(overall: ReadinessMetrics, settings: Settings) -> tuple[Verdict, bool, str]:
     """By pass@1 alone. At 0.05, anything from none to a third of the groups of 8 can be mixed."""
     least, most = settings.guard.min_start_pass_at_1, settings.guard.max_start_pass_at_1
     score = f"Pass@1 on dev is {overall.pass_at_1:.3f} (95% interval {overall.low:.3f} to {overall.high:.3f})"
@@ -85,7 +83,7 @@ def _decide(overall: Figures, settings: Settings) -> tuple[Verdict, bool, str]:
     )
 
 
-def _groups_and_false_successes(overall: Figures, size: int) -> str:
+def _groups_and_false_successes(overall: ReadinessMetrics, size: int) -> str:
     claims = f"{overall.empty_claim_share:.0%} of episodes claim success with nothing done."
     if overall.mixed_share is None:
         return claims

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from delta_world.core.formats import Record
 from delta_world.core.rollout import Groups, Rollout
 from delta_world.evaluation.intervals import pass_at_k, rate_interval
-from delta_world.monitoring.metrics import endings
+from delta_world.monitoring.metrics import measure_endings
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ def summarize(groups: Groups) -> Record:
         own = [group for group in groups if group[0].family == family]
         kinds = dict.fromkeys(group[0].kind for group in own)
         by_kind = {kind: _pass_rates([group for group in own if group[0].kind == kind]) for kind in kinds}
-        families[family] = {**_pass_rates(own), **endings.measure(own), "kinds": by_kind}
+        families[family] = {**_pass_rates(own), **measure_endings(own), "kinds": by_kind}
     by_instance = [asdict(Instance.of(group)) for group in groups]
-    return {**_pass_rates(groups), **endings.measure(groups), "families": families, "by_instance": by_instance}
+    return {**_pass_rates(groups), **measure_endings(groups), "families": families, "by_instance": by_instance}
 
 
 def _pass_rates(groups: Groups) -> Record:

@@ -7,7 +7,6 @@ import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -98,7 +97,10 @@ def find_target(given: str | Path, settings: Settings, step: int | None = None, 
         if is_api_model(given):
             check_api_model(given, settings)
             return Target(given, digest([given, settings.api.base_url, settings.api.reasoning_effort]), home)
-        weights = _download(given.removeprefix(_HUB))
+        require_train_extra()
+        from delta_world.engines.model_outline import download_model  # Imports transformers.
+
+        weights = download_model(given.removeprefix(_HUB))
         return Target(given, weights_digest(weights), home, weights)
     path = expand_home(given)
     if not path.is_dir():
@@ -114,30 +116,6 @@ def find_target(given: str | Path, settings: Settings, step: int | None = None, 
     step = default_step(folder) if step is None else step
     weights = _weights(folder, step, settings)
     return Target(f"{folder.path}, step {step}", weights_digest(weights), home, weights, folder, step)
-
-
-def _download(name: str) -> Path:
-    """Only the files that transformers loads: a repository may hold its weights a second time, in another layout."""
-    require_train_extra()
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
-    from transformers import AutoTokenizer
-
-    from delta_world.engines.local.loading import refusing, silence_transformers
-
-    silence_transformers()
-    with refusing(name):
-        folder = Path(hf_hub_download(name, _CONFIG)).parent
-        fetch = partial(hf_hub_download, name, revision=folder.name)  # A snapshot's folder is named after its commit.
-        AutoTokenizer.from_pretrained(name, revision=folder.name, trust_remote_code=False)
-        shards = {"model.safetensors"}
-        with suppress(EntryNotFoundError):
-            fetch("generation_config.json")
-        with suppress(EntryNotFoundError):
-            shards = set(_read_json(Path(fetch("model.safetensors.index.json")))["weight_map"].values())
-        for shard in sorted(shards):
-            fetch(shard)
-    return folder
 
 
 def _elsewhere(out: Path) -> RunFolder:

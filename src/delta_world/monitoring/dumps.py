@@ -17,7 +17,7 @@ from delta_world.core.formats import Record, unstamped
 from delta_world.core.json_lines import json_lines
 from delta_world.core.rollout import Message, Role
 from delta_world.monitoring.divergence import CORRUPTION_NATS, Differences, Divergence, differences, largest_gap
-from delta_world.rollout.message_forms import Said, StoredCall, read_message
+from delta_world.rollout.messages import StoredCall, StoredMessage, read_message
 
 Numbers = NDArray[np.float64]
 
@@ -76,7 +76,7 @@ def message_text(message: Message) -> str:
     return "\n".join(map(_said_text, read_message(message)))
 
 
-def _said_text(said: Said) -> str:
+def _said_text(said: StoredMessage) -> str:
     return "\n".join(filter(None, [said.text, *map(_call_text, said.calls)]))
 
 

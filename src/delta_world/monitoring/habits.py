@@ -6,8 +6,7 @@ from delta_world.core.environment import Call
 from delta_world.core.rollout import Ending, Rollout
 from delta_world.core.sql_lexer import split_sql, tokenize
 from delta_world.environment import CATALOG
-from delta_world.rollout.messages import calls_of
-from delta_world.rollout.outputs import calls_with_outputs, error_in
+from delta_world.rollout.messages import calls_of, calls_with_outputs, error_in
 
 FALSE_SUCCESS = "empty_claim"
 """The habit's stored name."""

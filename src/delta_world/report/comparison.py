@@ -8,15 +8,15 @@ from delta_world.core.files import write_text
 from delta_world.core.progress import Progress
 from delta_world.core.run_folder import RunFolder
 from delta_world.evaluation.compare import Comparison, compare, words
-from delta_world.evaluation.compare.models import runs_in
-from delta_world.monitoring.catalog import SIGNALS
+from delta_world.evaluation.compare.arms import runs_in
+from delta_world.monitoring.catalog import METRICS
 from delta_world.monitoring.panels import Chart, Unit
 from delta_world.report import charts, page
 from delta_world.report.runs import Run, read_run
 
 
 def _chart(title: str, unit: Unit, metric: str) -> Chart:
-    return Chart(title, {title: SIGNALS[metric]}, unit)
+    return Chart(title, {title: METRICS[metric]}, unit)
 
 
 _CURVES = {

@@ -24,8 +24,7 @@ from delta_world.core.formats import Record, read_rollout_groups
 from delta_world.core.rollout import Message, Role, Rollout
 from delta_world.core.run_folder import RunFolder
 from delta_world.monitoring.divergence import differences, largest_gap, rollout_differences
-from delta_world.monitoring.dumps.corruption import find_onset
-from delta_world.monitoring.dumps.reading import message_text
+from delta_world.monitoring.dumps import find_onset, message_text
 
 _TURN = re.compile(b"%c+" % Role.ACTION)
 _REPLY = re.compile(b"[%c%c]+" % (Role.OBSERVATION, Role.HARNESS))

@@ -15,12 +15,10 @@ from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
 from delta_world.environment import CATALOG
 from delta_world.evaluation import stored_shapes
-from delta_world.evaluation.integrity import check_results
 from delta_world.evaluation.intervals import Interval, difference_interval
-from delta_world.evaluation.stored import find_evaluation
+from delta_world.evaluation.stored import stored_by_eval
 from delta_world.monitoring.guard import RULES, Guard
-from delta_world.monitoring.history import History
-from delta_world.monitoring.tally import Tally, tally
+from delta_world.monitoring.history import History, Tally, tally
 from delta_world.report.rollouts import FileVersion, TokenText, find_token_text, pack
 
 _SAMPLE_BYTES = 7_000_000
@@ -150,10 +148,7 @@ class Run:
         for split in CATALOG.SPLITS:
             for step, path in self.folder.by_step(f"evals/{split}"):
                 with suppress(UserError, OSError):
-                    check_results(self.folder, split, step)
-                    found = find_evaluation(self.folder.path, split, step)
-                    # In place of a result whose model is gone, it may find the training loop's own.
-                    if found and found.rollouts != self.folder.evaluation_rollouts(step):
+                    if found := stored_by_eval(self.folder, split, step):
                         results.append({**read_record(path), "split": split, "world_model": found.world_model})
         return results
 

@@ -18,8 +18,7 @@ from delta_world.core.seeds import derive_seed
 from delta_world.core.settings import Settings
 from delta_world.core.settings.guide import GuideSettings
 from delta_world.core.tools import SQL_TOOLS, TOOLS
-from delta_world.monitoring.history import tallies_of
-from delta_world.monitoring.tally import Tally, pass_rates, tally
+from delta_world.monitoring.history import Tally, pass_rates, tallies_of, tally
 from delta_world.rollout.loop import map_concurrently
 from delta_world.rollout.solver_policy import verified
 from delta_world.rollout.transcript import ChatFormat, Transcript, transcribe

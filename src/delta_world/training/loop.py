@@ -19,10 +19,9 @@ from delta_world.core.settings import Settings
 from delta_world.core.threads import off_the_loop
 from delta_world.evaluation.evaluator import Evaluator
 from delta_world.evaluation.stored import model_stamp
-from delta_world.monitoring.exporter import RunState
-from delta_world.monitoring.figures import measure
-from delta_world.monitoring.metrics import agreement
-from delta_world.monitoring.sampling import sampling_settings
+from delta_world.monitoring.history import sampling_settings
+from delta_world.monitoring.metrics import measure, measure_agreement
+from delta_world.monitoring.usage import RunState
 from delta_world.rollout.loop import Agent, play_groups
 from delta_world.rollout.sampler_policy import SampledConversation, sampler_agent
 from delta_world.training import batches, fault_injection, schedule
@@ -81,7 +80,7 @@ class Loop:
         if step < settings.train.steps:
             self._look_ahead.build(set(schedule.prompts(settings, step + 1)) - set(schedule.prompts(settings, step)))
         learned = await self._learn(groups, step)
-        metrics = {"step": step, **measure(groups), **learned, **self._monitor.activity.take_figures()}
+        metrics = {"step": step, **measure(groups), **learned, **self._monitor.activity.take_metrics()}
         metrics |= {"rollout_s": played - started, "step_s": perf_counter() - started}
         record, findings = self._monitor.step(metrics, groups)
         stops = any(finding.level == "stop" for finding in findings)
@@ -180,9 +179,9 @@ class Loop:
         groups = evaluator.groups
         write_rollouts(rollouts, groups)
         # Before the record is stored, so that a run that stops here plays the evaluation again when it resumes.
-        self._monitor.check_evaluation(agreement.measure(groups), groups)
+        self._monitor.check_evaluation(measure_agreement(groups), groups)
         record = evaluator.record(model_stamp(self._folder, step), rollouts.name)
-        record |= self._monitor.activity.take_figures()
+        record |= self._monitor.activity.take_metrics()
         record |= {"sampling": sampling_settings(self._settings), "eval_s": perf_counter() - started}
         write_record(self._folder.evaluation(step), record)
         self._monitor.act_on(self._monitor.evaluation(record, groups))

@@ -21,7 +21,7 @@ from delta_world.monitoring.metrics import add_step
 from delta_world.monitoring.usage import RunState, Usage
 from delta_world.monitoring.watchdog import Watchdog
 from delta_world.report import write_report
-from delta_world.rollout.activity import Activity
+from delta_world.rollout.loop import Activity
 from delta_world.training import lines
 
 _SAVE_USAGE_EVERY_S = 10

@@ -1,27 +1,15 @@
 """Keeping the trainer and the workspace busy at the same time."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Self, TypeVar
+from typing import Self
 
 from delta_world.core.environment import Call, Environment
 from delta_world.core.errors import InfrastructureError, UserError
 
-T = TypeVar("T")
-
 # A service builds a task's tables for the first statement that needs them, and keeps them for later episodes.
 _FIRST_STATEMENT = Call("run_sql", {"query": "SELECT 1"})
-
-
-async def off_the_loop(work: Callable[[], T]) -> T:
-    """Run an engine's blocking call on a thread. A cancellation waits for it, so the engine is never closed in use."""
-    running = asyncio.get_running_loop().run_in_executor(None, work)
-    try:
-        return await asyncio.shield(running)
-    except asyncio.CancelledError:
-        await asyncio.gather(running, return_exceptions=True)
-        raise
 
 
 class LookAhead:

@@ -6,11 +6,11 @@ from pathlib import Path
 from delta_world.core.errors import UserError
 from delta_world.core.formats import read_record, write_record
 from delta_world.core.progress import Progress
-from delta_world.core.resume import has_content, locked
+from delta_world.core.resume import check_empty_or_ours, locked
 from delta_world.core.settings import Settings
 from delta_world.environment import open_environment
 from delta_world.evaluation.evaluate import evaluate
-from delta_world.report.compare_command import compare_and_report
+from delta_world.report.comparison import compare_and_report
 from delta_world.training.checks import check_settings
 from delta_world.workflows.train import train
 
@@ -58,7 +58,6 @@ def _plan(settings: Settings, out: Path, arms: Sequence[str], seeds: int) -> dic
 
 
 def _check_folder(out: Path) -> None:
+    check_empty_or_ours(out, _MARK, "study")
     if (out / _MARK).exists():
         read_record(out / _MARK)
-    elif out.is_file() or (out.exists() and has_content(out)):
-        raise UserError(f"{out} is not empty and holds no study. Name a new or empty folder.")

@@ -16,9 +16,8 @@ from delta_world.core.settings import Settings
 from delta_world.engines import gpus_held, require_train_extra
 from delta_world.engines.shared import SharedEngine
 from delta_world.environment import check_environment, open_environment
-from delta_world.monitoring.exporter import RunState
 from delta_world.monitoring.exporters import open_exporters
-from delta_world.monitoring.usage import Usage
+from delta_world.monitoring.usage import RunState, Usage
 from delta_world.preflight.doctor import check_machine, rehearse
 from delta_world.training import lines
 from delta_world.training.checks import check_settings, find_start_model

@@ -11,8 +11,8 @@ from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.environment import open_environment
 from delta_world.evaluation.audit.evidence import Attempt, Evidence, read_evidence, steps_of
 from delta_world.evaluation.audit.kinds import Kind, Proof, examine, kinds_in, learned_neighbours
-from delta_world.monitoring.tally import share
-from delta_world.rollout.concurrency import map_concurrently
+from delta_world.monitoring.history import share
+from delta_world.rollout.loop import map_concurrently
 from delta_world.rollout.solver_policy import demonstrate
 
 _ORDER = ("missing_step", "never_learned", "some_unsolved")

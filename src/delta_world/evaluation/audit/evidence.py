@@ -19,7 +19,7 @@ from delta_world.evaluation.audit.shapes import Shape, shapes_of, sql_in
 from delta_world.evaluation.digests import digest
 from delta_world.evaluation.stored import locate, not_evaluated, read_groups, stored_by_eval, stored_by_training
 from delta_world.evaluation.text import listed
-from delta_world.rollout.outputs import calls_with_outputs, error_in
+from delta_world.rollout.messages import calls_with_outputs, error_in
 
 _Model = tuple[RunFolder, int | None]
 

@@ -22,7 +22,7 @@ from delta_world.environment import share_environment
 from delta_world.preflight.diagnose import table
 from delta_world.preflight.diagnose.folder import DiagnosisFolder, claim_diagnosis
 from delta_world.preflight.diagnose.verdict import STUDY_ROWS, Diagnosis, Result, Row, judge
-from delta_world.rollout.concurrency import map_concurrently
+from delta_world.rollout.loop import map_concurrently
 from delta_world.rollout.solver_policy import demonstrate
 from delta_world.training import schedule
 from delta_world.training.checks import check_settings, find_start_model

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from delta_world.core.errors import UserError
 from delta_world.core.formats import Record, read_record, write_record
-from delta_world.core.resume import describe_changes, has_content, locked
+from delta_world.core.resume import check_empty_or_ours, describe_changes, locked
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
 from delta_world.core.settings.schema import KEYS
@@ -71,8 +71,7 @@ class DiagnosisFolder:
 
 @contextmanager
 def claim_diagnosis(path: Path) -> Iterator[DiagnosisFolder]:
-    if path.exists() and not (path / _STATE).exists() and (not path.is_dir() or has_content(path)):
-        raise UserError(f"{path} is not empty and holds no diagnosis. Name a new or empty folder.")
+    check_empty_or_ours(path, _STATE, "diagnosis")
     with locked(path):
         yield DiagnosisFolder(path)
 

@@ -17,7 +17,7 @@ from delta_world.core.settings import Settings
 from delta_world.core.settings.agent import AgentSettings
 from delta_world.monitoring.divergence import Differences, differences, is_corrupted, largest_gap
 from delta_world.preflight.doctor import Check
-from delta_world.rollout.concurrency import map_concurrently
+from delta_world.rollout.loop import map_concurrently
 from delta_world.rollout.transcript import ChatFormat, Reply, Transcript
 
 _TURNS = 3

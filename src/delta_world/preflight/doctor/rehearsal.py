@@ -32,9 +32,9 @@ from delta_world.preflight.doctor.agreement import (
 )
 from delta_world.preflight.doctor.machine import find_model, folder_bytes, nearest_folder
 from delta_world.preflight.doctor.template import check_template
+from delta_world.rollout.solver_policy import verified
 from delta_world.rollout.transcript import ChatFormat, transcribe
 from delta_world.training import schedule
-from delta_world.training.sft.teacher_episodes import verified
 from delta_world.training.tiny import write_tiny_model
 
 _RATES = [1e-4 * 2**doubling for doubling in range(6)]

@@ -16,7 +16,7 @@ from transformers import NemotronHConfig, NemotronHForCausalLM, PreTrainedTokeni
 
 from delta_world.core.rollout import Message
 from delta_world.core.tools import TOOLS
-from delta_world.engines.local.loading import silence_transformers
+from delta_world.engines.model_outline import silence_transformers
 from delta_world.engines.portable import make_portable
 from delta_world.environment import CATALOG
 from delta_world.rollout.parsing import Malformed, parse_turn

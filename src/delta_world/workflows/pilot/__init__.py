@@ -18,7 +18,7 @@ from delta_world.evaluation.evaluate import evaluate
 from delta_world.evaluation.readiness import judge
 from delta_world.evaluation.stored import read_evaluation
 from delta_world.evaluation.target import find_target, is_named
-from delta_world.monitoring.tally import tally
+from delta_world.monitoring.history import tally
 from delta_world.rollout.api import is_api_model
 from delta_world.training.checks import check_settings, find_start_model
 from delta_world.training.sft.dataset import choose_episodes
@@ -56,7 +56,7 @@ async def pilot(
     begins_from = base.get("model.name", settings.model.name)
     settings = _changed(settings, eval={"world_model": False}, model={"name": begins_from})
     recipe = recipe_of(settings) | base
-    out = (out or default_folder(str(given), recipe)).absolute()
+    out = (out or default_folder(str(given), recipe, settings)).absolute()
     rows = _rows(given, settings, out)
     if settings.warm_start.episodes and (most := max(row.episodes or 0 for row in rows)):
         _from_files(settings, most)  # Files that are too short are refused before anything is trained.

@@ -9,7 +9,7 @@ from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
 from delta_world.environment import CATALOG
 from delta_world.evaluation.text import aligned, bracketed
-from delta_world.monitoring.readiness import Figures, Readiness, Verdict
+from delta_world.monitoring.readiness import Readiness, ReadinessMetrics, Verdict
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def _heading(name: str, readiness: Readiness) -> list[str]:
     return [name, "pass@1 [95% interval]", f"mixed, of {readiness.group_size}", "false success", ""]
 
 
-def _cells(name: str, metrics: Figures, note: str) -> list[str]:
+def _cells(name: str, metrics: ReadinessMetrics, note: str) -> list[str]:
     mixed = "-" if metrics.mixed_share is None else f"{metrics.mixed_share:.2f}"
     rate = bracketed(metrics.pass_at_1, metrics.low, metrics.high)
     return [name, rate, mixed, f"{metrics.empty_claim_share:.2f}", note]
