@@ -14,9 +14,11 @@ from typing import Any
 from scripted_episodes import Player
 
 from delta_world.algorithms import get_algorithm
+from delta_world.core.engine import Engine
 from delta_world.core.settings import Settings, load_settings
 from delta_world.core.threads import off_the_loop
 from delta_world.engines.nemo.config import nemo_config
+from delta_world.engines.nemo.engine import open_nemo
 from delta_world.engines.nemo.workers import Workers, prepare
 from delta_world.engines.vllm.options import graphs_in_use
 from delta_world.monitoring.metrics import measure_agreement

@@ -11,6 +11,7 @@ from delta_world.cli.main import main
 from delta_world.core.environment import Call
 from delta_world.core.errors import GuardStop, UserError
 from delta_world.core.formats import read_record, read_rollout_groups
+from delta_world.engines.local.sampler import LocalSampler
 from delta_world.evaluation.stored import read_evaluation
 from delta_world.monitoring.findings import read_findings
 from delta_world.rollout.episode_files import read_episodes

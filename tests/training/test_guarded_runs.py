@@ -23,6 +23,8 @@ from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
 from delta_world.core.run_folder import RunFolder
 from delta_world.engines import open_engine
+from delta_world.engines.local.sampler import LocalSampler
+from delta_world.engines.local.trainer import LocalTrainer
 from delta_world.monitoring.catalog import METRICS, points
 from delta_world.monitoring.findings import read_findings
 from delta_world.service import client
