@@ -8,8 +8,7 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from delta_world.core.batch import Batch, Example
-from delta_world.core.engine import SampleRequest, ScoreRequest
+from delta_world.core.engine import Batch, Example, SampleRequest, ScoreRequest
 from delta_world.core.settings import Settings
 from delta_world.engines import open_engine
 

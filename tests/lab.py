@@ -8,14 +8,13 @@ from engine_models import open_local
 from filelock import FileLock
 from safetensors.torch import load_file
 
-from delta_world.core.environment import Call, ToolResult
+from delta_world.core.environment import TOOLS, Call, ToolResult
 from delta_world.core.formats import read_rollouts
 from delta_world.core.progress import Progress
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings, load_settings
 from delta_world.core.settings.warm_start import WarmStartSettings
 from delta_world.core.settings.workspace import WorkspaceSettings
-from delta_world.core.tools import TOOLS
 from delta_world.rollout.solver_policy import demonstrate
 from delta_world.rollout.transcript import ChatFormat, transcribe
 from delta_world.service import client

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from delta_world.core.engine import Sample
-from delta_world.core.environment import Call, ToolResult, Verdict
+from delta_world.core.environment import TOOLS, Call, ToolResult, Verdict
 from delta_world.core.errors import InfrastructureError
-from delta_world.core.tools import TOOLS
 from delta_world.rollout.parsing import format_call
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"

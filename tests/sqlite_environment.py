@@ -13,10 +13,9 @@ from types import SimpleNamespace
 
 from aiohttp import web
 
-from delta_world.core.environment import ToolResult
+from delta_world.core.environment import ARGUMENT_OF, TOOLS, ToolResult, call_fault
 from delta_world.core.errors import UserError
 from delta_world.core.settings.workspace import WorkspaceSettings
-from delta_world.core.tools import ARGUMENT_OF, TOOLS, call_fault
 from delta_world.service.app import build_app
 from delta_world.service.episodes import Episodes, OpenEpisode
 from delta_world.service.metrics import ServiceMetrics

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from delta_world.cli.main import COMMANDS, build_parser
+from delta_world.cli.main import build_parser
+from delta_world.cli.options import COMMANDS
 from delta_world.core.settings.schema import KEYS
 
 ROOT = Path(__file__).resolve().parent.parent

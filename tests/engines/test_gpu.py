@@ -18,8 +18,7 @@ from engine_models import (
 )
 
 from delta_world.algorithms import get_algorithm
-from delta_world.core.batch import Batch
-from delta_world.core.engine import SampleRequest
+from delta_world.core.engine import Batch, SampleRequest
 from delta_world.core.formats import read_rollouts
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings

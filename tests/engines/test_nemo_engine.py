@@ -17,8 +17,7 @@ from lab import distance
 from nemo_lab import STOP, nemo_settings, write_chat_model
 from safetensors.torch import load_file, save_file
 
-from delta_world.core.batch import Batch
-from delta_world.core.engine import Sample, SampleRequest, ScoreRequest
+from delta_world.core.engine import Batch, Sample, SampleRequest, ScoreRequest
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.engines import open_engine
 from delta_world.engines.nemo import deadline

@@ -7,8 +7,7 @@ import pytest
 import torch
 from engine_models import CONFIGS, VOCABULARY, example, multi_turn_gap, open_local, random_prompts, write_model
 
-from delta_world.core.batch import Batch
-from delta_world.core.engine import Sample, SampleRequest
+from delta_world.core.engine import Batch, Sample, SampleRequest
 from delta_world.core.errors import InfrastructureError
 
 REQUEST = SampleRequest([3, 4, 5], max_new_tokens=6, temperature=0.6, stop_tokens=frozenset(), seed=0)

@@ -6,8 +6,7 @@ import pytest
 import torch
 from engine_models import everything, example, gradient_of, mixed_batch, open_trainer, weights_of, write_model
 
-from delta_world.core.batch import Batch
-from delta_world.core.engine import ScoreRequest, Update
+from delta_world.core.engine import Batch, ScoreRequest, Update
 from delta_world.core.errors import InfrastructureError
 from delta_world.core.settings.engine import OptimizerSettings
 

@@ -10,10 +10,9 @@ import pytest
 import torch
 from engine_models import open_local
 
-from delta_world.core.environment import Call
+from delta_world.core.environment import TOOLS, Call
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
-from delta_world.core.tools import TOOLS
 from delta_world.evaluation.world_model import HeldOut, _overlaps, tool_outputs, world_model_score
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
 from delta_world.rollout.solver_policy import demonstrate

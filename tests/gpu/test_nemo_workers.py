@@ -18,7 +18,7 @@ from lab import column, distance
 from scripted import SMOLLM
 from services import COMMAND
 
-from delta_world.core.batch import Batch, Example
+from delta_world.core.engine import Batch, Example
 from delta_world.core.errors import GuardStop
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings

@@ -2,9 +2,8 @@ import pytest
 from replay import recorded
 from rollouts import rollout
 
-from delta_world.core.environment import Call
+from delta_world.core.environment import ARGUMENT_OF, Call
 from delta_world.core.rollout import Ending
-from delta_world.core.tools import ARGUMENT_OF
 from delta_world.monitoring.habits import is_false_success
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
 from delta_world.rollout.parsing import Malformed

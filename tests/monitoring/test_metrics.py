@@ -6,8 +6,7 @@ import pytest
 from replay import Replay
 from rollouts import rollout
 
-from delta_world.core.environment import Call
-from delta_world.core.tools import ARGUMENT_OF
+from delta_world.core.environment import ARGUMENT_OF, Call
 from delta_world.monitoring import catalog
 from delta_world.monitoring.catalog import METRICS, points
 from delta_world.monitoring.divergence import mark_corrupted

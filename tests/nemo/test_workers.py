@@ -10,8 +10,7 @@ import transformers
 from engine_models import everything, mixed_batch, multi_turn_gap, open_trainer, random_prompts
 from nemo_lab import STOP, Calls, nemo_settings, require_nemo_rl, write_chat_model
 
-from delta_world.core.batch import Batch
-from delta_world.core.engine import SampleRequest
+from delta_world.core.engine import Batch, SampleRequest
 from delta_world.core.errors import EngineLost, InfrastructureError, UserError
 from delta_world.engines import open_engine
 

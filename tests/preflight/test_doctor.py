@@ -17,12 +17,11 @@ from vllm_stand_in import proxy_python
 
 from delta_world.cli.main import main
 from delta_world.core.engine import Sample
-from delta_world.core.environment import Call
+from delta_world.core.environment import TOOLS, Call
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
 from delta_world.core.settings import load_settings
-from delta_world.core.tools import TOOLS
 from delta_world.engines import shared
 from delta_world.engines.local.sampler import LocalSampler
 from delta_world.engines.local.trainer import LocalTrainer

@@ -6,12 +6,11 @@ import pytest
 from scripted import SMOLLM, EchoEnvironment, EchoEpisode, ScriptedSampler, runs, sql, submit
 from transformers import AutoTokenizer
 
-from delta_world.core.environment import Call, Verdict
+from delta_world.core.environment import SQL_TOOLS, TOOLS, Call, Verdict
 from delta_world.core.errors import EngineLost, InfrastructureError, UserError
 from delta_world.core.formats import read_rollouts, write_rollouts
 from delta_world.core.rollout import Ending, Role
 from delta_world.core.settings.agent import AgentSettings
-from delta_world.core.tools import SQL_TOOLS, TOOLS
 from delta_world.rollout.sampler_policy import sampler_agent
 from delta_world.rollout.solver_policy import verified
 from delta_world.tasks import kind_of

@@ -8,11 +8,10 @@ from scripted import SMOLLM, EchoEnvironment, sql, submit
 from transformers import AutoTokenizer
 
 from delta_world.core.engine import Sample
-from delta_world.core.environment import Call
+from delta_world.core.environment import TOOLS, Call
 from delta_world.core.errors import UserError
 from delta_world.core.rollout import Ending
 from delta_world.core.settings.agent import AgentSettings
-from delta_world.core.tools import TOOLS
 from delta_world.preflight.doctor.template import check_template
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
 from delta_world.rollout.sampler_policy import sampler_agent

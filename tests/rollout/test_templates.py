@@ -7,11 +7,10 @@ from scripted import SMOLLM, EchoEnvironment, ScriptedSampler, runs, sql, submit
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from delta_world.core.environment import Call
+from delta_world.core.environment import TOOLS, Call
 from delta_world.core.errors import UserError
 from delta_world.core.rollout import Role
 from delta_world.core.settings.agent import AgentSettings
-from delta_world.core.tools import TOOLS
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
 from delta_world.rollout.sampler_policy import sampler_agent
 from delta_world.rollout.transcript import ChatFormat, transcribe

@@ -11,8 +11,8 @@ from services import sql
 from task_cases import POOL_WORDS, names_in, words
 
 import delta_world.tasks.families
+from delta_world.core.environment import TOOLS
 from delta_world.core.errors import InfrastructureError, UserError
-from delta_world.core.tools import TOOLS
 from delta_world.rollout.messages import SYSTEM_PROMPT
 from delta_world.tasks import FAMILIES, SPLITS, VERSION, get_task, kind_of, task_ids
 from delta_world.tasks.draw import Draw

@@ -8,13 +8,12 @@ import pytest
 from rollouts import rollout
 
 from delta_world.cli.main import main
-from delta_world.core.environment import Call
+from delta_world.core.environment import TOOLS, Call
 from delta_world.core.errors import UserError
 from delta_world.core.formats import write_log, write_rollouts
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
 from delta_world.core.settings import load_settings
-from delta_world.core.tools import TOOLS
 from delta_world.rollout.episode_files import read_episodes
 from delta_world.rollout.messages import SYSTEM_PROMPT, assistant_message, opening_messages, tool_message
 from delta_world.rollout.transcript import ChatFormat

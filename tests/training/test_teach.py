@@ -12,7 +12,7 @@ from api_mocks import KEY, TROUBLE, ApiMock, shorten_retry_pauses, solver_of
 from delta_world.cli.main import main
 from delta_world.core.environment import Call
 from delta_world.core.formats import write_log
-from delta_world.core.logs import holding_log
+from delta_world.core.json_lines import holding_log
 from delta_world.environment import CATALOG
 from delta_world.rollout.episode_files import episode_record, read_episodes
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from delta_world.core.environment import Call
-from delta_world.core.tools import TOOLS
+from delta_world.core.environment import TOOLS, Call
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
 from delta_world.rollout.transcript import ChatFormat, transcribe
 from delta_world.training.tiny import Renamer, write_tiny_model

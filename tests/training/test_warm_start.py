@@ -14,13 +14,13 @@ from scripted import SMOLLM, EchoEnvironment, sql
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from delta_world.core.engine import Sample, ScoreRequest
+from delta_world.core.environment import TOOLS
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.formats import read_log
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Ending, Role
 from delta_world.core.settings import load_settings
 from delta_world.core.settings.workspace import WorkspaceSettings
-from delta_world.core.tools import TOOLS
 from delta_world.engines import open_engine
 from delta_world.rollout.sampler_policy import sampler_agent
 from delta_world.rollout.transcript import ChatFormat, transcribe

@@ -1,4 +1,4 @@
-"""The `delta-world` command. Each module of this package named in `COMMANDS` adds one subcommand."""
+"""The `delta-world` command."""
 
 import argparse
 import importlib
@@ -8,30 +8,9 @@ import signal
 import sys
 from typing import NoReturn
 
+from delta_world.cli.options import COMMANDS
 from delta_world.core.errors import GuardStop, InfrastructureError, UserError
-from delta_world.core.terminal import printable
-
-COMMANDS = (
-    "train",
-    "teach",
-    "sft",
-    "pilot",
-    "eval",
-    "compare",
-    "audit",
-    "study",
-    "report",
-    "inspect",
-    "doctor",
-    "diagnose",
-    "export",
-    "join",
-    "serve",
-    "tasks",
-    "solve",
-    "play",
-    "bench",
-)
+from delta_world.core.progress import Progress, printable
 
 EXIT_FAILED = 1
 EXIT_USER_ERROR = 2
@@ -45,21 +24,23 @@ class _Parser(argparse.ArgumentParser):
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="delta-world", description="Train an LLM agent to operate Delta Lake tables.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name in COMMANDS:
-        module = importlib.import_module(f"delta_world.cli.{name}")
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
+    for group in ("training", "evaluation", "diagnostics", "environment"):
+        importlib.import_module(f"delta_world.cli.{group}")
+    for name, (run, options) in COMMANDS.items():
+        command = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+        command.set_defaults(run=run, json=False)
+        for add_to in options:
+            add_to(command)
     return parser
 
 
 def main(argv: list[str] | None = None) -> int:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a table's signs, or a model's alphabet.
     try:
         arguments = build_parser().parse_args(argv)
-        return arguments.run(arguments) or 0
+        return arguments.run(arguments, Progress(as_json=arguments.json)) or 0
     except (UserError, InfrastructureError) as error:
         _complain(error)
         return EXIT_USER_ERROR if isinstance(error, UserError) else EXIT_FAILED

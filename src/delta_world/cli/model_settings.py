@@ -38,7 +38,7 @@ def model_settings_from(arguments: argparse.Namespace, target: str | None, flags
 def _pretrained_limits(source: str, preset: str, thinking: bool) -> Record | None:
     """On turns and tokens. `None` for the tiny model, which the default limits suit."""
     require_train_extra()
-    from delta_world.core.tools import TOOLS
+    from delta_world.core.environment import TOOLS
     from delta_world.engines.model_outline import read_outline
     from delta_world.rollout.template import Template
     from delta_world.training.tiny import is_tiny

@@ -1,12 +1,21 @@
-"""The options of every command that has settings."""
+"""How a command is declared, the options that commands share, and the settings that they stand for."""
 
 import argparse
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from delta_world.core.progress import Progress
 from delta_world.core.settings import DEFAULT_PRESET, PRESETS, Settings, load_settings
+from delta_world.core.settings.workspace import WorkspaceSettings
+from delta_world.environment import CATALOG
+
+Option = Callable[[argparse.ArgumentParser], object]
+Run = Callable[[argparse.Namespace, Progress], int | None]
+
+FAMILY_NAMES = ", ".join(map(CATALOG.family_label, CATALOG.FAMILIES))
+COMMANDS: dict[str, tuple[Run, tuple[Option, ...]]] = {}
 
 
 class _Once(argparse.Action):
@@ -18,33 +27,44 @@ class _Once(argparse.Action):
         setattr(given, self.dest, value)
 
 
-def add_settings_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", type=Path, action=_Once, metavar="FILE", help="a YAML or JSON file of settings")
-    add_set_option(parser, "one setting, such as workspace.heap_mb=4096; may be repeated, and wins over --config")
+def option(*names: str, **details: Any) -> Option:
+    """Takes what `add_argument` does."""
+    return lambda parser: parser.add_argument(*names, **details)
 
 
-def add_set_option(parser: argparse.ArgumentParser, meaning: str) -> None:
-    parser.add_argument("--set", action="append", default=[], dest="overrides", metavar="KEY=VALUE", help=meaning)
+def command(*options: Option) -> Callable[[Run], Run]:
+    """Make `NAME_command` a subcommand. Its docstring is its help, and it gives the exit status or `None` for 0."""
+
+    def register(run: Run) -> Run:
+        COMMANDS[run.__name__.removesuffix("_command")] = run, options
+        return run
+
+    return register
 
 
-def add_preset_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--preset", default=DEFAULT_PRESET, help=f"{', '.join(PRESETS)} (default: {DEFAULT_PRESET})")
+def set_option(meaning: str) -> Option:
+    return option("--set", action="append", default=[], dest="overrides", metavar="KEY=VALUE", help=meaning)
 
 
-def add_run_options(parser: argparse.ArgumentParser) -> None:
-    """For a command that may be given a run, whose settings are then the defaults."""
-    parser.add_argument("--workspace", metavar="URL", help="a running service (default: the run's, or start one)")
-    parser.add_argument("--preset", help=f"{', '.join(PRESETS)} (default: a run's own settings, or {DEFAULT_PRESET})")
-    add_settings_options(parser)
+def json_option(meaning: str) -> Option:
+    return option("--json", action="store_true", help=meaning)
 
 
-def add_model_options(parser: argparse.ArgumentParser) -> None:
-    add_preset_option(parser)
-    parser.add_argument("--start", metavar="DIR", help="S0: a model folder, or another run's folder")
-
-
-def start_flag(arguments: argparse.Namespace) -> list[str]:
-    return flags_from(arguments, {"start": "train.start"})
+JSON = json_option("print one JSON object a line")
+PRESET = option("--preset", default=DEFAULT_PRESET, help=f"{', '.join(PRESETS)} (default: {DEFAULT_PRESET})")
+START = option("--start", metavar="DIR", help="the model to start RL from: its folder, or another run's")
+SPLIT = option("--split", default="dev", help=f"{', '.join(CATALOG.SPLITS)} (default: dev)")
+WORKSPACE = option("--workspace", metavar="URL", help="a running service (default: start one)")
+SETTINGS = (
+    option("--config", type=Path, action=_Once, metavar="FILE", help="a YAML or JSON file of settings"),
+    set_option("one setting, such as workspace.heap_mb=4096; may be repeated, and wins over --config"),
+)
+RUN_SETTINGS = (
+    option("--workspace", metavar="URL", help="a running service (default: the run's, or start one)"),
+    option("--preset", help=f"{', '.join(PRESETS)} (default: a run's own settings, or {DEFAULT_PRESET})"),
+    *SETTINGS,
+)
+"""For a command that may be given a run, whose settings are then the defaults."""
 
 
 def flags_from(arguments: argparse.Namespace, keys: Mapping[str, str]) -> list[str]:
@@ -57,3 +77,7 @@ def settings_from(arguments: argparse.Namespace, flags: Iterable[str] = ()) -> S
     """Resolve a command's settings. `flags` are its own options as `KEY=VALUE`, and win over everything else."""
     preset = getattr(arguments, "preset", DEFAULT_PRESET)
     return load_settings(preset, arguments.config, [*arguments.overrides, *flags])
+
+
+def workspace_from(arguments: argparse.Namespace) -> WorkspaceSettings:
+    return settings_from(arguments, [f"workspace.url={arguments.workspace}"] if arguments.workspace else []).workspace

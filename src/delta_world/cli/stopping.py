@@ -10,6 +10,8 @@ from typing import Any
 
 from rich.console import Console
 
+from delta_world.core.threads import stop_requested
+
 _GRACE_S = 10
 """How long the work gets to clean up. A model's update cannot be cancelled, and may take far longer."""
 
@@ -38,6 +40,7 @@ def run_until_stopped(work: Coroutine[Any, Any, object], advice: str) -> int:
             received.append(signal.Signals(number))
             if len(received) > 1:
                 exit_now()
+            stop_requested.set()
             deadline.start()
             loop.call_soon_threadsafe(task.cancel)
 
@@ -54,4 +57,5 @@ def run_until_stopped(work: Coroutine[Any, Any, object], advice: str) -> int:
         return report()
     finally:
         deadline.cancel()
+        stop_requested.clear()
     return 0

@@ -9,8 +9,7 @@ import time
 from contextlib import suppress
 
 from delta_world.cluster import status
-from delta_world.cluster.api import Api, ApiError, JobIdentity
-from delta_world.cluster.events import post_event
+from delta_world.cluster.api import Api, ApiError, JobIdentity, post_event
 from delta_world.core.errors import UserError
 
 _EXIT_REFUSED = 2

@@ -3,8 +3,10 @@
 import json
 import os
 import ssl
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from importlib.util import find_spec
 from typing import Any
 
@@ -14,6 +16,8 @@ Object = dict[str, Any]
 
 _TIMEOUT_S = 10
 _IDENTITY = ("DELTA_WORLD_NAMESPACE", "DELTA_WORLD_JOB", "DELTA_WORLD_JOB_UID")
+
+_MAX_MESSAGE = 1000
 
 
 class ApiError(InfrastructureError):
@@ -131,3 +135,20 @@ def _explanation(body: str | bytes | None) -> str | None:
         return json.loads(body or "{}").get("message")
     except ValueError:
         return None
+
+
+def post_event(api: Api, job: JobIdentity, reason: str, message: str, *, warning: bool = True) -> None:
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    api.create_event(
+        {
+            "metadata": {"generateName": f"{job.name}-"},
+            "involvedObject": {**job.reference, "namespace": job.namespace},
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": textwrap.shorten(message, _MAX_MESSAGE),
+            "source": {"component": "delta-world"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+    )

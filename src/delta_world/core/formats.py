@@ -1,10 +1,11 @@
-"""How records are stored: as JSON, each with the version of its format."""
+"""How records are stored: as JSON, each with the version of its format, and checked against a shape when read."""
 
 import gzip
 import json
 import os
+import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -13,12 +14,16 @@ from typing import Any
 from delta_world.core.errors import UserError
 from delta_world.core.files import atomic_file, write_text
 from delta_world.core.rollout import Ending, Role, Rollout
-from delta_world.core.shapes import Shape, misfit
+
+Shape = Any
+"""A type; `[shape]` for a list; `{"key": shape}` for an object, where `"key?"` may be absent and `"*"` stands for
+every key; a tuple for any one of its members; or a set of the values allowed. A `float` is any finite number, and
+an `int` is a count."""
+
+_NAMES = {str: "text", int: "a count", float: "a number", bool: "true or false", list: "a list"}
 
 FORMAT = 1
-
 Record = dict[str, Any]
-
 _CALL = {"function": {"name": str, "arguments": dict}}
 _ROLLOUT = {
     **dict.fromkeys(("task", "family", "kind", "reason"), str),
@@ -30,6 +35,46 @@ _ROLLOUT = {
     "corrupted?": bool,
     "weights_version?": (int, None),
 }
+
+
+@dataclass(frozen=True)
+class NotEmpty:
+    """A list with something in it, or a count above 0."""
+
+    shape: Shape
+
+
+def misfit(value: Any, shape: Shape, key: str = "") -> str | None:
+    """The first thing about a value that is not as its shape says, in words."""
+    if isinstance(shape, NotEmpty):
+        return misfit(value, shape.shape, key) or (None if value else f"`{key}` is {value}")
+    if isinstance(shape, tuple):
+        return None if any(not misfit(value, one) for one in shape) else misfit(value, shape[0], key)
+    if isinstance(shape, list) and isinstance(value, list):
+        return next(filter(None, (misfit(item, shape[0], f"{key}[{i}]") for i, item in enumerate(value))), None)
+    if isinstance(shape, dict) and isinstance(value, dict):
+        for marked, inner in shape.items():
+            for name in value if marked == "*" else [marked.removesuffix("?")]:
+                place = f"{key}.{name}" if key else name
+                if name not in value and not marked.endswith("?"):
+                    return f"it has no `{place}`"
+                if name in value and (fault := misfit(value[name], inner, place)):
+                    return fault
+        return None
+    if isinstance(shape, set):
+        return None if value in list(shape) else f"`{key}` is none of {', '.join(sorted(map(str, shape)))}"
+    kind = type(shape) if isinstance(shape, list | dict) else shape
+    return None if _is_of(value, kind) else f"`{key}` is not {_NAMES.get(kind, 'an object')}"
+
+
+def _is_of(value: Any, kind: type | None) -> bool:
+    if kind is None:
+        return value is None
+    if kind is int:
+        return type(value) is int and 0 <= value < 2**63
+    if kind is float:
+        return type(value) in (int, float) and abs(value) <= sys.float_info.max
+    return isinstance(value, kind)
 
 
 def unstamped(record: Any, source: Path | str) -> Record:

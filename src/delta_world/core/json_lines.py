@@ -1,20 +1,24 @@
-"""JSON lines from a UTF-8 file of any size. Its suffix says how it is compressed."""
+"""JSON-lines files: reading a user's, and holding one of ours to append to."""
 
 import bz2
+import fcntl
 import gzip
 import io
 import json
 import lzma
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from delta_world.core.errors import UserError
 
 _LONGEST_LINE = 64 << 20
 """In characters: a rollout of about a million tokens. It keeps a file with no line breaks out of memory."""
+
+_START = b'{"format":'
 
 
 def _open_zstd(path: Path, _mode: str) -> Any:
@@ -59,3 +63,34 @@ def _parse(line: str, place: str, *, ended: bool) -> Any:
         fault = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
         hint = "There must be one JSON object a line." if ended else "The file ends there: was it cut off?"
         raise UserError(f"{place}: not valid JSON ({str(fault).replace(' at at ', ' at ')}). {hint}") from None
+
+
+@contextmanager
+def holding_log(path: Path) -> Iterator[None]:
+    """Create and lock a log, and mend a last line that a killed writer left. The lock dies with its process."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        log = path.open("a+b")
+    except OSError as error:
+        raise UserError(f"Cannot write to {path}: {error.strerror}.") from None
+    with log:
+        try:
+            fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(f"{path} is in use by another command. Wait for it to end, or name another file.") from None
+        _mend(log)
+        yield
+
+
+def _mend(log: BinaryIO) -> None:
+    """A last line that is not of our writing stays as it is, for the log's reader to reject."""
+    log.seek(0)
+    last = log.read().rpartition(b"\n")[2]
+    if not last or not _START.startswith(last[: len(_START)]):
+        return
+    try:
+        json.loads(last)
+        log.write(b"\n")
+    except ValueError:
+        log.truncate(log.tell() - len(last))
+    log.flush()

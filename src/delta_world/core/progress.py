@@ -1,6 +1,7 @@
-"""What a long command shows while it works."""
+"""What a command prints while it works. Text from files, users and models is made harmless first."""
 
 import json
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,7 +11,18 @@ from typing import Any
 from rich import progress as bars
 from rich.console import Console
 
-from delta_world.core.terminal import one_line, printable
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+"""The control characters but for tab and line feed, and those that change the direction of text."""
+
+
+def printable(text: str) -> str:
+    r"""Spell out what a terminal would obey: an escape becomes `\x1b`."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    """As `printable`, for a name, which must not start a line of its own."""
+    return printable(text).replace("\n", r"\n")
 
 
 class Progress:

@@ -12,8 +12,7 @@ from filelock import FileLock, Timeout
 from delta_world.core.errors import UserError
 from delta_world.core.files import is_partial, remove_folder, remove_partials
 from delta_world.core.formats import Record, read_log, read_record, write_log, write_record
-from delta_world.core.milestones import last_saved_step
-from delta_world.core.run_folder import RunFolder
+from delta_world.core.run_folder import RunFolder, last_saved_step
 from delta_world.core.settings import Settings
 from delta_world.core.settings.schema import KEYS
 

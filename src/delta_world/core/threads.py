@@ -1,10 +1,14 @@
 """Blocking work beside an event loop."""
 
 import asyncio
+import threading
 from collections.abc import Callable
 from typing import TypeVar
 
 T = TypeVar("T")
+
+stop_requested = threading.Event()
+"""Set by Ctrl-C or SIGTERM. Another thread sees it even while the main one cannot be cancelled."""
 
 
 async def off_the_loop(work: Callable[[], T]) -> T:

@@ -14,10 +14,9 @@ from pathlib import Path
 
 from delta_world.core.errors import UserError
 from delta_world.core.files import expand_home
-from delta_world.core.formats import Record, read_record, read_rollout_groups
+from delta_world.core.formats import NotEmpty, Record, Shape, read_record, read_rollout_groups
 from delta_world.core.rollout import Rollout
 from delta_world.core.run_folder import RunFolder
-from delta_world.core.shapes import NotEmpty, Shape
 from delta_world.environment import CATALOG
 from delta_world.evaluation.digests import step_digest, weights_digest
 from delta_world.evaluation.summary import Instance, summarize

@@ -1,6 +1,6 @@
 """The fields that `compare` and `report` need in a run's own files. `"key?"` is absent from some runs."""
 
-from delta_world.core.shapes import NotEmpty
+from delta_world.core.formats import NotEmpty
 from delta_world.evaluation.stored import LIMITS
 
 _METRIC = (float, None)

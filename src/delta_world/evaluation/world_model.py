@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta_world.core.engine import ScoreRequest, Trainer
+from delta_world.core.environment import TOOLS
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Message, Role
-from delta_world.core.tools import TOOLS
 from delta_world.evaluation.digests import digest
 from delta_world.evaluation.intervals import ratio_interval
 from delta_world.evaluation.stored import PARTS, read_groups

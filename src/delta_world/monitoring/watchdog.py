@@ -12,7 +12,7 @@ from typing import Self
 from rich.console import Console
 
 from delta_world.core.errors import GuardStop
-from delta_world.core.terminal import printable
+from delta_world.core.progress import printable
 
 GRACE_S = 30
 """How long a run that is cancelled gets to clean up."""

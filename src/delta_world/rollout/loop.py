@@ -9,12 +9,11 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from delta_world.core.environment import Call, Environment, Episode, ToolResult
+from delta_world.core.environment import SQL_TOOLS, Call, Environment, Episode, ToolResult
 from delta_world.core.errors import EngineLost, InfrastructureError
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Ending, Rollout
-from delta_world.core.tools import SQL_TOOLS
 from delta_world.environment import CATALOG
 from delta_world.rollout.parsing import Malformed
 

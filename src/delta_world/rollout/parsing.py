@@ -6,8 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from delta_world.core.environment import Call
-from delta_world.core.tools import ARGUMENT_OF, call_fault
+from delta_world.core.environment import ARGUMENT_OF, Call, call_fault
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,9 @@ from typing import Any, NoReturn
 
 from jinja2 import TemplateError
 
-from delta_world.core.environment import Call
+from delta_world.core.environment import ARGUMENT_OF, Call
 from delta_world.core.errors import UserError
 from delta_world.core.rollout import Message
-from delta_world.core.tools import ARGUMENT_OF
 from delta_world.rollout.messages import assistant_message, calls_of, opening_messages, tool_message
 from delta_world.rollout.parsing import (
     CLOSING_TAGS,

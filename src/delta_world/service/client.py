@@ -11,10 +11,9 @@ from typing import Any, TypeVar
 import aiohttp
 
 from delta_world.cluster.endpoints import SCHEME, Endpoints
-from delta_world.core.environment import Call, Environment, Episode, ToolResult, Verdict
+from delta_world.core.environment import Call, Environment, Episode, ToolResult, Verdict, tool_names
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.workspace import WorkspaceSettings
-from delta_world.core.tools import tool_names
 from delta_world.service.launcher import own_service
 from delta_world.service.pool import MemberFailed, Members, Pool, members_at
 from delta_world.service.protocol import MAX_BODY_BYTES, token_from_environment

@@ -6,9 +6,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import astuple, dataclass
 from typing import TypeVar
 
-from delta_world.core.environment import Call, ToolResult, Verdict
+from delta_world.core.environment import ARGUMENT_OF, Call, ToolResult, Verdict, call_fault
 from delta_world.core.errors import InfrastructureError
-from delta_world.core.tools import ARGUMENT_OF, call_fault
 from delta_world.service.call_cache import CallCache, digest
 from delta_world.service.simulator import Simulator
 from delta_world.service.states import StatePool

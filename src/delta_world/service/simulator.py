@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from py4j.protocol import Py4JError
 
+from delta_world.core.environment import SQL_TOOLS, TOOLS
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.workspace import WorkspaceSettings
-from delta_world.core.tools import SQL_TOOLS, TOOLS
 from delta_world.service.call_cache import CallCache, digest, simulator_version
 from delta_world.service.locks import KeyedLocks
 from delta_world.service.metrics import ServiceMetrics

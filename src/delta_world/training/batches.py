@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from delta_world.algorithms import Algorithm
-from delta_world.core.batch import Batch, Example, Floats
-from delta_world.core.engine import Trainer
+from delta_world.core.engine import Batch, Example, Floats, Trainer
 from delta_world.core.rollout import Groups, Role, Rollout
 from delta_world.core.settings import Settings
 from delta_world.evaluation.evaluator import score_request, score_rollouts

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from delta_world.core.batch import Example
-from delta_world.core.environment import Environment
+from delta_world.core.engine import Example
+from delta_world.core.environment import SQL_TOOLS, TOOLS, Environment
 from delta_world.core.errors import InfrastructureError
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
@@ -17,7 +17,6 @@ from delta_world.core.rollout import Groups, Role
 from delta_world.core.seeds import derive_seed
 from delta_world.core.settings import Settings
 from delta_world.core.settings.guide import GuideSettings
-from delta_world.core.tools import SQL_TOOLS, TOOLS
 from delta_world.monitoring.history import Tally, pass_rates, tallies_of, tally
 from delta_world.rollout.loop import map_concurrently
 from delta_world.rollout.solver_policy import verified

@@ -6,8 +6,7 @@ from statistics import fmean
 from time import perf_counter
 
 from delta_world.algorithms import get_algorithm
-from delta_world.core.batch import Example, Floats
-from delta_world.core.engine import Engine, Sampler, Update
+from delta_world.core.engine import Engine, Example, Floats, Sampler, Update
 from delta_world.core.environment import Environment
 from delta_world.core.errors import EngineLost, InfrastructureError
 from delta_world.core.files import atomic_folder

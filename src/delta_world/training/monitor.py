@@ -12,6 +12,7 @@ from delta_world.core.progress import Progress
 from delta_world.core.rollout import Groups
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
+from delta_world.core.threads import stop_requested
 from delta_world.evaluation.readiness import judge
 from delta_world.monitoring.exporters.base import Exporter
 from delta_world.monitoring.findings import Finding, append_finding
@@ -139,6 +140,10 @@ class Monitor:
         if self._raised:  # An engine that hangs as it closes must not go on holding its GPUs.
             self._last_findings = []
             return self._raised
+        if stop_requested.is_set() and self._state is not RunState.INTERRUPTED:
+            # The process may be ended before a long update returns, and the report must still say why.
+            self._state = RunState.INTERRUPTED
+            self._end(self._state)
         now = monotonic()
         if now - self._looked > _FROZEN_S:
             self._progress.touch()  # The whole process was held, as by Ctrl-Z, and that is no stall.

@@ -10,10 +10,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from delta_world.core.environment import ToolResult
+from delta_world.core.errors import InfrastructureError
 from delta_world.core.files import expand_home
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.workspace.catalog import Catalog
 from delta_world.workspace.files import check_writable
+from delta_world.workspace.final_state import StatementError
+from delta_world.workspace.fixture import Column, Commit, Fixture, Table
 from delta_world.workspace.jars import user_cache
 from delta_world.workspace.kernel.kernels import Kernels
 from delta_world.workspace.render import SCRATCH_PREFIX
@@ -22,7 +25,10 @@ from delta_world.workspace.seal.disk import DiskQuota
 from delta_world.workspace.seal.parsing import Seal
 from delta_world.workspace.server import SparkServer
 from delta_world.workspace.spark_conf import PROFILES
-from delta_world.workspace.warm_up import warm_up
+
+_WARM_UP_TABLE = Table("workspace.default.t", (Column("id", "INT"),), (Commit("create", ((1,),)),))
+_WARM_UP_STATEMENTS = ("SELECT count(*) FROM t WHERE id > 0", "INSERT INTO t VALUES (2)")
+_WARM_UP_TIMEOUT_S = 600
 
 
 def cache_folder(settings: WorkspaceSettings) -> Path:
@@ -63,7 +69,7 @@ class Workspace:
 
     def warm_up(self) -> None:
         sandbox = self.new_sandbox()
-        warm_up(sandbox)
+        _warm_up(sandbox)
         self.discard(sandbox)
 
     def new_folder(self) -> Path:
@@ -113,3 +119,13 @@ def _claim_scratch(parent: Path) -> tuple[Path, FileLock]:
         lock = FileLock(folder / "owner.lock", thread_local=False)
         lock.acquire()
     return folder, lock
+
+
+def _warm_up(sandbox: Sandbox) -> None:
+    """A new server's first statements are many times slower than later ones, and that must not be an agent's time."""
+    sandbox.build(Fixture((_WARM_UP_TABLE,)))
+    try:
+        for statement in _WARM_UP_STATEMENTS:
+            sandbox.session.query(statement, _WARM_UP_TIMEOUT_S)
+    except StatementError as error:
+        raise InfrastructureError(f"The Spark server started, but cannot use a Delta table: {error}") from error

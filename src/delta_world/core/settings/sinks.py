@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from delta_world.core.progress import one_line
 from delta_world.core.settings.base import Section
-from delta_world.core.terminal import one_line
 
 # Tools that read YAML 1.1, such as Helm, turn a bare `off` into false.
 _SWITCH = {"false": "off", "true": "online", "on": "online"}

@@ -13,8 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from delta_world.core.batch import Batch, Example, Floats
-from delta_world.core.engine import ScoreRequest, Update
+from delta_world.core.engine import Batch, Example, Floats, ScoreRequest, Update
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.engine import EngineSettings, OptimizerSettings
 from delta_world.engines.local.decoding import warn_if_cache_disagrees

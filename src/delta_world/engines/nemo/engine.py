@@ -13,8 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from delta_world.core.batch import Batch, Example, Floats
-from delta_world.core.engine import Engine, Sample, SampleRequest, ScoreRequest, Update
+from delta_world.core.engine import Batch, Engine, Example, Floats, Sample, SampleRequest, ScoreRequest, Update
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings import Settings
 from delta_world.core.settings.engine import OptimizerSettings

@@ -12,8 +12,7 @@ from typing import Any
 import aiohttp
 import numpy as np
 
-from delta_world.core.batch import Floats
-from delta_world.core.engine import Sample, SampleRequest
+from delta_world.core.engine import Floats, Sample, SampleRequest
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.sampler import SamplerSettings
 

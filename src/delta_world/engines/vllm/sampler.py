@@ -9,8 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from delta_world.core.batch import Floats
-from delta_world.core.engine import Sample, SampleRequest
+from delta_world.core.engine import Floats, Sample, SampleRequest
 from delta_world.core.errors import EngineLost, InfrastructureError, UserError
 from delta_world.engines.vllm.api import Api, ServerFailed, ServerHung
 from delta_world.engines.vllm.server import Server

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from delta_world.core.batch import Floats
 from delta_world.core.child_process import scratch_folder
-from delta_world.core.engine import ScoreRequest
+from delta_world.core.engine import Floats, ScoreRequest
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings import Settings
 from delta_world.engines.local.trainer import LocalTrainer

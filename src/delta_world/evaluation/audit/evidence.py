@@ -8,12 +8,11 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
+from delta_world.core.environment import ARGUMENT_OF, call_fault
 from delta_world.core.errors import UserError
-from delta_world.core.milestones import evaluated_steps
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Groups, Message
-from delta_world.core.run_folder import RunFolder
-from delta_world.core.tools import ARGUMENT_OF, call_fault
+from delta_world.core.run_folder import RunFolder, evaluated_steps
 from delta_world.environment import CATALOG
 from delta_world.evaluation.audit.shapes import Shape, shapes_of, sql_in
 from delta_world.evaluation.digests import digest

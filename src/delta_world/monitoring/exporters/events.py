@@ -2,8 +2,7 @@
 
 from functools import cached_property
 
-from delta_world.cluster.api import Api, JobIdentity
-from delta_world.cluster.events import post_event
+from delta_world.cluster.api import Api, JobIdentity, post_event
 from delta_world.core.formats import Record
 from delta_world.monitoring.exporters.base import Exporter
 from delta_world.monitoring.findings import Finding

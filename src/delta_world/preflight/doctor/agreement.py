@@ -8,8 +8,7 @@ from itertools import chain
 import numpy as np
 from numpy.typing import ArrayLike
 
-from delta_world.core.batch import Floats
-from delta_world.core.engine import Sample, Sampler, SampleRequest, ScoreRequest
+from delta_world.core.engine import Floats, Sample, Sampler, SampleRequest, ScoreRequest
 from delta_world.core.errors import UserError
 from delta_world.core.rollout import Message, Role
 from delta_world.core.seeds import derive_seed

@@ -10,14 +10,12 @@ import torch
 from numpy.typing import ArrayLike
 
 from delta_world.algorithms import get_algorithm
-from delta_world.core.batch import Batch, Example, Floats
 from delta_world.core.child_process import scratch_folder
-from delta_world.core.engine import ScoreRequest
-from delta_world.core.environment import Environment
+from delta_world.core.engine import Batch, Example, Floats, ScoreRequest
+from delta_world.core.environment import TOOLS, Environment
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.rollout import Message
 from delta_world.core.settings import Settings
-from delta_world.core.tools import TOOLS
 from delta_world.engines.local.network import Network, load_pretrained
 from delta_world.engines.model_outline import first_line
 from delta_world.engines.shared import SharedEngine

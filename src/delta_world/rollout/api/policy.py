@@ -10,7 +10,7 @@ from pathlib import Path
 
 from delta_world.core.environment import Call, Environment, Episode, ToolResult
 from delta_world.core.errors import UserError
-from delta_world.core.logs import holding_log
+from delta_world.core.json_lines import holding_log
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Ending, Message, Rollout
 from delta_world.core.settings import Settings

@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from delta_world.core.batch import Batch, Example
-from delta_world.core.engine import Engine, ScoreRequest
+from delta_world.core.engine import Batch, Engine, Example, ScoreRequest
 from delta_world.core.errors import UserError
 from delta_world.core.files import atomic_folder, remove_folder
 from delta_world.core.formats import read_record, write_record

@@ -9,7 +9,7 @@ from pathlib import Path
 from delta_world.core.environment import Environment
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.formats import Record, append_to_log
-from delta_world.core.logs import holding_log
+from delta_world.core.json_lines import holding_log
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Ending, Rollout
 from delta_world.core.settings import Settings

@@ -4,13 +4,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
 
-from delta_world.core.environment import Environment
+from delta_world.core.environment import SQL_TOOLS, TOOLS, Environment
 from delta_world.core.files import atomic_folder, remove_folder
 from delta_world.core.formats import Record, write_log
-from delta_world.core.logs import holding_log
+from delta_world.core.json_lines import holding_log
 from delta_world.core.progress import Progress
 from delta_world.core.settings import Settings
-from delta_world.core.tools import SQL_TOOLS, TOOLS
 from delta_world.engines.shared import SharedEngine
 from delta_world.environment import CATALOG
 from delta_world.rollout.episode_files import read_episodes

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import NemotronHConfig, NemotronHForCausalLM, PreTrainedTokenizerFast
 
+from delta_world.core.environment import TOOLS
 from delta_world.core.rollout import Message
-from delta_world.core.tools import TOOLS
 from delta_world.engines.model_outline import silence_transformers
 from delta_world.engines.portable import make_portable
 from delta_world.environment import CATALOG

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from delta_world.core.environment import TOOLS
 from delta_world.core.errors import UserError
 from delta_world.core.rollout import Message
-from delta_world.core.tools import TOOLS
 from delta_world.engines.model_outline import read_outline
 from delta_world.rollout.messages import SYSTEM_PROMPT, opening_messages
 from delta_world.rollout.template import Template

@@ -6,16 +6,18 @@ import os
 import signal
 import socket
 import threading
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from py4j.protocol import Py4JError
 
 from delta_world.core.environment import ToolResult
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.workspace import WorkspaceSettings
-from delta_world.workspace.connection import timed_out
+from delta_world.workspace.connection import Connection, timed_out
 from delta_world.workspace.final_state import StatementError
-from delta_world.workspace.kernel.budget import Budget
 from delta_world.workspace.kernel.confinement import gaps
 from delta_world.workspace.kernel.parent import Parent
 from delta_world.workspace.kernel.proxy import forward, status_of
@@ -23,10 +25,44 @@ from delta_world.workspace.kernel.wire import MAX_OUTPUT_BYTES, MAX_REQUEST_BYTE
 from delta_world.workspace.render import render_error, render_text
 from delta_world.workspace.sandbox import Sandbox, Session
 
+_MOST_WAITING = 20
+"""Waiting is forgiven up to this many times the limit, since the code's own threads can cause it."""
+
 _START_S = 120
 _RESTARTED = "Python was restarted, and its variables are gone."
-
 _log = logging.getLogger(__name__)
+
+
+class Budget:
+    def __init__(self, pid: int, seconds: float) -> None:
+        self._statistics = Path(f"/proc/{pid}/schedstat")
+        self._end = time.monotonic() + seconds
+        self._waited_before = self._waited()
+        self._most_waiting = _MOST_WAITING * seconds
+
+    def left(self) -> float:
+        waited = min(max(self._waited() - self._waited_before, 0), self._most_waiting)
+        return self._end + waited - time.monotonic()
+
+    @contextmanager
+    def on_spark(self, connection: Connection) -> Iterator[float]:
+        """Gives the time left. The work inside costs what the server charges for it, and our checks of it."""
+
+        def uncharged() -> float:
+            return time.monotonic() - connection.charged_s - time.thread_time()
+
+        before = uncharged()
+        try:
+            yield self.left()
+        finally:
+            self._end += uncharged() - before
+
+    def _waited(self) -> float:
+        """How long the kernel has stood ready to run without a core, where the system tells."""
+        try:
+            return int(self._statistics.read_text().split()[1]) / 1e9
+        except OSError:
+            return 0
 
 
 def can_run_python(required: bool) -> bool:

@@ -1,36 +1,87 @@
-"""Find corrupted rollouts in dump files, ours or NeMo RL's, and show where each one turned."""
+"""The commands that check a machine, a sampler or its rollouts."""
 
-import argparse
-import io
-import sys
+from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
+from delta_world.cli.options import (
+    JSON,
+    PRESET,
+    SETTINGS,
+    START,
+    command,
+    flags_from,
+    json_option,
+    option,
+    settings_from,
+)
+from delta_world.cli.stopping import run_until_stopped
 from delta_world.core.errors import UserError
 from delta_world.core.files import expand_home
 from delta_world.core.formats import Record
-from delta_world.core.progress import Progress
-from delta_world.core.terminal import one_line
+from delta_world.core.progress import Progress, one_line
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+@command(
+    option("--out", type=expand_home, default=Path(), metavar="DIR", help="where the run would go (default: here)"),
+    PRESET,
+    START,
+    *SETTINGS,
+    json_option("print one JSON object a check"),
+)
+def doctor_command(arguments: Namespace, progress: Progress) -> int:
+    """Check this machine and rehearse a run, as `train` does before it spends anything."""
+    from delta_world.preflight.doctor import doctor
+
+    settings = settings_from(arguments, flags_from(arguments, {"start": "train.start"}))
+    work = doctor(settings, arguments.out, progress)
+    return run_until_stopped(work, "The checks did not finish.")
+
+
+@command(
+    option("--out", type=expand_home, required=True, metavar="DIR", help="the diagnosis's folder"),
+    PRESET,
+    START,
+    option("--steps", type=int, default=4, metavar="N", help="steps in each row (default: 4)"),
+    option(
+        "--row",
+        action="append",
+        dest="rows",
+        metavar="ROW",
+        help="a study row, 1 to 7, or one such as eager=false,prefill_chunk=4096; may be repeated (default: all seven)",
+    ),
+    option("--at-once", type=int, default=1, metavar="N", help="rows that run together, each on its GPUs"),
+    *SETTINGS,
+    JSON,
+)
+def diagnose_command(arguments: Namespace, progress: Progress) -> int:
+    """Find the sampler setting that corrupts rollouts, and the fastest that does not. The same command resumes."""
+    from delta_world.preflight.diagnose import diagnose
+    from delta_world.preflight.diagnose.verdict import STUDY_ROWS, parse_row
+
+    if min(arguments.steps, arguments.at_once) < 1:
+        raise UserError("--steps and --at-once must be 1 or more.")
+    settings = settings_from(arguments, flags_from(arguments, {"start": "train.start"}))
+    rows = [parse_row(text) for text in arguments.rows] if arguments.rows else STUDY_ROWS
+    work = diagnose(settings, arguments.out, progress, rows=rows, steps=arguments.steps, at_once=arguments.at_once)
+    return run_until_stopped(work, "The same command resumes the diagnosis.")
+
+
+@command(
+    option(
         "files",
         nargs="+",
-        type=Path,
+        type=expand_home,
         metavar="FILE",
         help="JSON lines, plain or as .gz, .bz2, .xz or .zst; a run folder; or NeMo RL's log folder",
-    )
-    parser.add_argument("--json", action="store_true", help="print one JSON object a file")
-
-
-def run(arguments: argparse.Namespace) -> None:
+    ),
+    json_option("print one JSON object a file"),
+)
+def inspect_command(arguments: Namespace, progress: Progress) -> None:
+    """Find corrupted rollouts in dump files, ours or NeMo RL's, and show where each one turned."""
     from delta_world.monitoring.dumps import find_dumps, inspect_dump
 
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Garbage is in any alphabet, whatever the terminal's is.
-        sys.stdout.reconfigure(errors="backslashreplace")
-    progress = Progress(as_json=arguments.json)
-    dumps = [dump for path in arguments.files for dump in find_dumps(expand_home(path))]
+    dumps = [dump for path in arguments.files for dump in find_dumps(path)]
     totals = dict.fromkeys(("rollouts", "scored", "corrupted", "corrupted_after_tool_result"), 0)
     errors = []
     for dump in dumps:
