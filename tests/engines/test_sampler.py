@@ -77,11 +77,11 @@ async def test_a_draw_depends_on_its_seed_and_not_on_its_batch(engine):
 
 async def test_draws_follow_the_whole_distribution_at_the_temperature(engine):
     expected = (engine.trainer.model(torch.tensor([REQUEST.tokens])).logits[0, -1] / 0.6).softmax(-1).detach().numpy()
-    requests = [replace(REQUEST, max_new_tokens=1, seed=seed) for seed in range(1500)]
+    requests = [replace(REQUEST, max_new_tokens=1, seed=seed) for seed in range(4000)]
     samples = await asyncio.gather(*map(engine.sampler.sample, requests))
-    found = np.bincount([sample.tokens[0] for sample in samples], minlength=VOCABULARY) / 1500
-    assert abs(found.cumsum() - expected.cumsum()).max() < 0.045
-    assert np.count_nonzero(found) > 40
+    found = np.bincount([sample.tokens[0] for sample in samples], minlength=VOCABULARY) / 4000
+    assert abs(found.cumsum() - expected.cumsum()).max() < 0.03
+    assert np.count_nonzero(found) > 50
 
 
 async def test_a_turn_is_stopped_only_by_a_stop_token(engine):

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import pytest
 from aiohttp import web
-from engine_models import mixed_batch, multi_turn_gap
-from vllm_stand_in import proxy_python
+from engine_models import mixed_batch, multi_turn_gap, write_model
+from vllm_stand_in import StandIn, proxy_python
 
 from delta_world.core.engine import SampleRequest
 from delta_world.core.errors import EngineLost, InfrastructureError, UserError
@@ -21,14 +21,29 @@ from delta_world.engines.vllm.options import server_environment
 TURN = SampleRequest([40, 41, 42], 4, 0.6, frozenset(), seed=7)
 
 
+def settings_with(*overrides):
+    return load_settings(overrides=["engine.device=cpu", "engine.threads=1", "agent.context_tokens=768", *overrides])
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("model"))
+
+
 @pytest.fixture
-def served(lab, stand_in):
+def stand_in(model):
+    with closing(StandIn(model)) as server:
+        yield server
+
+
+@pytest.fixture
+def served(model, stand_in):
     with ExitStack() as engines:
 
         def open_served(*overrides):
             """With its first weights on the server."""
-            settings = lab.settings(f"sampler.url={stand_in.url}", *overrides)
-            engine = engines.enter_context(closing(open_engine(lab.s0.start, settings)))
+            settings = settings_with(f"sampler.url={stand_in.url}", *overrides)
+            engine = engines.enter_context(closing(open_engine(model, settings)))
             engine.sampler.sync_weights()
             return engine
 
@@ -36,7 +51,7 @@ def served(lab, stand_in):
 
 
 def step(engine):
-    engine.trainer.update(mixed_batch(engine.trainer), 1e-3)
+    engine.trainer.update(mixed_batch(engine.trainer), 1e-2)
     engine.sampler.sync_weights()
 
 
@@ -74,9 +89,9 @@ async def test_every_sample_has_the_version_of_the_last_sync_whose_weights_alone
     assert len(list(tmp_path.rglob("model.safetensors"))) == 1
 
 
-async def test_a_server_is_left_alone_until_the_first_sync(lab, stand_in):
+async def test_a_server_is_left_alone_until_the_first_sync(model, stand_in):
     stand_in.down()
-    with closing(open_engine(lab.s0.start, lab.settings(f"sampler.url={stand_in.url}"))) as engine:
+    with closing(open_engine(model, settings_with(f"sampler.url={stand_in.url}"))) as engine:
         assert engine.trainer.update(mixed_batch(engine.trainer), 1e-3).grad_norm > 0
         with pytest.raises(EngineLost, match="not been given any weights"):
             await engine.sampler.sample(TURN)
@@ -111,23 +126,23 @@ def test_one_that_cannot_see_the_weights_is_told_what_it_needs(served, stand_in)
         served()
 
 
-async def test_a_server_that_comes_back_gets_the_latest_weights(served, stand_in, lab, caplog):
+async def test_a_server_that_comes_back_gets_the_latest_weights(served, stand_in, model, caplog):
     engine = served()
     step(engine)
     stand_in.down()
     waiting = asyncio.create_task(gap(engine))
     while "No vLLM server answers" not in caplog.text and not waiting.done():
         await asyncio.sleep(0.01)
-    stand_in.load(lab.s0.start)
+    stand_in.load(model)
     stand_in.up()
     assert await waiting < 1e-3
     assert caplog.text.count("the vLLM server failed") == 1
 
 
-async def test_so_does_one_that_restarted_unseen(served, stand_in, lab, monkeypatch):
+async def test_so_does_one_that_restarted_unseen(served, stand_in, model, monkeypatch):
     engine = served()
     step(engine)
-    stand_in.load(lab.s0.start)
+    stand_in.load(model)
     monkeypatch.setattr(sampler, "_IDLE_S", 0)
     assert await gap(engine) < 1e-3
 
@@ -173,9 +188,9 @@ def test_an_option_that_vllm_does_not_know_is_refused_in_its_words(served, stand
         served("sampler.url=", python, "sampler.arguments=--no-such-option")
 
 
-def test_what_is_not_vllm_is_refused(served, service_url):
+def test_what_is_not_vllm_is_refused(served, stand_in):
     with pytest.raises(UserError, match=r"has no /health.*VLLM_SERVER_DEV_MODE=1"):
-        served(f"sampler.url={service_url}")
+        served(f"sampler.url={stand_in.url}/elsewhere")
 
 
 @pytest.mark.parametrize(
@@ -202,10 +217,10 @@ def test_our_server_gets_the_right_gpu_and_reports_to_no_one(monkeypatch):
     assert (environment["CUDA_VISIBLE_DEVICES"], environment["VLLM_NO_USAGE_STATS"]) == ("6", "1")
 
 
-def test_a_vllm_whose_reload_drops_a_mamba_weight_is_refused(lab, served, stand_in, tmp_path, monkeypatch):
+def test_a_vllm_whose_reload_drops_a_mamba_weight_is_refused(model, served, stand_in, tmp_path, monkeypatch):
     stand_in.version = "0.23.1"
     with pytest.raises(UserError, match=r"server at .* has vLLM 0\.23\.1.*0\.24 or later"):
         served()
     monkeypatch.setenv("PROXY_VLLM_VERSION", "0.20.0")
     with pytest.raises(UserError, match=r"sampler\.python.* has vLLM 0\.20\.0.*0\.24 or later"):
-        open_engine(lab.s0.start, lab.settings(f"sampler.python={proxy_python(tmp_path, stand_in.url)}"))
+        open_engine(model, settings_with(f"sampler.python={proxy_python(tmp_path, stand_in.url)}"))

@@ -123,7 +123,7 @@ def test_a_nan_from_the_server_is_a_corrupted_rollout_in_a_step_and_in_an_evalua
 
 def test_diagnose_survives_a_crash_finds_the_setting_and_resumes(lab, stand_in, tmp_path, capsys):
     python = proxy_python(tmp_path, stand_in.url, corrupt_under="--no-enforce-eager", crash_under="FULL_DECODE_ONLY")
-    overrides = [f"sampler.python={python}", "agent.temperature=0.6", "train.rollouts=3"]
+    overrides = [f"sampler.python={python}", "agent.temperature=0.6", "agent.max_turns=2", "train.rollouts=3"]
     out, launched = tmp_path / "diagnosis", []
 
     def run(numbers, steps):
