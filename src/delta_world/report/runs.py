@@ -148,13 +148,14 @@ class Run:
         """What `delta-world eval` stored for the models that the run still has. A damaged result is left out."""
         results = []
         for split in CATALOG.SPLITS:
-            for step, path in self.folder.by_step(f"evals/{split}"):
+            for step in sorted(dict(self.folder.by_step(f"evals/{split}"))):
                 with suppress(UserError, OSError):
                     check_results(self.folder, split, step)
                     found = find_evaluation(self.folder.path, split, step)
                     # In place of a result whose model is gone, it may find the training loop's own.
                     if found and found.rollouts != self.folder.evaluation_rollouts(step):
-                        results.append({**read_record(path), "split": split, "world_model": found.world_model})
+                        record = read_record(self.folder.result(split, step))
+                        results.append({**record, "split": split, "world_model": found.world_model})
         return results
 
 
