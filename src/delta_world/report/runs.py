@@ -146,10 +146,10 @@ class Run:
         """What `delta-world eval` stored for the models that the run still has. A damaged result is left out."""
         results = []
         for split in CATALOG.SPLITS:
-            for step, path in self.folder.by_step(f"evals/{split}"):
+            for step in sorted(dict(self.folder.by_step(f"evals/{split}"))):
                 with suppress(UserError, OSError):
                     if found := stored_by_eval(self.folder, split, step):
-                        results.append({**read_record(path), "split": split, "world_model": found.world_model})
+                        results.append({**found.record, "split": split, "world_model": found.world_model})
         return results
 
 
