@@ -1,6 +1,7 @@
 """Make a Python environment with conda-forge's CPU build of PyTorch. The wheel would bring 4 GB of CUDA with it."""
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -14,3 +15,4 @@ async def main(prefix: str) -> None:
 
 
 asyncio.run(main(sys.argv[1]))
+os._exit(0)  # On a busy machine, rattler's threads can outlive the interpreter and abort it.
