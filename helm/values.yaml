@@ -1,20 +1,20 @@
-# -- What to optimise: `grpo`, `grpo-kl`, or `echo-λ` such as `echo-0.02`.
+# -- The algorithm: `grpo`, `grpo-kl`, or `echo-λ` such as `echo-0.02`.
 arm: grpo
-# -- Arms with one seed share S0 and see the same prompts.
+# -- Runs with the same seed share an SFT checkpoint and see the same prompts.
 seed: 42
 # -- Training steps in all. The default is the preset's.
 steps: null
-# -- The recipe that `settings` is laid over.
+# -- The preset that `settings` overrides.
 preset: h200
-# -- S0: a run's name, or a model folder on the volume. By default a run on the volume that made the same S0, or else it is made.
+# -- The SFT checkpoint: a run's name, or a model folder on the volume. By default, one made with the same recipe is reused, or else a new one is made.
 start: ""
-# -- Whose episodes S0 learns from: `solver`, `anthropic:MODEL` or `openai:MODEL`. A model's cap, prices and server are in `settings.api`.
+# -- Who writes the SFT data: `solver`, `anthropic:MODEL` or `openai:MODEL`. A model's cap, prices and server are in `settings.api`.
 teacher: solver
 # -- Added to the name of the run folder, which is `RELEASE-ARM-seedN`, to start afresh.
 runSuffix: ""
 # -- Any other setting of `delta-world train`, as in `--set settings.train.learning_rate=2e-6`. A run stops at `settings.cost.max_dollars`, which is 100 by default.
 settings: {}
-# -- Another release in this namespace, whose pool, volume, S0 and Prometheus this one uses.
+# -- Another release in this namespace, whose pool, volume, SFT checkpoints and Prometheus this one uses.
 shareWith: ""
 
 image:
@@ -56,7 +56,7 @@ storage:
   accessMode: ReadWriteOnce
 
 trainer:
-  # -- Without it, the release is a pool, monitoring and `jobs`.
+  # -- With `false`, the release has only the pool, monitoring and `jobs`.
   enabled: true
   # -- Raise it to resume a run, or its teacher, that has stopped or failed.
   attempt: 1
@@ -64,7 +64,7 @@ trainer:
   gpus: 1
   # -- Crashes that are resumed before the Job fails. Evictions do not count.
   backoffLimit: 2
-  # -- Besides GPUs. `/dev/shm` counts as memory.
+  # -- Requests and limits other than GPUs. `/dev/shm` counts as memory.
   resources:
     requests: {cpu: "8", memory: 128Gi}
     limits: {memory: 192Gi}
@@ -78,9 +78,9 @@ trainer:
   extraVolumeMounts: []
   # -- For every GPU pod, as are the next four. Set it to insist on an H200, which is otherwise only preferred.
   nodeSelector: {}
-  # -- Takes the place of the preference for H200 nodes.
+  # -- Replaces the preference for H200 nodes.
   nodeAffinity: {}
-  # -- The default admits GPU nodes' usual taint.
+  # -- The default tolerates the usual taint of GPU nodes.
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
   # -- Such as `nvidia`.
@@ -89,30 +89,30 @@ trainer:
   priorityClassName: ""
 
 sampler:
-  # -- Sample on the trainer's GPU, as the study did, and not in a pod of its own.
+  # -- Sample on the trainer's GPU, and not in a pod of its own.
   colocated: false
-  # -- Run vLLM without CUDA graphs, which corrupted the study's rollouts. Turn it off only after a clean `diagnose`.
+  # -- Run vLLM without CUDA graphs, which can corrupt a Mamba model's rollouts. Turn it off only after a clean `diagnose`.
   eager: true
-  # -- Besides GPUs.
+  # -- Requests and limits other than GPUs.
   resources:
     requests: {cpu: "4", memory: 32Gi}
     limits: {memory: 96Gi}
 
 pool:
-  # -- Spark servers.
+  # -- The number of workspace services, each with its own Spark server.
   replicas: 4
-  # -- The `workspace` settings of each. On a node that cannot confine Python, episodes have no `run_python`; with `require_confinement: true` the server does not start there.
+  # -- The `workspace` settings of each. On a node that cannot sandbox Python, episodes have no `run_python`; with `require_confinement: true` the server does not start there.
   settings:
     heap_mb: 4096
     workers: 6
-  # -- Memory should be the heap and 3 GiB.
+  # -- Memory should be the heap plus 3 GiB.
   resources:
     requests: {cpu: "4", memory: 7Gi}
     limits: {memory: 10Gi}
   cache:
     # -- Keep each server's cache on a claim, which `helm uninstall` deletes. Otherwise it lasts as long as the pod.
     persistent: true
-    # -- For remembered calls and the tables of open episodes.
+    # -- For the call cache and the tables of open episodes.
     size: 10Gi
     # -- The default is the cluster's.
     storageClassName: ""
@@ -120,7 +120,7 @@ pool:
   maxUnavailable: 1
   # -- For the pool, `helm test` and the bundled monitoring, as are the next two.
   nodeSelector: {}
-  # -- Taints to admit.
+  # -- Taints to tolerate.
   tolerations: []
   # -- A PriorityClass.
   priorityClassName: ""
@@ -137,7 +137,7 @@ watchdog:
 jobs: {}
 
 monitoring:
-  # -- Bring a Prometheus and a Grafana, wired to every release in the namespace.
+  # -- Install a Prometheus and a Grafana that watch every release in the namespace.
   bundled: false
   # -- How often Prometheus scrapes.
   interval: 5s

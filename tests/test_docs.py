@@ -1,14 +1,18 @@
-"""The docs' links lead somewhere, and their commands are ones that the program takes."""
+"""The docs' links, commands, settings, paths and Python names are real."""
 
+import ast
+import importlib
 import re
 import shlex
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from markdown_it import MarkdownIt
 
 from delta_world.cli.main import COMMANDS, build_parser
+from delta_world.core.settings import Settings
 from delta_world.core.settings.schema import KEYS
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -16,6 +20,9 @@ README = ROOT / "README.md"
 DOCS = sorted((ROOT / "docs").glob("*.md"))
 PAGES = [README, *DOCS, ROOT / "helm" / "README.md"]
 PARSER = build_parser()
+PACKAGE = ROOT / "src" / "delta_world"
+FILE_SUFFIXES = (".json", ".pt", ".py")
+TO_BE_WRITTEN = {"algorithms/dynamic.py", "src/delta_world/tasks/families/erasure.py"}
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 
@@ -57,6 +64,14 @@ def commands(page):
     return [shlex.split(command, comments=True) for command in found]
 
 
+def inline_code(page):
+    return [token.content for span in spans(page) for token in span if token.type == "code_inline"]
+
+
+def python_blocks(page):
+    return [block.content for block in blocks(page) if block.type == "fence" and block.info == "python"]
+
+
 def is_setting(override):
     name = override.partition("=")[0]
     return any(name == key.name or name.startswith(f"{key.name}.") for key in KEYS)
@@ -71,6 +86,39 @@ def test_every_link_resolves(page):
 def test_every_command_parses_and_names_real_settings(page):
     parsed = [PARSER.parse_args(arguments) for arguments in commands(page)]
     assert [given for command in parsed for given in getattr(command, "overrides", ()) if not is_setting(given)] == []
+
+
+@each_page
+def test_every_setting_in_a_sentence_exists(page):
+    sections = "|".join({key.name.partition(".")[0] for key in KEYS})
+    named = [text for text in inline_code(page) if re.fullmatch(rf"({sections})\.[\w.]+(=\S*)?", text)]
+    values = inline_code(ROOT / "helm" / "README.md")
+    others = [text for text in named if not text.endswith(FILE_SUFFIXES) and text.partition("=")[0] not in values]
+    assert [text for text in others if not is_setting(text)] == []
+
+
+@each_page
+def test_every_path_of_the_source_exists(page):
+    paths = [text for text in inline_code(page) if re.fullmatch(r"\w+/[\w/.-]*", text) and text not in TO_BE_WRITTEN]
+    for folder in (ROOT, PACKAGE):
+        ours = [path for path in paths if (folder / path.partition("/")[0]).is_dir() and not path.startswith("runs/")]
+        assert [path for path in ours if not (folder / path).exists()] == []
+
+
+@each_page
+def test_every_import_of_an_example_works(page):
+    imports = [node for code in python_blocks(page) for node in ast.parse(code).body if type(node) is ast.ImportFrom]
+    names = [(node.module, name.name) for node in imports for name in node.names]
+    assert [(module, name) for module, name in names if not hasattr(importlib.import_module(module), name)] == []
+
+
+def test_the_example_algorithm_drops_groups_with_equal_rewards():
+    [code], module = python_blocks(ROOT / "docs" / "development.md"), {}
+    exec(code, module)
+    algorithm = module["parse"]("grpo-dynamic", Settings())
+    passed, failed = SimpleNamespace(reward=1.0), SimpleNamespace(reward=0.0)
+    assert algorithm.advantages([passed, failed]) == [0.5, -0.5]
+    assert algorithm.advantages([passed, passed]) == [None, None]
 
 
 def test_the_readmes_tables_list_every_page():

@@ -9,8 +9,8 @@ from delta_world.core.settings.base import Section
 
 class DoctorSettings(Section):
     skip: tuple[Literal["versions", "gpus", "memory", "disk", "template", "rehearsal"], ...] = ()
-    """[Checks](diagnose.md#the-checks-before-a-run) to leave out. `rehearsal` is all that open the model."""
+    """[Checks](debugging.md#checking-a-machine) to skip. `rehearsal` stands for all that load the model."""
     episodes: int = Field(16, ge=1)
-    """Multi-turn episodes in the batch on which the sampler and the trainer must agree."""
+    """Episodes on which the sampler's and the trainer's log-probabilities are compared."""
     max_mean_gap: float = Field(0.25, gt=0)
-    """The most by which their log-probabilities may differ on average, in nats."""
+    """The largest mean difference allowed between them, in nats."""

@@ -25,7 +25,7 @@ class EngineSettings(Section):
     micro_batch_tokens: int = Field(2048, ge=1)
     """Tokens in one pass of the trainer, padding included. A longer sequence gets a pass of its own."""
     gradient_checkpointing: bool = False
-    """Compute each layer's activations again in the backward pass, to save memory."""
+    """Recompute activations in the backward pass, to save memory."""
     sample_batch_size: int = Field(64, ge=1)
     """Turns sampled at once."""
     sample_batch_tokens: int = Field(32768, ge=1)
@@ -39,12 +39,12 @@ class EngineSettings(Section):
 
 class OptimizerSettings(Section):
     max_grad_norm: float = Field(1.0, gt=0)
-    """Gradients are scaled down to this norm."""
+    """Gradients are clipped to this norm."""
     beta1: float = Field(0.9, ge=0, lt=1)
-    """AdamW's decay of the mean gradient."""
+    """AdamW's β1."""
     beta2: float = Field(0.999, ge=0, lt=1)
-    """AdamW's decay of the mean squared gradient."""
+    """AdamW's β2."""
     eps: float = Field(1e-8, gt=0)
-    """Added to AdamW's denominator."""
+    """AdamW's ε."""
     weight_decay: float = Field(0.0, ge=0)
     """AdamW's weight decay, on matrices only."""

@@ -14,26 +14,26 @@ _Level = Annotated[Level, BeforeValidator(lambda given: "off" if given in (False
 
 class GuardSettings(Section):
     rules: dict[str, _Level] = Field(default_factory=dict)
-    """`off`, `warn` or `stop` for any [rule](signals.md#the-guard), as in `guard.rules.lost_family=stop`."""
+    """`off`, `warn` or `stop` for any [rule](monitoring.md#the-guard), as in `guard.rules.lost_family=stop`."""
     stops: bool = True
     """With `false`, every rule that would stop the run only warns, except `budget`."""
     window: int = Field(10, ge=1)
-    """Steps that are pooled for the figures by family and kind, and for the rules on trends."""
+    """Steps that are pooled for the metrics by family and kind, and for the rules on trends."""
     max_corrupted_share: float = Field(0.2, ge=0, le=1)
-    """The share of corrupted rollouts above which one step is enough to stop the run."""
+    """Stop if more than this share of one step's rollouts is corrupted."""
     max_gen_kl_error: float = Field(0.005, gt=0)
-    """The generation KL error may not stay above this for three steps."""
+    """Stop if the KL divergence between sampler and trainer is above this for three steps in a row."""
     max_environment_error_share: float = Field(0.1, ge=0, le=1)
-    """The share of a step's episodes that our own errors may cost."""
+    """Stop if infrastructure errors cost more than this share of a step's episodes."""
     min_start_pass_at_1: float = Field(0.1, ge=0, le=1)
-    """A model whose pass@1 on dev is under this has [no signal](pilot.md#the-verdict)."""
+    """Stop if the SFT checkpoint's pass@1 on dev is [under this](sft.md#is-the-model-ready-for-rl)."""
     max_start_pass_at_1: float = Field(0.7, ge=0, le=1)
-    """A model whose pass@1 on dev is over this has little room left."""
+    """Warn if the SFT checkpoint's pass@1 on dev is over this."""
     stall_s: float = Field(1800, gt=0)
-    """A run that finishes nothing for this long, not an episode or an update, has stalled."""
+    """Stop if no episode or update finishes for this long."""
     resume_hint: str = "The same command resumes the run."
-    """The last words of a stop or a failure. Whatever launches the run can put its own command here."""
+    """Printed after a stop or a failure. A launcher can put its own command for resuming here."""
     drill_share: float = Field(0.0, ge=0, le=1)
-    """For a drill: the share of a step's rollouts whose turn after the first tool result is replaced by garbage."""
+    """[Fault injection](monitoring.md#fault-injection): the share of a step's rollouts to corrupt on purpose."""
     drill_every: int = Field(2, ge=1)
-    """The drill hits the steps whose number is a multiple of this."""
+    """Inject faults in the steps whose number is a multiple of this."""

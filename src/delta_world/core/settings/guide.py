@@ -7,11 +7,11 @@ from delta_world.core.settings.base import Section
 
 class GuideSettings(Section):
     enabled: bool = False
-    """Turn [the guide](guide.md) on. It is off in the study's arms."""
+    """Add [demonstrations](training.md#the-guide) of the kinds of task that the policy keeps failing."""
     patience: int = Field(3, ge=1)
-    """A kind is guided once this many of its groups in a row have failed outright, and is judged by as many."""
+    """Guide a kind after this many groups in a row with no success. Its pass rate is taken over as many."""
     withdraw_at: float = Field(0.8, gt=0, le=1)
-    """The pass rate at which a kind's demonstrations have faded to nothing, and are withdrawn."""
+    """The pass rate at which a kind's demonstrations stop."""
     demonstrations: int = Field(4, ge=1)
     """Demonstrations of each guided kind in a step."""
     weight: float = Field(1.0, gt=0)

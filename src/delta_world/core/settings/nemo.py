@@ -58,13 +58,13 @@ class NemoSettings(Section):
     """Holds the model in Megatron's format while an engine is open. The default is the temporary folder. Several
     trainer machines must share it."""
     policy: _Overrides = Field({})
-    """Laid over NeMo RL's section of this name, as in `nemo.policy.megatron_cfg.activation_checkpointing=true`."""
+    """Overrides of NeMo RL's `policy` section, as in `nemo.policy.megatron_cfg.activation_checkpointing=true`."""
     cluster: _Overrides = Field({})
-    """Laid over NeMo RL's section of this name."""
+    """Overrides of NeMo RL's `cluster` section."""
     logger: _Overrides = Field({})
-    """Laid over NeMo RL's section of this name."""
+    """Overrides of NeMo RL's `logger` section."""
     grpo: _Overrides = Field({})
-    """NeMo RL's own loop is not used, so a change here is refused, and names the setting to use."""
+    """NeMo RL's own loop is not used, so an override here is an error that names the setting to use."""
     loss_fn: _Overrides = Field({})
     """As `nemo.grpo`."""
     checkpointing: _Overrides = Field({})

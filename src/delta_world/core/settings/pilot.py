@@ -7,8 +7,8 @@ from delta_world.core.settings.base import Section
 
 class PilotSettings(Section):
     few_shot: bool = False
-    """Also judge the model with demonstrations in its system prompt."""
+    """Also evaluate the model with demonstrations in its system prompt."""
     shots: int = Field(1, ge=1)
     """Demonstrations of each family in that prompt."""
     warm_starts: tuple[PositiveInt, ...] = ()
-    """Also make and judge an S0 from each of these numbers of episodes a family, such as `10,25,100`."""
+    """Also evaluate SFT on each of these numbers of episodes a family, such as `10,25,100`."""

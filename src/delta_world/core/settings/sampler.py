@@ -13,14 +13,14 @@ _Folder = Annotated[Path, AfterValidator(lambda path: expand_home(path).resolve(
 
 class SamplerSettings(Section):
     eager: bool = True
-    """Run without CUDA graphs. `false` is faster, and [safe from the study's corruption](h200.md#cuda-graphs)."""
+    """Run vLLM without CUDA graphs. `false` is faster, and [avoids the modes known to corrupt](h200.md#cuda-graphs)."""
     graphs: Literal["on", "decode_only", "eager_backend", "piecewise"] = "on"
-    """How CUDA graphs are used when `eager` is off: throughout, for decoding alone, with no compiled kernels, or only
-    between the attention and Mamba kernels. A vLLM that would corrupt rollouts in the first three gets the last."""
+    """The CUDA graph mode when `eager` is off: `on`, `decode_only`, `eager_backend` or `piecewise`. A vLLM that would
+    corrupt rollouts in the first three gets the last."""
     unsafe_graphs: bool = False
     """Use `graphs` even on a vLLM that corrupts rollouts with it. `diagnose` sets this for its rows."""
     prefix_caching: bool = False
-    """Reuse the state of earlier turns' tokens."""
+    """Turn on vLLM's prefix caching, which reuses the state of earlier turns."""
     prefill_chunk: int = Field(2048, ge=1)
     """The most prompt tokens that one pass takes."""
     python: str | None = None
@@ -36,7 +36,7 @@ class SamplerSettings(Section):
     weights_dir: _Folder | None = None
     """Where weights are written for a server, which must see them at the same path. The default is `TMPDIR`."""
     seeded: bool = False
-    """Send a server each turn's seed, so that a run can be repeated. It slows vLLM, and has crashed its CPU build."""
+    """Send the server each turn's seed, for reproducible runs. It slows vLLM, and can crash its CPU build."""
     timeout_s: float = Field(600, gt=0)
     """How long a server may take to start, to come back, or to answer one request."""
     restarts: int = Field(3, ge=0)

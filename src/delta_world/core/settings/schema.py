@@ -31,9 +31,9 @@ class Settings(Section):
     """Everything that can be set. The defaults are the study's recipe, and a preset overrides them."""
 
     arm: str = "grpo"
-    """What to optimise: `grpo`, `grpo-kl`, or `echo-λ` such as `echo-0.02`."""
+    """The [algorithm](training.md#algorithms): `grpo`, `grpo-kl`, or `echo-λ` such as `echo-0.02`."""
     seed: int = Field(42, ge=0, lt=2**63)
-    """Fixes S0, the prompts and the sampling. Arms with one seed see the same prompts."""
+    """Seeds SFT, the prompts and the sampling. Runs with the same seed see the same prompts."""
     model: ModelSettings = ModelSettings()
     engine: Annotated[EngineSettings, MayChange()] = EngineSettings()
     sampler: Annotated[SamplerSettings, MayChange()] = SamplerSettings()

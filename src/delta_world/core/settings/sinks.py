@@ -1,4 +1,4 @@
-"""Where signals are sent, besides the run folder."""
+"""Settings of the exporters of metrics: Prometheus and W&B."""
 
 from typing import Annotated, Literal
 
@@ -18,13 +18,13 @@ _Name = Annotated[str, Field(min_length=1), AfterValidator(one_line)]
 
 class SinkSettings(Section):
     run_name: _Name | None = None
-    """The run's name in Prometheus and W&B. The default is its folder's name and four digits made from its path."""
+    """The run's name in Prometheus and W&B. The default is its folder's name and four hex digits from its path."""
     prometheus_port: int | None = Field(9770, ge=0, le=65535)
     """The port of the trainer's `/metrics`. 0 takes any free one, and `null` turns the exporter off."""
     prometheus_host: str = Field("127.0.0.1", min_length=1)
     """The address that the exporter listens on. It asks for no password."""
     prometheus_wait_s: float = Field(70, ge=0, le=3600)
-    """At most how long a run that has ended waits for its last scrape. Keep it above the scrape interval."""
+    """The longest that a run waits for a last scrape when it ends. Keep it above the scrape interval."""
     prometheus_expected: bool = False
     """Wait for a last scrape even if none has come so far, so that a run which stops at once is still seen."""
     wandb: _Mode = "off"

@@ -9,4 +9,4 @@ class TeachSettings(Section):
     tries: int = Field(4, ge=1)
     """Tasks that a teacher may try for each episode wanted of a family."""
     patience: int = Field(10, ge=1)
-    """A family is given up at once if the teacher fails this many of its tasks and has solved none."""
+    """Give up on a family if the teacher fails this many of its tasks and has solved none."""

@@ -12,13 +12,13 @@ class WorkspaceSettings(Section):
     url: str | None = None
     """Running `delta-world serve` services to use, separated by commas. Without any, a command starts its own."""
     profile: Literal["fast", "long", "study"] = "fast"
-    """[`long`](workspace.md#speed) is `fast` for a service that works for hours. `study` is the baseline of `bench`."""
+    """`fast`, `long` for a service that runs for hours, or `study`, the [benchmark's baseline](workspace.md#speed)."""
     cache_dir: Path | None = None
-    """Where tables and remembered calls are kept. The default is `workspace` in the user's cache folder."""
+    """The folder of the tables and the call cache. The default is `workspace` in the user's cache folder."""
     cache: bool = True
-    """Remember each call's result and each verdict, and share them between episodes."""
+    """Cache each call's result and each verdict, and share them between episodes."""
     cache_mb: int = Field(512, ge=1)
-    """The size of the remembered calls on disk. Past it, those unused for longest are dropped."""
+    """The size of the call cache on disk. The least recently used entries are dropped."""
     heap_mb: int = Field(2048, ge=512)
     """The Spark server's Java heap."""
     workers: int | None = Field(None, ge=1)
@@ -30,7 +30,7 @@ class WorkspaceSettings(Section):
     python_memory_mb: int = Field(1024, ge=128)
     """The memory that one episode's Python may take, beyond the libraries that it starts with."""
     require_confinement: bool = False
-    """Refuse to start on a system that cannot confine Python. Otherwise episodes there have no `run_python`."""
+    """Fail on a system that cannot sandbox Python. Otherwise episodes there have no `run_python`."""
     max_episodes: int = Field(512, ge=1)
     """Open episodes in one service. A full service answers 429."""
     episode_idle_s: float = Field(3600, gt=0)
