@@ -1,24 +1,24 @@
-"""Small real runs, for the `lab` fixture. They share one S0, which can solve its tasks but mostly guesses."""
+"""Small real runs, for the `lab` fixture. They share an SFT checkpoint that can solve its tasks but mostly guesses."""
 
 import asyncio
 from contextlib import closing
 from dataclasses import replace
 
 from engine_models import open_local
+from filelock import FileLock
 from safetensors.torch import load_file
 
-from delta_world.core.environment import Call, ToolResult
+from delta_world.core.environment import TOOLS, Call, ToolResult
 from delta_world.core.formats import read_rollouts
 from delta_world.core.progress import Progress
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings, load_settings
 from delta_world.core.settings.warm_start import WarmStartSettings
 from delta_world.core.settings.workspace import WorkspaceSettings
-from delta_world.core.tools import TOOLS
 from delta_world.rollout.solver_policy import demonstrate
 from delta_world.rollout.transcript import ChatFormat, transcribe
 from delta_world.service import client
-from delta_world.training.sft.supervised import Lessons, train_supervised
+from delta_world.training.sft.supervised import SftDataset, train_supervised
 from delta_world.training.tiny import write_tiny_model
 from delta_world.workflows.train import train
 
@@ -54,21 +54,28 @@ async def write_undecided_model(path, url):
     episodes = [shown.messages for shown in solved + guessed]
     write_tiny_model(path / "untrained", episodes, seed=0)
     with closing(open_local(path / "untrained", threads=1)) as engine:
-        chat = ChatFormat(engine.tokenizer, TOOLS)
-        lessons = Lessons([transcribe(chat, messages) for messages in episodes], seed=0)
+        chat = ChatFormat(engine.trainer.tokenizer, TOOLS)
+        lessons = SftDataset([transcribe(chat, messages) for messages in episodes], seed=0)
         plan = WarmStartSettings(epochs=60, batch_size=len(episodes), learning_rate=2e-3, cooldown_steps=30)
         await train_supervised(engine, lessons, plan, path / "checkpoints", Progress())
-        engine.export(path / "undecided")
+        engine.trainer.export(path / "undecided")
+    return path / "undecided"
+
+
+def shared_model(path, url):
+    """The undecided model, which only the first of the parallel workers trains."""
+    with FileLock(path.with_suffix(".lock")):
+        if not (path / "undecided").exists():
+            asyncio.run(write_undecided_model(path, url))
     return path / "undecided"
 
 
 class Lab:
-    """Starts runs of the recipe from one shared S0."""
+    """Starts runs of the recipe from one SFT checkpoint, on the service at `url`."""
 
-    def __init__(self, path, url):
+    def __init__(self, path, url, model):
         self.url = url
         self.config = path / "recipe.json"
-        model = asyncio.run(write_undecided_model(path, url))
         self.config.write_text(Settings(**RECIPE, model={"name": str(model)}).model_dump_json())
         self.s0 = RunFolder(path / "s0")
         self.train(self.s0.path, "train.steps=0", "train.start=")

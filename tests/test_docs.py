@@ -11,7 +11,8 @@ from types import SimpleNamespace
 import pytest
 from markdown_it import MarkdownIt
 
-from delta_world.cli.main import COMMANDS, build_parser
+from delta_world.cli.main import build_parser
+from delta_world.cli.options import COMMANDS
 from delta_world.core.settings import Settings
 from delta_world.core.settings.schema import KEYS
 

@@ -1,4 +1,4 @@
-"""Run folders made from rollouts written by hand. Their figures and findings come from the real signals and guard."""
+"""Run folders made from rollouts written by hand. Their metrics and findings come from the real code."""
 
 import base64
 import gzip
@@ -13,10 +13,11 @@ from delta_world.core.rollout import Role
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
 from delta_world.evaluation.summary import summarize
-from delta_world.monitoring.exporter import append_finding
-from delta_world.monitoring.figures import add_step, measure
-from delta_world.monitoring.guard import Guard, mark_corrupted
+from delta_world.monitoring.divergence import mark_corrupted
+from delta_world.monitoring.findings import append_finding
+from delta_world.monitoring.guard import Guard
 from delta_world.monitoring.history import History
+from delta_world.monitoring.metrics import add_step, measure
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
 
 KINDS = {"delete": "A", "merge": "A", "added": "C"}
@@ -59,8 +60,12 @@ def healthy_groups():
     return [[episode(reward, kind) for reward in (1.0, 1.0, 0.0, 0.0)] for kind in KINDS]
 
 
+def usage(folder, state, **spent):
+    write_record(folder.usage, {"spent_s": 60.0, **spent, "state": state, "saved_at": "2030-01-02T03:04:05+00:00"})
+
+
 class WrittenRun:
-    """It starts with a tokenizer and S0's evaluation."""
+    """It starts with a tokenizer and the SFT checkpoint's evaluation."""
 
     def __init__(self, path, *overrides):
         self.folder, self._history = RunFolder(path), History(load_settings(overrides=overrides))

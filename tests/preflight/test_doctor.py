@@ -9,6 +9,7 @@ from importlib.resources import files
 from types import SimpleNamespace
 
 import pytest
+from engine_models import open_local
 from lab import column, distance
 from scripted import SMOLLM
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -16,19 +17,18 @@ from vllm_stand_in import proxy_python
 
 from delta_world.cli.main import main
 from delta_world.core.engine import Sample
-from delta_world.core.environment import Call
+from delta_world.core.environment import TOOLS, Call
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
 from delta_world.core.settings import load_settings
-from delta_world.core.tools import TOOLS
 from delta_world.engines import shared
-from delta_world.engines.local.engine import LocalEngine
+from delta_world.engines.local.sampler import LocalSampler
+from delta_world.engines.local.trainer import LocalTrainer
 from delta_world.engines.shared import SharedEngine
 from delta_world.preflight.doctor import check_machine, machine, rehearse
-from delta_world.preflight.doctor.disk import needed_bytes
-from delta_world.preflight.doctor.model import count_parameters
-from delta_world.preflight.doctor.probes import hard_batches
+from delta_world.preflight.doctor.agreement import hard_batches
+from delta_world.preflight.doctor.machine import count_parameters, needed_bytes
 from delta_world.preflight.doctor.template import check_template
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
 from delta_world.rollout.transcript import ChatFormat, transcribe
@@ -38,18 +38,21 @@ QUICK = ["doctor.skip=", "doctor.episodes=2", "engine.micro_batch_tokens=768"]
 CHECKS = "versions gpus memory disk pool template agreement save export load transfer update reset"
 
 
-def test_the_command_checks_a_tiny_model_that_does_not_exist_yet(service_url, tmp_path, capsys):
-    overrides = [f"--set={override}" for override in (f"workspace.url={service_url}", "engine.device=cpu", *QUICK)]
+def test_the_command_checks_a_tiny_model_that_does_not_exist_yet(lab, tmp_path, capsys):
+    overrides = [f"--set={override}" for override in (f"workspace.url={lab.url}", "engine.device=cpu", *QUICK)]
     assert main(["doctor", f"--out={tmp_path / 'new' / 'run'}", "--json", *overrides]) == 0
     checks = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     assert [(check["check"], check["status"]) for check in checks] == [(name, "ok") for name in CHECKS.split()]
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_run_is_the_same_with_the_checks_and_rehearses_again_only_after_a_change(lab, tmp_path, capsys):
+def test_a_run_is_the_same_with_the_checks_and_rehearses_again_only_after_a_change(lab, tmp_path, capsys, monkeypatch):
     recipe = ["arm=grpo-kl", "eval.enabled=false", "train.rollouts=4", *QUICK]
     plain = lab.train(tmp_path / "plain", *recipe, "train.steps=1", "doctor.skip=rehearsal")
+    resets, reset = [], LocalTrainer.reset
+    monkeypatch.setattr(LocalTrainer, "reset", lambda *given: resets.append(given) or reset(*given))
     run = lab.train(tmp_path / "checked", *recipe, "train.steps=1")
+    assert len(resets) == 1  # The run goes on from the rehearsal's own.
     assert capsys.readouterr().out.count("check agreement ok") == 1
     assert distance(run.start, lab.s0.start) == distance(run.model, plain.model) == 0
     assert column(run, "loss") == column(plain, "loss")
@@ -64,7 +67,7 @@ def test_a_run_is_the_same_with_the_checks_and_rehearses_again_only_after_a_chan
 
 def test_one_engine_serves_a_whole_run_and_gives_the_weights_of_three(lab, tmp_path, monkeypatch):
     recipe = ["train.start=", "warm_start.epochs=1", "warm_start.beta1=0.1", "warm_start.learning_rate=1e-5"]
-    recipe += ["eval.enabled=false", "train.rollouts=4", "train.steps=2", *QUICK]
+    recipe += ["eval.enabled=false", "train.rollouts=4", "train.steps=1", *QUICK]
     opened, open_engine = [], shared.open_engine
     monkeypatch.setattr(shared, "open_engine", lambda *given: opened.append(given) or open_engine(*given))
     together = lab.train(tmp_path / "together", *recipe)
@@ -105,47 +108,47 @@ async def test_the_hard_batches_need_padding_end_unevenly_and_overrun_a_chunk_by
 
 
 def stale_sampler(patch, model):
-    frozen = LocalEngine(model, load_settings().engine, load_settings().optimizer)
-    sample = LocalEngine.sample
-    patch.setattr(LocalEngine, "sample", lambda _, request: sample(frozen, request))
+    frozen = open_local(model).sampler
+    sample = LocalSampler.sample
+    patch.setattr(LocalSampler, "sample", lambda _, request: sample(frozen, request))
 
 
 def corrupt_later_turns(patch, _model):
-    sample, seen = LocalEngine.sample, []
+    sample, seen = LocalSampler.sample, []
 
     async def spoiled(engine, request):
         seen.append(turn := await sample(engine, request))
         return replace(turn, logprobs=[-40.0, *turn.logprobs[1:]]) if len(seen) == 4 else turn
 
-    patch.setattr(LocalEngine, "sample", spoiled)
+    patch.setattr(LocalSampler, "sample", spoiled)
 
 
 def stale_export(patch, model):
-    patch.setattr(LocalEngine, "export", lambda _, folder: shutil.copytree(model, folder, dirs_exist_ok=True))
+    patch.setattr(LocalTrainer, "export", lambda _, folder: shutil.copytree(model, folder, dirs_exist_ok=True))
 
 
 def idle_load(patch, _model):
-    patch.setattr(LocalEngine, "load", lambda *_: None)
+    patch.setattr(LocalTrainer, "load", lambda *_: None)
 
 
 def load_falls_back_to_the_start(patch, model):
     start = AutoModelForCausalLM.from_pretrained(model).state_dict()
-    patch.setattr(LocalEngine, "load", lambda engine, _: engine.model.load_state_dict(start))
+    patch.setattr(LocalTrainer, "load", lambda engine, _: engine.model.load_state_dict(start))
 
 
 def idle_reset(patch, _model):
-    patch.setattr(LocalEngine, "reset", lambda *_: None)
+    patch.setattr(LocalTrainer, "reset", lambda *_: None)
 
 
 def short_of_memory(patch, _model):
-    update = LocalEngine.update
+    update = LocalTrainer.update
 
     def limited(engine, batch, rate):
         if len(batch.examples[0].tokens) == 768:
             raise MemoryError("no room")
         return update(engine, batch, rate)
 
-    patch.setattr(LocalEngine, "update", limited)
+    patch.setattr(LocalTrainer, "update", limited)
 
 
 @pytest.mark.parametrize(

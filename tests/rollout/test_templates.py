@@ -7,11 +7,10 @@ from scripted import SMOLLM, EchoEnvironment, ScriptedSampler, runs, sql, submit
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from delta_world.core.environment import Call
+from delta_world.core.environment import TOOLS, Call
 from delta_world.core.errors import UserError
 from delta_world.core.rollout import Role
 from delta_world.core.settings.agent import AgentSettings
-from delta_world.core.tools import TOOLS
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
 from delta_world.rollout.sampler_policy import sampler_agent
 from delta_world.rollout.transcript import ChatFormat, transcribe
@@ -55,14 +54,19 @@ TEMPLATES = {
 }
 
 
-@pytest.fixture(scope="module", params=TEMPLATES)
-def case(request):
-    template, framing = TEMPLATES[request.param]
+@pytest.fixture(scope="module")
+def smollm():
     tokenizer = AutoTokenizer.from_pretrained(SMOLLM)
     tokenizer.add_tokens(["<tool_call>", "</tool_call>", "</tool_response>"])
+    return tokenizer
+
+
+@pytest.fixture(params=TEMPLATES)
+def case(request, smollm, monkeypatch):
+    template, framing = TEMPLATES[request.param]
     if template != "its own":
-        tokenizer.chat_template = template
-    return tokenizer, framing
+        monkeypatch.setattr(smollm, "chat_template", template)
+    return smollm, framing
 
 
 async def play(tokenizer, turns, **outputs):

@@ -8,18 +8,17 @@ import pytest
 from rollouts import rollout
 
 from delta_world.cli.main import main
-from delta_world.core.environment import Call
+from delta_world.core.environment import TOOLS, Call
 from delta_world.core.errors import UserError
 from delta_world.core.formats import write_log, write_rollouts
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
 from delta_world.core.settings import load_settings
-from delta_world.core.tools import TOOLS
 from delta_world.rollout.episode_files import read_episodes
 from delta_world.rollout.messages import SYSTEM_PROMPT, assistant_message, opening_messages, tool_message
 from delta_world.rollout.transcript import ChatFormat
 from delta_world.training.sft.dataset import choose_episodes, transcribe_those_that_fit
-from delta_world.training.tiny.vocabulary import build_tokenizer
+from delta_world.training.tiny import build_tokenizer
 
 CALLS = [Call("run_sql", {"query": "SELECT 'é'"}), Call("submit", {"answer": "7"})]
 OURS = [
@@ -87,12 +86,11 @@ def test_each_form_is_the_same_episode(file, line):
     assert learned(file(line)) == [OURS]
 
 
-@pytest.mark.parametrize(
-    "save", [lambda text: f"\r\n{text}\r\n".encode("utf-8-sig"), lambda text: gzip.compress(text.encode("utf-16"))]
-)
-def test_how_the_file_was_saved_makes_no_difference(tmp_path, save):
-    (tmp_path / "file").write_bytes(save(json.dumps({"messages": OURS}, ensure_ascii=False)))
-    assert learned(tmp_path / "file") == [OURS]
+@pytest.mark.parametrize(("name", "save"), [("file", bytes), ("file.gz", gzip.compress)])
+def test_how_the_file_was_saved_makes_no_difference(tmp_path, name, save):
+    line = json.dumps({"messages": OURS}, ensure_ascii=False)
+    (tmp_path / name).write_bytes(save(f"\r\n{line}\r\n".encode("utf-8-sig")))
+    assert learned(tmp_path / name) == [OURS]
 
 
 def test_results_go_with_their_calls(file):
@@ -105,7 +103,7 @@ def test_results_go_with_their_calls(file):
 def test_an_episode_that_did_not_pass_is_not_learned(file, reward):
     failed = {**STAMP, "reward": reward, "messages": [*OURS[:2], OURS[-1]]}
     assert learned(file(failed, {**STAMP, "reward": 1.0, "messages": OURS})) == [OURS]
-    with pytest.raises(UserError, match="1 of 1 episodes are left out: with a reward under 1"):
+    with pytest.raises(UserError, match="1 of 1 episodes are left out: 1 with a reward under 1"):
         learned(file(failed))
 
 

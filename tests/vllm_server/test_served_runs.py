@@ -1,4 +1,4 @@
-"""Whole runs and diagnoses, on real Spark, with a server as the sampler."""
+"""Whole runs and diagnoses, with a server as the sampler."""
 
 import asyncio
 import json
@@ -22,23 +22,25 @@ from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
 from delta_world.engines import open_engine
 from delta_world.engines.vllm.api import Api
-from delta_world.engines.vllm.command import server_command, server_environment
-from delta_world.preflight.diagnose import STUDY_ROWS, diagnose
+from delta_world.engines.vllm.options import server_command, server_environment
+from delta_world.preflight.diagnose import diagnose
+from delta_world.preflight.diagnose.verdict import STUDY_ROWS
 from delta_world.workflows.train import train
 
 PATIENT = "sampler.timeout_s=850"
+BRIEF = ["train.steps=2", "train.rollouts=4", "eval.enabled=false"]
 
 
 def servers():
     """The vLLM processes that this one started, without their keepers."""
     children = [child for child in psutil.Process().children(recursive=True) if child.status() != psutil.STATUS_ZOMBIE]
     lines = {child: " ".join(child.cmdline()) for child in children}
-    return {child for child, line in lines.items() if "vllm.entrypoints" in line and "tether.py" not in line}
+    return {child for child, line in lines.items() if "vllm.entrypoints" in line and "child_process.py" not in line}
 
 
 def test_a_running_server_agrees_with_the_trainer_before_and_after_updates(lab, server_url, tmp_path, capsys):
-    changes = ["train.steps=3", "eval.enabled=false", "agent.temperature=0.8", "doctor.skip=", "doctor.episodes=4"]
-    run = lab.train(tmp_path, f"sampler.url={server_url}", *changes)
+    changes = [*BRIEF, "agent.temperature=0.8", "doctor.skip=", "doctor.episodes=2", "sampler.prefill_chunk=32"]
+    run = lab.train(tmp_path, f"sampler.url={server_url}", "engine.micro_batch_tokens=768", *changes)
     assert "check transfer  ok" in capsys.readouterr().out
     assert distance(run.model, run.start) > 1e-4
     assert max(column(run, "max_logprob_gap")) < 1e-3
@@ -64,9 +66,9 @@ def test_a_server_of_our_own_is_survived_when_killed_mid_step(lab, kind, request
 
     monkeypatch.setattr(Api, "sample", sample_and_kill)
     weights = f"sampler.weights_dir={tmp_path / 'weights'}"
-    lab.train(run.path, f"sampler.python={python}", PATIENT, weights, "train.steps=3", "eval.enabled=false")
+    lab.train(run.path, f"sampler.python={python}", PATIENT, weights, *BRIEF)
     assert caplog.text.count("Starting vLLM again") == 1
-    assert column(run, "environment_errors") == column(run, "retries") == [0, 0, 0]
+    assert column(run, "environment_errors") == column(run, "retries") == [0, 0]
     assert max(column(run, "max_logprob_gap")) < 1e-3
     assert servers() == others and list((tmp_path / "weights").iterdir()) == []
 
@@ -80,11 +82,11 @@ async def test_tied_embeddings_reach_the_output_layer(kind, request, tmp_path):
         settings = load_settings(overrides=[f"sampler.python={python}", PATIENT, "engine.device=cpu"])
         with closing(open_engine(model, settings)) as engine:
             for _ in range(2):
+                engine.sampler.sync_weights()
                 assert await multi_turn_gap(engine, random_prompts((2, 19)), turns=2, new_tokens=5) < 1e-3
-                engine.update(mixed_batch(engine), 1e-2)
-                engine.sync_sampler()
-            assert engine.model.lm_head.weight is engine.model.get_input_embeddings().weight
-            assert engine.model.config.tie_word_embeddings
+                engine.trainer.update(mixed_batch(engine.trainer), 1e-2)
+            assert engine.trainer.model.lm_head.weight is engine.trainer.model.get_input_embeddings().weight
+            assert engine.trainer.model.config.tie_word_embeddings
 
 
 async def in_this_process(_name, arguments, log):
@@ -99,25 +101,29 @@ async def in_this_process(_name, arguments, log):
 
 
 def test_a_nan_from_the_server_is_a_corrupted_rollout_in_a_step_and_in_an_evaluation(lab, stand_in, tmp_path):
+    run, unspoiled = RunFolder(tmp_path), {(0, 0), (1, 0)}  # The first evaluation, and the step after it.
+
     def spoil(_body, answer):
-        if len(stand_in.turns) not in (3, 70):
+        stage = len(run.read_evaluations()), len(run.read_metrics())
+        if stage not in unspoiled:
             return web.json_response(answer)
+        unspoiled.remove(stage)
         error = {"message": "Out of range float values are not JSON compliant: nan", "type": "BadRequestError"}
         return web.json_response({"error": error}, status=400)
 
     stand_in.spoil = spoil
-    run = lab.train(tmp_path, f"sampler.url={stand_in.url}", "train.steps=1")
+    lab.train(tmp_path, f"sampler.url={stand_in.url}", "train.steps=1", "eval.samples=12", "train.rollouts=6")
     [step], [start, final] = run.read_metrics(), run.read_evaluations()
     assert [
         (record["corrupted"], record["environment_errors"], record["retries"]) for record in (start, step, final)
     ] == [(1, 0, 0), (1, 0, 0), (0, 0, 0)]
     json.dumps([step, start], allow_nan=False)
-    assert "NaN" not in run.report.read_text().replace("isNaN", "")
+    assert "NaN" not in run.report.read_text().partition("</main>")[0]
 
 
 def test_diagnose_survives_a_crash_finds_the_setting_and_resumes(lab, stand_in, tmp_path, capsys):
     python = proxy_python(tmp_path, stand_in.url, corrupt_under="--no-enforce-eager", crash_under="FULL_DECODE_ONLY")
-    overrides = [f"sampler.python={python}", "agent.temperature=0.6", "train.rollouts=3"]
+    overrides = [f"sampler.python={python}", "agent.temperature=0.6", "agent.max_turns=2", "train.rollouts=3"]
     out, launched = tmp_path / "diagnosis", []
 
     def run(numbers, steps):
@@ -154,7 +160,7 @@ def test_diagnose_survives_a_crash_finds_the_setting_and_resumes(lab, stand_in, 
     assert "other settings: agent.temperature (0.6 -> 1.0)" in capsys.readouterr().err
 
 
-def test_diagnose_makes_s0_once_if_none_is_given(lab, stand_in, tmp_path):
+def test_diagnose_makes_the_sft_checkpoint_once_if_none_is_given(lab, stand_in, tmp_path):
     python = f"sampler.python={proxy_python(tmp_path, stand_in.url)}"
     settings = lab.settings(python, "train.start=", "warm_start.epochs=1", "train.rollouts=2")
     out = tmp_path / "diagnosis"

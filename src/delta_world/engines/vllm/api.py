@@ -12,8 +12,7 @@ from typing import Any
 import aiohttp
 import numpy as np
 
-from delta_world.core.batch import Floats
-from delta_world.core.engine import Sample, SampleRequest
+from delta_world.core.engine import Floats, Sample, SampleRequest
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.sampler import SamplerSettings
 
@@ -105,7 +104,7 @@ class Api:
             return json.loads(answer)["choices"][0]
 
     async def _request(self, method: str, path: str, body: Any = None, timeout_s: float | None = None) -> str:
-        """On a connection of its own: one that was kept may be closed just as it is used, which looks like a death."""
+        """On a connection of its own: one that was kept may be closed just as it is used, which looks like a crash."""
         key = os.environ.get(_KEY_VARIABLE)
         headers = {"Authorization": f"Bearer {key}"} if key else None
         timeout = aiohttp.ClientTimeout(total=timeout_s or self._settings.timeout_s)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from delta_world.core.errors import UserError
 from delta_world.core.formats import Record, read_record, write_record
-from delta_world.core.resume import describe_changes, has_content, locked
+from delta_world.core.resume import check_empty_or_ours, describe_changes, locked
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
 from delta_world.core.settings.schema import KEYS
-from delta_world.preflight.diagnose.rows import STUDY_ROWS, Result, Row, Step
+from delta_world.preflight.diagnose.verdict import STUDY_ROWS, Result, Row, Step
 
 _STATE = "diagnosis.json"
 _SAMPLER_ITSELF = ("engine.name", "sampler.python", "sampler.url")
@@ -21,7 +21,7 @@ _SAMPLER_ITSELF = ("engine.name", "sampler.python", "sampler.url")
 class DiagnosisFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.s0 = RunFolder(path / "s0")
+        self.sft = RunFolder(path / "s0")
         self._state = read_record(path / _STATE) if (path / _STATE).exists() else {"settings": {}, "rows": {}}
 
     def begin(self, settings: Settings, rows: Sequence[Row]) -> list[int]:
@@ -29,8 +29,8 @@ class DiagnosisFolder:
         tree, stored = settings.model_dump(mode="json"), self._state["settings"]
         fixed = {key.name: key.value_in(tree) for key in KEYS if not key.may_change or key.name in _SAMPLER_ITSELF}
         clashes = {key: {"from": stored[key], "to": to} for key, to in fixed.items() if stored.get(key, to) != to}
-        outdates_s0 = self.s0.start.exists() and not set(clashes) <= set(_SAMPLER_ITSELF)
-        if outdates_s0 or (clashes and any(result.steps for result in self.results())):
+        outdates_sft = self.sft.start.exists() and not set(clashes) <= set(_SAMPLER_ITSELF)
+        if outdates_sft or (clashes and any(result.steps for result in self.results())):
             changes = describe_changes(clashes)
             raise UserError(f"{self.path} holds a diagnosis with other settings: {changes}. Name another folder.")
         self._state["settings"] = fixed
@@ -71,8 +71,7 @@ class DiagnosisFolder:
 
 @contextmanager
 def claim_diagnosis(path: Path) -> Iterator[DiagnosisFolder]:
-    if path.exists() and not (path / _STATE).exists() and (not path.is_dir() or has_content(path)):
-        raise UserError(f"{path} is not empty and holds no diagnosis. Name a new or empty folder.")
+    check_empty_or_ours(path, _STATE, "diagnosis")
     with locked(path):
         yield DiagnosisFolder(path)
 

@@ -1,0 +1,85 @@
+"""The episodes of one model on one split under one set of limits, kept so that none is played twice."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from delta_world.core.errors import UserError
+from delta_world.core.formats import append_to_log, read_log, rollout_from, write_log, write_rollouts
+from delta_world.core.progress import Progress
+from delta_world.core.rollout import Groups, Rollout
+from delta_world.evaluation.evaluator import Slot
+from delta_world.evaluation.stored import read_groups
+
+_LOCK_POLL_S = 0.5
+
+
+class EpisodeCache:
+    """Each goes to a log as it ends, and to the file of rollouts once its evaluation is whole."""
+
+    def __init__(self, stem: Path) -> None:
+        self.rollouts = stem.with_suffix(".jsonl.gz")
+        self._log = stem.with_suffix(".pending")
+        self._settled = _by_slot(read_groups(self.rollouts) if self.rollouts.exists() else [])
+        lines = read_log(self._log)
+        self._pending = {(line["rollout"]["task"], line["sample"]): rollout_from(line["rollout"]) for line in lines}
+        self._write_log()  # Drops a last line that a killed process left unfinished.
+
+    def reusable(self, elsewhere: Groups) -> dict[Slot, Rollout]:
+        """All but the lost and the corrupted. Episodes played `elsewhere` stand in for those never stored here."""
+        found = [*(_by_slot(elsewhere) | self._settled).items(), *self._pending.items()]
+        return {slot: rollout for slot, rollout in reversed(found) if rollout.kept}
+
+    def add(self, sample: int, rollout: Rollout) -> None:
+        self._pending[rollout.task, sample] = rollout
+        append_to_log(self._log, {"sample": sample, "rollout": vars(rollout)})
+
+    def store(self, groups: Groups) -> None:
+        """Store a whole evaluation, beside what other sizes have stored."""
+        whole = _by_slot(groups)
+        if any(self._settled.get(slot) is not rollout for slot, rollout in whole.items()):
+            self._settled |= whole
+            by_task: dict[str, list[Rollout]] = {}
+            for (task, _), rollout in self._settled.items():
+                by_task.setdefault(task, []).append(rollout)
+            write_rollouts(self.rollouts, by_task.values())
+        self._pending = {slot: rollout for slot, rollout in self._pending.items() if slot not in whole}
+        self._write_log()
+
+    def _write_log(self) -> None:
+        if self._pending:
+            write_log(self._log, ({"sample": n, "rollout": vars(rollout)} for (_, n), rollout in self._pending.items()))
+        else:
+            self._log.unlink(missing_ok=True)
+
+
+@asynccontextmanager
+async def open_cache(stem: Path, progress: Progress) -> AsyncIterator[EpisodeCache]:
+    """Waits for any other process that is playing the same episodes, and then has them too."""
+    lock = FileLock(stem.with_suffix(".lock"), timeout=0)
+    if not _acquire(lock):
+        progress.line("Another evaluation is playing these episodes. Waiting for it.")
+        while not _acquire(lock):
+            await asyncio.sleep(_LOCK_POLL_S)
+    try:
+        yield EpisodeCache(stem)
+    finally:
+        lock.release()
+
+
+def _acquire(lock: FileLock) -> bool:
+    try:
+        lock.acquire()
+    except Timeout:
+        return False
+    except OSError as error:
+        folder = Path(lock.lock_file).parent
+        raise UserError(f"Cannot write to {folder}: {error.strerror}. Name another folder with --out.") from None
+    return True
+
+
+def _by_slot(groups: Groups) -> dict[Slot, Rollout]:
+    return {(rollout.task, sample): rollout for group in groups for sample, rollout in enumerate(group)}
