@@ -18,7 +18,7 @@ KUBECONFIG = "DELTA_WORLD_TEST_KUBECONFIG"
 
 
 def needed(variable):
-    return os.environ.get(variable) or pytest.skip(f"needs {variable}; see docs/deployment.md")
+    return os.environ.get(variable) or pytest.skip(f"needs {variable}; see docs/development.md")
 
 
 def until(condition, timeout_s=120, every_s=0.2):

@@ -3,7 +3,7 @@
 An episode passes when a standard normal draw, shared in part with the instance's other episodes, is below a threshold.
 The kind sets the threshold, and a run's seed moves it by family. All cells of one size reuse the same draws.
 
-`python tests/coverage_study.py [CELLS.csv]` prints the table of docs/intervals.md, and writes every cell to the file.
+`python tests/coverage_study.py [CELLS.csv]` prints the table of docs/compare.md, and writes every cell to the file.
 """
 
 import csv

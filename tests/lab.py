@@ -13,7 +13,7 @@ from delta_world.core.formats import read_rollouts
 from delta_world.core.progress import Progress
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings, load_settings
-from delta_world.core.settings.warm_start import WarmStartSettings
+from delta_world.core.settings.training import WarmStartSettings
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.rollout.solver_policy import demonstrate
 from delta_world.rollout.transcript import ChatFormat, transcribe

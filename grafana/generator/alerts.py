@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from delta_world.core.settings.guard import GuardSettings
+from delta_world.core.settings.monitoring import GuardSettings
 from delta_world.monitoring.catalog import PREFIX
 from delta_world.monitoring.guard import RULES
 

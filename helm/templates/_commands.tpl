@@ -2,7 +2,7 @@
 What each command is given. One that is not here gets its own arguments and nothing more.
   settings  `recipe` is all of the release's. `site` is only where and how to run, for commands that read a run's own recipe.
   preset    it takes --preset
-  s0        it may make an S0, and so needs the teacher's episodes
+  s0        it may make an SFT checkpoint, and so needs the teacher's episodes
   model     it opens a model, and so takes the trainer's GPUs and resources
   resumes   it is started again after a crash, and goes on where it was
   poolless  it plays no episode

@@ -67,7 +67,7 @@ is a command's `settings` in `commandKinds`.
 backoffLimit: {{ $trainer.backoffLimit }}
 podFailurePolicy:
   rules:
-    # A refusal, or a stop by the guard.
+    # Bad input, or a stop by the guard.
     - action: FailJob
       onExitCodes: {operator: In, values: [2, 3]}
     # Another pod is ahead of this one.

@@ -1,4 +1,4 @@
-{{/* Where the teacher's Job writes. Nothing, if there is no such Job: the solver needs none, nor does a given S0. */}}
+{{/* Where the teacher's Job writes. Nothing, if there is no such Job: the solver needs none, nor does a given SFT checkpoint. */}}
 {{- define "delta-world.episodesFile" -}}
 {{- $teacher := .Values.teacher | default "solver" }}
 {{- if and (ne $teacher "solver") (not .Values.start) -}}

@@ -25,7 +25,7 @@ spec:
   podFailurePolicy:
     rules:
       {{- if $command.kind.resumes }}
-      # A refusal, or a stop by the guard.
+      # Bad input, or a stop by the guard.
       - action: FailJob
         onExitCodes: {operator: In, values: [2, 3]}
       {{- end }}

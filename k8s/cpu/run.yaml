@@ -3,7 +3,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: delta-world-trainer-866de4e9
+  name: delta-world-trainer-832e9e62
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -287,7 +287,7 @@ metadata:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: delta-world-trainer-866de4e9
+  name: delta-world-trainer-832e9e62
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -443,7 +443,7 @@ spec:
           claimName: delta-world-runs
       - name: config
         configMap:
-          name: delta-world-trainer-866de4e9
+          name: delta-world-trainer-832e9e62
 ---
 apiVersion: apps/v1
 kind: StatefulSet

@@ -3,7 +3,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: delta-world-trainer-19ab988d
+  name: delta-world-trainer-d2ebbaa8
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -421,7 +421,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: delta-world-sampler-19ab988d
+  name: delta-world-sampler-d2ebbaa8
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -431,7 +431,7 @@ metadata:
     app.kubernetes.io/managed-by: kubectl
     delta-world/holds-gpu: 'true'
   annotations:
-    delta-world/trainer: delta-world-trainer-19ab988d
+    delta-world/trainer: delta-world-trainer-d2ebbaa8
 spec:
   backoffLimit: 2
   podFailurePolicy:
@@ -539,7 +539,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: delta-world-trainer-19ab988d
+  name: delta-world-trainer-d2ebbaa8
   namespace: delta-world
   labels:
     app.kubernetes.io/name: delta-world
@@ -707,7 +707,7 @@ spec:
           claimName: delta-world-runs
       - name: config
         configMap:
-          name: delta-world-trainer-19ab988d
+          name: delta-world-trainer-d2ebbaa8
 ---
 apiVersion: apps/v1
 kind: StatefulSet

@@ -23,7 +23,7 @@ from delta_world.core.errors import UserError
 from delta_world.core.progress import Progress
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
-from delta_world.core.settings.kubernetes import KubernetesSettings
+from delta_world.core.settings.monitoring import KubernetesSettings
 from delta_world.monitoring.exporters import open_exporters
 from delta_world.monitoring.findings import Finding
 

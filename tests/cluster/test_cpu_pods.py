@@ -97,7 +97,7 @@ def test_a_second_release_joins_while_the_first_makes_s0(site):
     keys = [f"--from-literal={name}={KEY}" for name in ("HF_TOKEN", "WANDB_API_KEY", "ANTHROPIC_API_KEY")]
     site.kubectl("create", "secret", "generic", "keys", *keys)
     print(site.install("delta-world", *SMALL, "arm=grpo", f"steps={STEPS}"))
-    site.await_line("delta-world", "Making S0")
+    site.await_line("delta-world", "Making the SFT checkpoint")
     drill = ["settings.guard.drill_share=0.3", "settings.guard.drill_every=2"]
     site.install("echo", *SMALL, "shareWith=delta-world", "arm=echo-0.02", "steps=3", *drill)
     assert len(site.get("statefulsets")) == len(site.get("deployments", component="prometheus")) == 1
@@ -120,7 +120,7 @@ def test_corruption_stops_a_run_and_shows_everywhere_and_the_printed_upgrade_res
         return [(a["alertname"], a["run"]) for a in firing(prometheus) if a.get("level") == "stop"]
 
     log = site.await_end("echo", "Failed")
-    assert f"Taking S0 from /runs/{GRPO}/start" in log and "Making S0" not in log
+    assert f"Taking the SFT checkpoint from /runs/{GRPO}/start" in log and "Making the SFT checkpoint" not in log
     assert "The guard stopped the run (corruption)" in log
     assert len(site.get("pods", "echo", "trainer")) == 1
     assert re.search(r"Warning +GuardStop +job/echo\S+ +corruption: ", site.kubectl("get", "events"))
@@ -144,7 +144,7 @@ def test_prometheus_has_every_panel_and_both_runs_after_they_have_ended(site, pr
 
 def test_an_upgrade_to_another_arm_gets_a_folder_of_its_own_and_a_command_reads_them_all(site):
     site.upgrade("delta-world", "arm=grpo-kl", "steps=1")
-    assert f"Taking S0 from /runs/{GRPO}/start" in site.await_end("delta-world")
+    assert f"Taking the SFT checkpoint from /runs/{GRPO}/start" in site.await_end("delta-world")
     site.upgrade("delta-world", f"jobs.report.args={{report,{GRPO},{ECHO},{KL},--out,study/report.html}}")
     site.await_end("delta-world", component="command")
 
@@ -179,7 +179,7 @@ def test_the_trainer_waits_for_an_api_teacher_which_stops_at_its_cap_and_resumes
     site.upgrade("taught", "settings.api.max_dollars=1")
     log = site.await_end("taught", component="teacher")
     assert "holds 2 verified episodes" in log and KEY not in log
-    assert "Making S0" in site.await_end("taught")
+    assert "Making the SFT checkpoint" in site.await_end("taught")
     for kind in ("configmaps", "jobs", "pods"):
         assert KEY not in json.dumps(site.get(kind))
     assert "ANTHROPIC_API_KEY" not in json.dumps(site.get("pods", "taught", "trainer"))

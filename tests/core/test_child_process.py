@@ -5,15 +5,15 @@ import time
 
 import psutil
 
-from delta_world.core.child_process import Tethered
+from delta_world.core.child_process import ChildProcess
 
 WITH_A_CHILD = ["sh", "-c", "sleep 1000 & echo $!; wait"]
 OWNER = """
 import os, pathlib, sys
-from delta_world.core.child_process import Tethered, scratch_folder
+from delta_world.core.child_process import ChildProcess, scratch_folder
 log, parent = map(pathlib.Path, sys.argv[1:3])
 with scratch_folder(parent, 'weights-'):
-    held = Tethered(sys.argv[3:], log, os.environ)
+    held = ChildProcess(sys.argv[3:], log, os.environ)
     sys.stdin.read()
 """
 
@@ -36,7 +36,7 @@ def is_gone(process):
 
 
 def test_stopping_ends_what_the_program_started(tmp_path):
-    program = Tethered(WITH_A_CHILD, tmp_path / "log", os.environ, scratch=tmp_path)
+    program = ChildProcess(WITH_A_CHILD, tmp_path / "log", os.environ, scratch=tmp_path)
     child = grandchild(tmp_path / "log")
     assert program.status is None
     program.stop()
@@ -44,7 +44,7 @@ def test_stopping_ends_what_the_program_started(tmp_path):
 
 
 def test_so_does_its_own_death(tmp_path):
-    program = Tethered(WITH_A_CHILD, tmp_path / "log", os.environ)
+    program = ChildProcess(WITH_A_CHILD, tmp_path / "log", os.environ)
     child = grandchild(tmp_path / "log")
     child.parent().kill()
     assert until(lambda: is_gone(child)) and until(lambda: program.status) == 137

@@ -16,7 +16,7 @@ from delta_world.core.errors import InfrastructureError
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
 from delta_world.core.settings import PRESETS, load_settings
-from delta_world.core.settings.guide import GuideSettings
+from delta_world.core.settings.training import GuideSettings
 from delta_world.monitoring.catalog import points
 from delta_world.monitoring.history import tally
 from delta_world.rollout.solver_policy import demonstrate

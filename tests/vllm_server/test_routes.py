@@ -8,7 +8,7 @@ from engine_models import everything, open_local
 
 from delta_world.core.engine import SampleRequest
 from delta_world.core.errors import InfrastructureError
-from delta_world.core.settings.sampler import SamplerSettings
+from delta_world.core.settings.engine import SamplerSettings
 from delta_world.engines.vllm.api import Api, ServerFailed
 from delta_world.engines.vllm.options import require_reloading
 

@@ -37,8 +37,8 @@ def main(argv: list[str] | None = None) -> int:
     except NotYet as reason:
         print(f"{reason} This pod gives its GPU back, and another follows.")
         return EXIT_LATER
-    except UserError as refusal:
-        print(f"delta-world: {refusal}", file=sys.stderr)
+    except UserError as error:
+        print(f"delta-world: {error}", file=sys.stderr)
         code = cli.EXIT_USER_ERROR
     print(advice(code, RunFolder(given.out), given.upgrade, given.fetch), flush=True)
     return code

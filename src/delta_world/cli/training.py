@@ -24,7 +24,7 @@ from delta_world.cli.stopping import run_until_stopped
 from delta_world.core.errors import UserError
 from delta_world.core.files import expand_home
 from delta_world.core.progress import Progress
-from delta_world.core.settings.nemo import NemoSettings
+from delta_world.core.settings.engine import NemoSettings
 from delta_world.engines import require_train_extra
 
 _TRAIN_FLAGS = {"arm": "arm", "seed": "seed", "steps": "train.steps", "start": "train.start"}

@@ -43,8 +43,8 @@ def main() -> int:
         api = Api(own.namespace)
         while names := [name for name in names if not is_over(api, own, name, time.monotonic() - began)]:
             time.sleep(_LOOK_EVERY_S)
-    except UserError as refusal:
-        print(f"delta-world: {refusal}", file=sys.stderr)
+    except UserError as error:
+        print(f"delta-world: {error}", file=sys.stderr)
         return _EXIT_REFUSED
     return 0
 

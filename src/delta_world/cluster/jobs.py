@@ -10,7 +10,7 @@ import yaml
 from delta_world.cluster import status
 from delta_world.cluster.api import Api, ApiError, JobIdentity, Object
 from delta_world.core.errors import InfrastructureError, UserError
-from delta_world.core.settings.kubernetes import KubernetesSettings
+from delta_world.core.settings.monitoring import KubernetesSettings
 
 _POLL_S = 2
 _PATIENCE_S = 600

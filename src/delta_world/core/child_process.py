@@ -17,7 +17,7 @@ from pathlib import Path
 _GRACE_S = 15
 
 
-class Tethered:
+class ChildProcess:
     """Output is appended to `log`. The folder `scratch` is removed if this process dies while the program runs."""
 
     def __init__(
@@ -56,7 +56,7 @@ def scratch_folder(parent: Path | None, prefix: str, suffix: str = "") -> Iterat
     """A temporary folder that is removed even if this process is killed, for what is too large to leave behind."""
     with tempfile.TemporaryDirectory(suffix, prefix, parent, ignore_cleanup_errors=True) as name:
         folder, idle = Path(name).absolute(), [sys.executable, "-I", "-S", "-c", "import signal; signal.pause()"]
-        janitor = Tethered(idle, Path(os.devnull), os.environ, folder)
+        janitor = ChildProcess(idle, Path(os.devnull), os.environ, folder)
         try:
             yield folder
         finally:

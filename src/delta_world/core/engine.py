@@ -27,7 +27,7 @@ class Example:
     old_logprobs: Floats
     """The trainer's own, from before the update: r = exp(log p − old)."""
     reference_logprobs: Floats
-    """S0's. Read only where `w_kl` is not 0."""
+    """The SFT checkpoint's. Read only where `w_kl` is not 0."""
     w_policy: Floats
     w_predict: Floats
     w_kl: Floats

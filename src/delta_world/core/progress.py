@@ -64,11 +64,11 @@ class Progress:
         else:
             print(text, file=self._stream, flush=True)
 
-    def record(self, figures: Mapping[str, Any], text: str) -> None:
-        """Report a result: as figures to a program that asked for JSON, and otherwise as text."""
+    def record(self, record: Mapping[str, Any], text: str) -> None:
+        """Report a result: as a record to a program that asked for JSON, and otherwise as text."""
         self.touch()
         if self._as_json:
-            print(json.dumps(figures), flush=True)
+            print(json.dumps(record), flush=True)
         else:
             self.line(text)
 

@@ -24,7 +24,7 @@ _NOT_CONTENT = (_LOCK, "lost+found")
 def claim(path: Path, settings: Settings) -> Iterator[RunFolder]:
     """Lock a folder that these settings may start or resume a run in. Nothing in it is changed.
 
-    A new run that is refused before it has an S0 is taken back, so that it does not block the corrected command.
+    A new run that is refused before SFT has ended is taken back, so that it does not block the corrected command.
     One that has paid a teacher stays.
     """
     folder = RunFolder(path)

@@ -59,7 +59,7 @@ class RunFolder:
         return [read_record(path, shape) for _, path in self.by_step("evals") if path.suffix == ".json"]
 
     def last_checkpoint(self) -> int:
-        """The step that the run would resume after; 0 for S0."""
+        """The step that the run would resume after; 0 for the SFT checkpoint."""
         steps = self._resumable_steps()
         return read_record(_checkpoint_mark(self.checkpoint_state(steps[-1])), _OF_A_STEP)["step"] if steps else 0
 

@@ -3,7 +3,7 @@
 from delta_world.core.formats import Record
 from delta_world.core.settings import Settings
 from delta_world.core.settings.schema import KEYS
-from delta_world.core.settings.warm_start import SOLVER
+from delta_world.core.settings.training import SOLVER
 
 _ALWAYS = ("seed", "model.", "optimizer.", "warm_start.", "train.families")
 _OVERRIDDEN = ("optimizer.beta1", "optimizer.beta2")

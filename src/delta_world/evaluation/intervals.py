@@ -1,4 +1,4 @@
-"""Pass@k, and 95% intervals over instances and seeds. docs/intervals.md gives the method and its measured coverage.
+"""Pass@k, and 95% intervals over instances and seeds. docs/compare.md gives the method and its measured coverage.
 
 The last axis of an array is the instance, and for an arm the one before it is the seed. Any axes before those are
 separate experiments, and give an `Interval` of arrays. `strata` names each instance's family and kind: their shares of

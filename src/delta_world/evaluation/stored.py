@@ -145,7 +145,8 @@ def _upgraded(run: RunFolder, step: int) -> Record:
     if (held := sum(map(len, groups))) != record["episodes"]:
         raise _damaged_rollouts(rollouts, f"damaged: it holds {held} episodes, and {record['episodes']} were played")
     conditions = conditions_of([group[0].task for group in groups], len(groups[0]), settings["agent"])
-    about = {"seed": settings["seed"], "conditions": conditions | {"tasks_version": 1}, "rollouts": rollouts.name}
+    conditions["tasks_version"] = record.get("tasks_version", 1)
+    about = {"seed": settings["seed"], "conditions": conditions, "rollouts": rollouts.name}
     return record | model_stamp(run, step) | about | summarize(groups)
 
 

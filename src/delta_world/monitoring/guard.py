@@ -13,7 +13,7 @@ from delta_world.core.errors import UserError
 from delta_world.core.formats import Record
 from delta_world.core.rollout import Groups
 from delta_world.core.run_folder import RunFolder
-from delta_world.core.settings.guard import GuardSettings, Level
+from delta_world.core.settings.monitoring import GuardSettings, Level
 from delta_world.monitoring.findings import Finding, Reporter
 from delta_world.monitoring.history import History, Tally, tally
 from delta_world.monitoring.readiness import Readiness

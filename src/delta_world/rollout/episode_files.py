@@ -12,7 +12,7 @@ from delta_world.core.errors import UserError
 from delta_world.core.formats import Record, unstamped
 from delta_world.core.json_lines import json_lines
 from delta_world.core.rollout import Message, Role
-from delta_world.core.settings.warm_start import SOLVER
+from delta_world.core.settings.training import SOLVER
 from delta_world.environment import CATALOG
 from delta_world.rollout.messages import SYSTEM_PROMPT, StoredCall, StoredMessage, assistant_message, read_message
 from delta_world.rollout.parsing import Malformed, read_call

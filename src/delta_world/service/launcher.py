@@ -31,7 +31,7 @@ class OwnService:
 
 @asynccontextmanager
 async def own_service(settings: WorkspaceSettings) -> AsyncIterator[OwnService]:
-    ensure_jars(find_java())  # Here, so that a refusal is ours to report.
+    ensure_jars(find_java())  # Here, so that a missing Java is reported as a UserError.
     token = secrets.token_hex(16)
     changed = settings.model_dump(mode="json", exclude_defaults=True, exclude={"url"})
     overrides = [f"--set=workspace.{key}={_text(value)}" for key, value in changed.items()]

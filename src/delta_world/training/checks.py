@@ -32,9 +32,9 @@ def find_start_model(given: Path) -> Path:
     run = RunFolder(given)
     if run.settings.exists():
         if not run.start.is_dir():
-            raise UserError(f"The run in {given} has no S0 to share yet.")
+            raise UserError(f"The run in {given} has no SFT checkpoint to share yet.")
         return run.start
     if not (given / "config.json").exists():
         problem = "is neither a run nor a model folder with a config.json" if given.exists() else "does not exist"
-        raise UserError(f"The S0 given, {given}, {problem}.")
+        raise UserError(f"The SFT checkpoint given, {given}, {problem}.")
     return given

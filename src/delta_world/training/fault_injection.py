@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import chain, islice
 
 from delta_world.core.engine import Engine, Sample, SampleRequest
-from delta_world.core.settings.guard import GuardSettings
+from delta_world.core.settings.monitoring import GuardSettings
 from delta_world.rollout.sampler_policy import turn_seeds
 
 _GARBAGE_TOKENS = 24

@@ -16,7 +16,7 @@ from delta_world.core.progress import Progress
 from delta_world.core.rollout import Groups, Role
 from delta_world.core.seeds import derive_seed
 from delta_world.core.settings import Settings
-from delta_world.core.settings.guide import GuideSettings
+from delta_world.core.settings.training import GuideSettings
 from delta_world.monitoring.history import Tally, pass_rates, tallies_of, tally
 from delta_world.rollout.loop import map_concurrently
 from delta_world.rollout.solver_policy import verified

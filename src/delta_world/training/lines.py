@@ -8,7 +8,7 @@ from delta_world.core.errors import UserError
 from delta_world.core.formats import Record, read_rollout_groups
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
-from delta_world.core.settings.guard import GuardSettings
+from delta_world.core.settings.monitoring import GuardSettings
 from delta_world.engines.vllm.options import graphs_in_use
 from delta_world.environment import CATALOG
 from delta_world.evaluation.intervals import Interval, difference_interval

@@ -1,4 +1,4 @@
-"""A whole run: S0, the loop and the results. Whatever an earlier process finished is not done again."""
+"""A whole run: SFT, the loop and the results. Whatever an earlier process finished is not done again."""
 
 import shutil
 from contextlib import closing
@@ -55,19 +55,19 @@ async def _work(settings: Settings, folder: RunFolder, progress: Progress, given
     progress.line(lines.recipe(settings, gpus))
     # A machine that will not do is refused before anything is written.
     check_machine(settings, folder.path, progress)
-    # The sinks close last, so that no GPU or service is held while they wait for a last scrape.
-    with open_exporters(settings, folder, progress) as sink:
+    # The exporters close last, so that no GPU or service is held while they wait for a last scrape.
+    with open_exporters(settings, folder, progress) as exporter:
         async with open_environment(settings.workspace, given) as environment:
             _begin(settings, folder, progress)
             usage = Usage(folder, gpus, settings.cost.gpu_hour_price, since)
-            monitor = Monitor(settings, folder, progress, sink, usage)
+            monitor = Monitor(settings, folder, progress, exporter, usage)
             async with monitor.watching():
                 with closing(SharedEngine(settings)) as engines:
                     await rehearse(settings, environment, folder.path, progress, engines)
                     start = ready or await _make_start_model(settings, folder, environment, progress, monitor, engines)
                     engine = engines.open(start)
                     if settings.train.save and not folder.start.exists():
-                        progress.line(f"Taking S0 from {start}")
+                        progress.line(f"Taking the SFT checkpoint from {start}")
                         with atomic_folder(folder.start) as copy:
                             engine.trainer.export(copy)
                     await Loop(settings, folder, engine, environment, progress, monitor).run(start)
@@ -75,11 +75,11 @@ async def _work(settings: Settings, folder: RunFolder, progress: Progress, given
 
 
 def _ready_start_model(settings: Settings, folder: RunFolder) -> Path | None:
-    """S0's folder, unless it has still to be made."""
+    """The SFT checkpoint's folder, unless it has still to be made."""
     if folder.start.exists():
         return folder.start
     if settings.train.save and (folder.by_step("evals") or folder.by_step("checkpoints")):
-        raise UserError(f"{folder.start} is missing, and the run cannot go on without its S0.")
+        raise UserError(f"{folder.start} is missing, and the run cannot go on without its SFT checkpoint.")
     return find_start_model(settings.train.start) if settings.train.start else None
 
 
@@ -94,7 +94,7 @@ async def _make_start_model(
     from delta_world.training.sft.warm_start import make_start_model  # Imports torch.
 
     monitor.enter(RunState.WARM_START)
-    progress.line(f"Making S0 from the model {settings.model.name}")
+    progress.line(f"Making the SFT checkpoint from the model {settings.model.name}")
     await make_start_model(settings, environment, folder.warm_start, folder.start, progress, engines=engines)
     return folder.start
 

@@ -16,12 +16,12 @@ from grpc_status import rpc_status
 from pyspark.sql.connect import proto
 
 from delta_world.core.errors import InfrastructureError
+from delta_world.workspace.allowlist.disk import DiskQuota
+from delta_world.workspace.allowlist.parsing import Allowlist
 from delta_world.workspace.causes import Cause, our_failure
 from delta_world.workspace.files import check_writable
 from delta_world.workspace.final_state import StatementError
 from delta_world.workspace.gateway import Admitted, Effect
-from delta_world.workspace.seal.disk import DiskQuota
-from delta_world.workspace.seal.parsing import Seal
 from delta_world.workspace.server import USER, SparkServer
 
 MAX_RESULT_ROWS = 200_000
@@ -66,8 +66,10 @@ class Result:
 class Connection:
     """Speaks the protocol itself: pyspark's client takes several round trips a statement and logs every error."""
 
-    def __init__(self, server: SparkServer, seal: Seal, holder: Any, session_id: str, quota: DiskQuota) -> None:
-        self._seal = seal
+    def __init__(
+        self, server: SparkServer, allowlist: Allowlist, holder: Any, session_id: str, quota: DiskQuota
+    ) -> None:
+        self._allowlist = allowlist
         self._holder = holder
         self._charged = threading.local()
         self._quota = quota
@@ -176,7 +178,9 @@ class Connection:
         stopped = _SERVER_STOPPED.match(message) and not error_class
         if not from_spark or stopped or error_class.startswith("INVALID_HANDLE"):
             return InfrastructureError(f"The Spark server failed: {error.code().name}: {message[:300]}")
-        causes = [Cause(*c) for c in json.loads(self._seal.java.causes(self._holder, info.metadata.get("errorId", "")))]
+        causes = [
+            Cause(*c) for c in json.loads(self._allowlist.java.causes(self._holder, info.metadata.get("errorId", "")))
+        ]
         if failure := our_failure(causes, self._quota.folder):
             return InfrastructureError(f"The Spark server could not read or write: {failure[:300]}")
         check_writable(self._quota.folder.parent)

@@ -6,12 +6,12 @@ from typing import Any
 
 from pyspark.sql.connect import proto
 
+from delta_world.workspace.allowlist.allowed import INSPECTING_NODES, SCRIPT_NODES, SESSION_NODES, WRITING_NODES
+from delta_world.workspace.allowlist.checks import Checks
+from delta_world.workspace.allowlist.parsing import Allowlist
 from delta_world.workspace.dialect import Directory, translate
 from delta_world.workspace.final_state import StatementError
 from delta_world.workspace.fixture import CATALOG
-from delta_world.workspace.seal.allowed import INSPECTING_NODES, SCRIPT_NODES, SESSION_NODES, WRITING_NODES
-from delta_world.workspace.seal.checks import Checks
-from delta_world.workspace.seal.parsing import Seal
 
 MAX_STATEMENT_LENGTH = 2**20
 
@@ -42,10 +42,10 @@ class Admitted:
 class Gateway:
     """The gateway of one Spark session."""
 
-    def __init__(self, seal: Seal, session: Any, directory: Directory) -> None:
+    def __init__(self, allowlist: Allowlist, session: Any, directory: Directory) -> None:
         self._directory = directory
-        self.checks = Checks(seal, session)
-        seal.java.aliasCatalog(session, CATALOG)
+        self.checks = Checks(allowlist, session)
+        allowlist.java.aliasCatalog(session, CATALOG)
 
     def admit(self, sql: str) -> Admitted:
         """Raises `StatementError` if the statement does not parse, or is not allowed."""

@@ -53,5 +53,5 @@ def _major_version(java: Path) -> int | None:
 if __name__ == "__main__":
     try:
         print(find_java())
-    except UserError as refusal:
-        sys.exit(str(refusal))
+    except UserError as error:
+        sys.exit(str(error))

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from delta_world.workspace.allowlist.disk import DiskQuota
+from delta_world.workspace.allowlist.parsing import Allowlist
 from delta_world.workspace.catalog import Catalog, Entry
 from delta_world.workspace.connection import Connection, Result
 from delta_world.workspace.delta_writer import write_table
@@ -13,8 +15,6 @@ from delta_world.workspace.final_state import StatementError
 from delta_world.workspace.fixture import Fixture, Table
 from delta_world.workspace.gateway import Effect, Gateway
 from delta_world.workspace.render import render_error, render_table
-from delta_world.workspace.seal.disk import DiskQuota
-from delta_world.workspace.seal.parsing import Seal
 from delta_world.workspace.server import SparkServer
 from delta_world.workspace.statement import Statement
 
@@ -47,15 +47,15 @@ class Snapshot:
 class Session:
     """A Spark Connect session on a sandbox's catalog."""
 
-    def __init__(self, server: SparkServer, seal: Seal, catalog: Catalog, quota: DiskQuota) -> None:
+    def __init__(self, server: SparkServer, allowlist: Allowlist, catalog: Catalog, quota: DiskQuota) -> None:
         self.server = server
         self.id, holder = server.open_session(catalog.base_session)
         java_session = holder.session()
         java_session.sessionState().conf().setConfString("spark.sql.warehouse.dir", str(quota.folder))
         # Delta's catalog keeps whichever session is active when it is first asked for, so that must be this one.
         java_session.sql("SHOW SCHEMAS")
-        self.gateway = Gateway(seal, java_session, SessionDirectory(catalog, java_session))
-        self.connection = Connection(server, seal, holder, self.id, quota)
+        self.gateway = Gateway(allowlist, java_session, SessionDirectory(catalog, java_session))
+        self.connection = Connection(server, allowlist, holder, self.id, quota)
 
     def query(self, sql: str, timeout_s: float) -> Result:
         return self.connection.run(self.gateway.admit(sql), timeout_s)
@@ -67,11 +67,13 @@ class Session:
 class Sandbox:
     """Starts empty: `build` or `fork` fills it. One thread uses it at a time."""
 
-    def __init__(self, server: SparkServer, seal: Seal, catalog: Catalog, quota: DiskQuota, timeout_s: float) -> None:
+    def __init__(
+        self, server: SparkServer, allowlist: Allowlist, catalog: Catalog, quota: DiskQuota, timeout_s: float
+    ) -> None:
         self.server = server
         self.catalog = catalog
         self.folder = quota.folder
-        self._seal = seal
+        self._allowlist = allowlist
         self._quota = quota
         self.timeout_s = timeout_s
         self.session_changed = False
@@ -80,7 +82,7 @@ class Sandbox:
         self.session = self.new_session()
 
     def new_session(self) -> Session:
-        return Session(self.server, self._seal, self.catalog, self._quota)
+        return Session(self.server, self._allowlist, self.catalog, self._quota)
 
     def build(self, fixture: Fixture) -> None:
         names = [table.name for table in fixture.tables] + [view.name for view in fixture.views]
@@ -167,7 +169,7 @@ class Sandbox:
             self._files = list_files(self.folder)
 
     def _catalog_hash(self) -> int:
-        return int(self._seal.java.catalogHash(self.catalog.base_session))
+        return int(self._allowlist.java.catalogHash(self.catalog.base_session))
 
     def _is_as_before(self, catalog_hash: int | None) -> bool:
         """Whether a failed write surely left no trace. A session's temporary views and settings are not compared."""

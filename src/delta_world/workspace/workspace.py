@@ -13,6 +13,8 @@ from delta_world.core.environment import ToolResult
 from delta_world.core.errors import InfrastructureError
 from delta_world.core.files import expand_home
 from delta_world.core.settings.workspace import WorkspaceSettings
+from delta_world.workspace.allowlist.disk import DiskQuota
+from delta_world.workspace.allowlist.parsing import Allowlist
 from delta_world.workspace.catalog import Catalog
 from delta_world.workspace.files import check_writable
 from delta_world.workspace.final_state import StatementError
@@ -21,8 +23,6 @@ from delta_world.workspace.jars import user_cache
 from delta_world.workspace.kernel.kernels import Kernels
 from delta_world.workspace.render import SCRATCH_PREFIX
 from delta_world.workspace.sandbox import Sandbox
-from delta_world.workspace.seal.disk import DiskQuota
-from delta_world.workspace.seal.parsing import Seal
 from delta_world.workspace.server import SparkServer
 from delta_world.workspace.spark_conf import PROFILES
 
@@ -52,12 +52,12 @@ class Workspace:
         self._kernels = Kernels(settings)
 
     @cached_property
-    def _seal(self) -> Seal:
-        return Seal(self.server)
+    def _allowlist(self) -> Allowlist:
+        return Allowlist(self.server)
 
     def unstopped_threads(self) -> set[str]:
         """Work that was cancelled and goes on. One slow regular expression cannot be interrupted."""
-        return set(self._seal.java.unstoppedThreads().splitlines())
+        return set(self._allowlist.java.unstoppedThreads().splitlines())
 
     def check_disk(self) -> None:
         check_writable(self._scratch)
@@ -82,7 +82,7 @@ class Workspace:
         except IndexError:
             catalog = Catalog(self.server)
         quota = DiskQuota(self.new_folder(), self._settings.episode_disk_mb)
-        return Sandbox(self.server, self._seal, catalog, quota, self._settings.call_timeout_s)
+        return Sandbox(self.server, self._allowlist, catalog, quota, self._settings.call_timeout_s)
 
     def run_python(self, sandbox: Sandbox, code: str) -> ToolResult:
         return self._kernels.run(sandbox, code)

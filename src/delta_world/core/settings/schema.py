@@ -8,22 +8,30 @@ from typing import Annotated, Any
 from pydantic import Field
 from pydantic.fields import FieldInfo
 
-from delta_world.core.settings.agent import AgentSettings
-from delta_world.core.settings.api import ApiSettings
+from delta_world.core.settings.agent import AgentSettings, ApiSettings
 from delta_world.core.settings.base import MayChange, Section
-from delta_world.core.settings.cost import CostSettings
-from delta_world.core.settings.doctor import DoctorSettings
-from delta_world.core.settings.engine import EngineSettings, ModelSettings, OptimizerSettings
-from delta_world.core.settings.guard import GuardSettings
-from delta_world.core.settings.guide import GuideSettings
-from delta_world.core.settings.kubernetes import KubernetesSettings
-from delta_world.core.settings.nemo import NemoSettings
-from delta_world.core.settings.pilot import PilotSettings
-from delta_world.core.settings.sampler import SamplerSettings
-from delta_world.core.settings.sinks import SinkSettings
-from delta_world.core.settings.teach import TeachSettings
-from delta_world.core.settings.train import EvalSettings, TrainSettings
-from delta_world.core.settings.warm_start import WarmStartSettings
+from delta_world.core.settings.engine import (
+    EngineSettings,
+    ModelSettings,
+    NemoSettings,
+    OptimizerSettings,
+    SamplerSettings,
+)
+from delta_world.core.settings.monitoring import (
+    CostSettings,
+    DoctorSettings,
+    ExporterSettings,
+    GuardSettings,
+    KubernetesSettings,
+)
+from delta_world.core.settings.training import (
+    EvalSettings,
+    GuideSettings,
+    PilotSettings,
+    TeachSettings,
+    TrainSettings,
+    WarmStartSettings,
+)
 from delta_world.core.settings.workspace import WorkspaceSettings
 
 
@@ -51,7 +59,7 @@ class Settings(Section):
     doctor: Annotated[DoctorSettings, MayChange()] = DoctorSettings()
     guard: Annotated[GuardSettings, MayChange()] = GuardSettings()
     cost: Annotated[CostSettings, MayChange()] = CostSettings()
-    sinks: Annotated[SinkSettings, MayChange()] = SinkSettings()
+    sinks: Annotated[ExporterSettings, MayChange()] = ExporterSettings()
     kubernetes: Annotated[KubernetesSettings, MayChange()] = KubernetesSettings()
 
 

@@ -12,7 +12,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from delta_world.core.errors import InfrastructureError, UserError
-from delta_world.core.settings.nemo import NemoSettings
+from delta_world.core.settings.engine import NemoSettings
 from delta_world.engines import loss
 from delta_world.engines.model_outline import first_line
 from delta_world.engines.nemo import in_worker, objective

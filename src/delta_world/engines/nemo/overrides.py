@@ -11,7 +11,7 @@ from typing import Any
 
 from delta_world.core.errors import UserError
 from delta_world.core.settings import Settings
-from delta_world.core.settings.nemo import NemoSettings
+from delta_world.core.settings.engine import NemoSettings
 
 Tree = dict[str, Any]
 

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from delta_world.core.engine import Sample, SampleRequest
 from delta_world.core.errors import EngineLost, UserError
-from delta_world.core.settings.nemo import NemoSettings
+from delta_world.core.settings.engine import NemoSettings
 from delta_world.engines.nemo import IMAGE, cluster, in_worker
 from delta_world.engines.nemo.deadline import attempt, cause, open_log
 from delta_world.engines.nemo.model_files import ModelFiles

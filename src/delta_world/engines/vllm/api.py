@@ -14,7 +14,7 @@ import numpy as np
 
 from delta_world.core.engine import Floats, Sample, SampleRequest
 from delta_world.core.errors import InfrastructureError, UserError
-from delta_world.core.settings.sampler import SamplerSettings
+from delta_world.core.settings.engine import SamplerSettings
 
 _KEY_VARIABLE = "VLLM_API_KEY"
 _HEALTH_TIMEOUT_S = 10

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from delta_world.core.child_process import Tethered
+from delta_world.core.child_process import ChildProcess
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings import Settings
 from delta_world.engines.vllm.api import Api, ServerFailed
@@ -34,7 +34,7 @@ class OwnServer:
     def __init__(self, settings: Settings, gpu: int | None, scratch: Path) -> None:
         self._settings = settings
         self._gpu = gpu
-        self._process: Tethered | None = None
+        self._process: ChildProcess | None = None
         self._log_file = scratch / "vllm.log"
 
     async def bring_up(self, weights: Path) -> Api:
@@ -46,7 +46,7 @@ class OwnServer:
         self._log_file.unlink(missing_ok=True)
         settings, port = self._settings, _free_port()
         command = server_command(settings, weights, port, self._gpu)
-        self._process = Tethered(command, self._log_file, server_environment(settings, self._gpu))
+        self._process = ChildProcess(command, self._log_file, server_environment(settings, self._gpu))
         api, deadline = Api(f"http://{HOST}:{port}", settings.sampler), time.monotonic() + settings.sampler.timeout_s
         while not await api.is_healthy():
             if (status := self._process.status) is not None:

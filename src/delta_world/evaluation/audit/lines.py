@@ -95,7 +95,7 @@ def _summary(summary: Record) -> Iterator[str]:
     if summary["solvable"] or stuck["kinds"]:
         yield (
             "A group that fails outright gives no gradient. To show the policy such kinds, train with"
-            " `--set guide.enabled=true` (docs/guide.md)."
+            " `--set guide.enabled=true` (docs/training.md)."
         )
 
 

@@ -7,13 +7,13 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from delta_world.core.child_process import Tethered
+from delta_world.core.child_process import ChildProcess
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.files import write_text
 from delta_world.core.formats import Record, write_record
 from delta_world.core.progress import Progress
 from delta_world.core.settings import Settings
-from delta_world.core.settings.kubernetes import KubernetesSettings
+from delta_world.core.settings.monitoring import KubernetesSettings
 from delta_world.engines import require_train_extra
 from delta_world.engines.nemo import require_nemo
 from delta_world.engines.nemo.overrides import sampler_overrides
@@ -186,7 +186,9 @@ def _last_error(log: Path) -> str:
 
 def as_subprocess(environment: Mapping[str, str]) -> Launch:
     async def launch(_name: str, arguments: list[str], log: Path) -> int:
-        process = Tethered([sys.executable, "-P", "-m", "delta_world", *arguments], log, {**os.environ, **environment})
+        process = ChildProcess(
+            [sys.executable, "-P", "-m", "delta_world", *arguments], log, {**os.environ, **environment}
+        )
         try:
             while (status := process.status) is None:
                 await asyncio.sleep(_POLL_S)

@@ -15,7 +15,7 @@ from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Ending, Message
-from delta_world.core.settings.api import ApiSettings
+from delta_world.core.settings.agent import ApiSettings
 from delta_world.rollout.api.journal import Journal, Paid, Place
 from delta_world.rollout.api.provider import Answer, Provider, Tokens
 from delta_world.rollout.parsing import without_thought

@@ -7,7 +7,7 @@ from pathlib import Path
 from delta_world.core.environment import ToolResult
 from delta_world.core.errors import UserError
 from delta_world.core.formats import Record, append_to_log, read_log
-from delta_world.core.settings.api import ApiSettings
+from delta_world.core.settings.agent import ApiSettings
 from delta_world.rollout.api.provider import Tokens
 
 _CACHE_WRITE_FACTOR = 1.25

@@ -18,7 +18,7 @@ from delta_world.core.environment import ToolResult
 from delta_world.core.errors import UserError
 from delta_world.core.formats import Record
 from delta_world.core.rollout import Ending, Message
-from delta_world.core.settings.api import ApiSettings
+from delta_world.core.settings.agent import ApiSettings
 from delta_world.rollout.messages import StoredCall
 from delta_world.rollout.parsing import holds_call
 

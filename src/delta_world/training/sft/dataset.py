@@ -11,7 +11,7 @@ from delta_world.core.progress import Progress
 from delta_world.core.rollout import Message, Role
 from delta_world.core.settings import Settings
 from delta_world.core.settings.agent import AgentSettings
-from delta_world.core.settings.warm_start import SOLVER
+from delta_world.core.settings.training import SOLVER
 from delta_world.rollout.episode_files import IMPORTED, read_dataset
 from delta_world.rollout.messages import calls_of
 from delta_world.rollout.transcript import ChatFormat, Transcript, transcribe

@@ -14,7 +14,7 @@ from delta_world.core.files import atomic_folder, remove_folder
 from delta_world.core.formats import read_record, write_record
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
-from delta_world.core.settings.warm_start import WarmStartSettings
+from delta_world.core.settings.training import WarmStartSettings
 from delta_world.rollout.transcript import Transcript
 
 Variation = Callable[[NDArray[np.int64], np.random.Generator], NDArray[np.int64]]

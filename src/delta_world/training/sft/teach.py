@@ -13,7 +13,7 @@ from delta_world.core.json_lines import holding_log
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Ending, Rollout
 from delta_world.core.settings import Settings
-from delta_world.core.settings.warm_start import SOLVER
+from delta_world.core.settings.training import SOLVER
 from delta_world.environment import CATALOG, open_environment
 from delta_world.rollout.api import check_api_model, is_api_model, open_api_agent
 from delta_world.rollout.api.journal import Journal

@@ -8,12 +8,12 @@ from google.protobuf.message import DecodeError
 from google.rpc import error_details_pb2, status_pb2
 from pyspark.sql.connect import proto
 
+from delta_world.workspace.allowlist.allowed import CLIENT_SETTINGS, not_allowed
+from delta_world.workspace.allowlist.messages import admit_message
 from delta_world.workspace.connection import SparkError
 from delta_world.workspace.final_state import StatementError
 from delta_world.workspace.render import render_text
 from delta_world.workspace.sandbox import Session
-from delta_world.workspace.seal.allowed import CLIENT_SETTINGS, refusal
-from delta_world.workspace.seal.messages import admit_message
 from delta_world.workspace.statement import split_statements
 
 _REQUESTS: dict[bytes, Any] = {
@@ -30,7 +30,7 @@ def forward(session: Session, call: bytes, timeout_s: float) -> list[bytes]:
     """Gives the responses. Raises `StatementError` for the call's own failure, and `InfrastructureError` for ours."""
     method, _, body = call.partition(b" ")
     if method not in _REQUESTS:
-        raise refusal(f"The request {method[:40].decode(errors='replace')}")
+        raise not_allowed(f"The request {method[:40].decode(errors='replace')}")
     try:
         request = _REQUESTS[method].FromString(body)
         request.DiscardUnknownFields()
@@ -65,7 +65,7 @@ def _answer(session: Session, request: Any, timeout_s: float) -> list[Any]:
         _check_settings(session, request.operation)
         return [session.connection.ask("Config", request, timeout_s)]
     if not admit_message(session.gateway, request):
-        raise refusal("Analysing a statement that writes")  # Spark would run a script, and nothing could cancel it.
+        raise not_allowed("Analysing a statement that writes")  # Spark would run a script, and nothing could cancel it.
     return [session.connection.ask("AnalyzePlan", request, timeout_s)]
 
 
@@ -108,7 +108,7 @@ def _masked(stream: bytes) -> bytes:
 def _check_settings(session: Session, operation: proto.ConfigRequest.Operation) -> None:
     kind = operation.WhichOneof("op_type")
     if kind in (None, "get_all"):
-        raise refusal("Listing all settings")
+        raise not_allowed("Listing all settings")
     asked = getattr(operation, kind)
     for key in [pair.key for pair in asked.pairs] if kind in ("set", "get_with_default") else asked.keys:
         if kind in ("set", "unset") or key.lower() not in CLIENT_SETTINGS:

@@ -6,7 +6,7 @@ import time
 
 import psutil
 import pytest
-from seal_cases import HONEST, lines
+from allowlist_cases import HONEST, lines
 
 from delta_world.core.errors import InfrastructureError
 from delta_world.workspace.final_state import StatementError

@@ -6,12 +6,12 @@ from typing import Any
 from delta.connect import proto as delta_proto
 from pyspark.sql.connect import proto
 
+from delta_world.workspace.allowlist.allowed import not_allowed, words
+from delta_world.workspace.allowlist.parsing import Node
+from delta_world.workspace.allowlist.sizes import check_partitions, check_range, check_size
 from delta_world.workspace.dialect import SPARK_CATALOG
 from delta_world.workspace.fixture import CATALOG
 from delta_world.workspace.gateway import Gateway
-from delta_world.workspace.seal.allowed import refusal, words
-from delta_world.workspace.seal.parsing import Node
-from delta_world.workspace.seal.sizes import check_partitions, check_range, check_size
 
 _WRITE = "input mode options partitioning_columns clustering_columns"
 
@@ -72,12 +72,12 @@ def admit_message(gateway: Gateway, message: Any, depth: int = 0) -> bool:
     Raises `StatementError` for what is not allowed.
     """
     if depth > _MAX_DEPTH:
-        raise refusal("A plan this deep")
+        raise not_allowed("A plan this deep")
     kind, reads_only = message.DESCRIPTOR, True
     permitted = _FIELDS.get(kind.full_name)
     for field, value in message.ListFields():
         if permitted is not None and field.name not in permitted:
-            raise refusal(_IN_WORDS.get(field.name, f"The operation {field.name}"))
+            raise not_allowed(_IN_WORDS.get(field.name, f"The operation {field.name}"))
         if field.name == "extension":
             reads_only &= _admit_extension(gateway, value, _EXTENSIONS[kind.name](), depth)
         elif field.message_type is None or field.message_type.GetOptions().map_entry:
@@ -98,7 +98,7 @@ def admit_message(gateway: Gateway, message: Any, depth: int = 0) -> bool:
 
 def _admit_extension(gateway: Gateway, packed: Any, inner: Any, depth: int) -> bool:
     if not packed.Unpack(inner):
-        raise refusal("This extension of Spark Connect")
+        raise not_allowed("This extension of Spark Connect")
     inner.DiscardUnknownFields()
     reads_only = admit_message(gateway, inner, depth + 1)
     packed.Pack(inner)

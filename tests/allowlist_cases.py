@@ -1,4 +1,4 @@
-"""Statements for the seal's tests. `{t}` is a table's full name, and `{out}` a folder of the test's own."""
+"""Statements for the allowlist's tests. `{t}` is a table's full name, and `{out}` a folder of the test's own."""
 
 HONEST = {
     "QUERY": """

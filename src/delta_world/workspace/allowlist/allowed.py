@@ -5,7 +5,7 @@ from importlib.resources import files
 from delta_world.workspace.final_state import StatementError
 
 
-def refusal(what: str) -> StatementError:
+def not_allowed(what: str) -> StatementError:
     return StatementError(f"[NOT_ALLOWED] {what} is not allowed in this workspace.")
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from py4j.protocol import Py4JJavaError
 
+from delta_world.workspace.allowlist.allowed import FUNCTIONS
 from delta_world.workspace.final_state import StatementError
-from delta_world.workspace.seal.allowed import FUNCTIONS
 from delta_world.workspace.server import SparkServer
 
 
@@ -25,13 +25,13 @@ class Node:
         return self.fields[name]
 
 
-class Seal:
+class Allowlist:
     """Made once for a server, before its first session: it takes every function that is not allowed out of Spark."""
 
     def __init__(self, server: SparkServer) -> None:
         compiler = server.jvm.org.codehaus.janino.SimpleCompiler()
-        compiler.cook(files(__package__).joinpath("Seal.java").read_text())
-        self.java = compiler.getClassLoader().loadClass("Seal").newInstance()
+        compiler.cook(files(__package__).joinpath("Allowlist.java").read_text())
+        self.java = compiler.getClassLoader().loadClass("Allowlist").newInstance()
         self.withheld_functions = {"table_changes_by_path"}
         for name in ("FunctionRegistry", "TableFunctionRegistry"):
             registry = server.scala_object(f"org.apache.spark.sql.catalyst.analysis.{name}").builtin()
@@ -45,9 +45,9 @@ class Seal:
 class Parser:
     """The parser of one session. Each method raises `StatementError` if the text does not parse."""
 
-    def __init__(self, seal: Seal, session: Any) -> None:
-        seal.java.lock(session)
-        self._java = seal.java
+    def __init__(self, allowlist: Allowlist, session: Any) -> None:
+        allowlist.java.lock(session)
+        self._java = allowlist.java
         self._parser = session.sessionState().sqlParser()
 
     def plan(self, sql: str) -> list[Node]:

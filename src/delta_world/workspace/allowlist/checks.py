@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from delta_world.workspace.allowlist import allowed
+from delta_world.workspace.allowlist.allowed import not_allowed
+from delta_world.workspace.allowlist.parsing import Allowlist, Node, Parser
+from delta_world.workspace.allowlist.sizes import check_size
 from delta_world.workspace.causes import MAX_NAME_BYTES
 from delta_world.workspace.final_state import StatementError
-from delta_world.workspace.seal import allowed
-from delta_world.workspace.seal.allowed import refusal
-from delta_world.workspace.seal.parsing import Node, Parser, Seal
-from delta_world.workspace.seal.sizes import check_size
 
 _BY_PATH = "Using a path in place of a name"
 _IN_WORDS = {
@@ -31,9 +31,9 @@ _LONGEST_NAME = MAX_NAME_BYTES - len(".db")
 class Checks:
     """The checks of one session. Each raises `StatementError` for what is not allowed."""
 
-    def __init__(self, seal: Seal, session: Any) -> None:
-        self._seal = seal
-        self._parser = Parser(seal, session)
+    def __init__(self, allowlist: Allowlist, session: Any) -> None:
+        self._allowlist = allowlist
+        self._parser = Parser(allowlist, session)
 
     def statement(self, sql: str, nesting: int = 0) -> list[str]:
         """Gives the kinds of its plan's nodes, the root's first."""
@@ -41,7 +41,7 @@ class Checks:
 
     def expression(self, sql: str, nesting: int = 0) -> None:
         if not allowed.QUERY_NODES.issuperset(self._nodes(self._parser.expression(sql), nesting)):
-            raise refusal("A command inside an expression")
+            raise not_allowed("A command inside an expression")
 
     def name(self, text: str) -> list[str]:
         """Gives the parts of a table's or a schema's name."""
@@ -50,19 +50,19 @@ class Checks:
         return parts
 
     def function(self, name: str) -> None:
-        if name.lower() in self._seal.withheld_functions:
-            raise refusal(f"The function {name.lower()}")
+        if name.lower() in self._allowlist.withheld_functions:
+            raise not_allowed(f"The function {name.lower()}")
 
     def provider(self, name: str | None) -> None:
         if name is not None and name.lower() not in allowed.PROVIDERS:
-            raise refusal(f"The format {name}")
+            raise not_allowed(f"The format {name}")
 
     def options(self, pairs: Iterable[Sequence[Any]]) -> None:
         for key, value in pairs:
             if key.lower().startswith("delta."):
                 self.properties([(key, value)])
             elif key.lower() not in allowed.OPTIONS:
-                raise refusal(f"The option {key}")
+                raise not_allowed(f"The option {key}")
             elif key.lower() == "replacewhere":
                 self.expression(_text(value, key))
 
@@ -72,27 +72,29 @@ class Checks:
             if key.startswith("delta.constraints."):
                 self.expression(_text(value, spelled))
             elif key == "location":
-                raise refusal("LOCATION")
+                raise not_allowed("LOCATION")
             elif not (key in allowed.DELTA_PROPERTIES or self._is_harmless(key)):
-                raise refusal(f"The property {spelled}")
+                raise not_allowed(f"The property {spelled}")
 
     def setting(self, key: str) -> None:
         if key.lower() not in allowed.SETTINGS:
-            raise refusal(f"The setting {key}")
+            raise not_allowed(f"The setting {key}")
 
     def _is_harmless(self, key: str) -> bool:
         """A note of the agent's own, or a Delta property that does not exist, which Delta refuses in its own words."""
         if key.startswith("delta."):
-            return key.isascii() and key not in self._seal.delta_properties and not key.startswith("delta.feature.")
+            return (
+                key.isascii() and key not in self._allowlist.delta_properties and not key.startswith("delta.feature.")
+            )
         return re.fullmatch(r"[a-z0-9_ -]+", key) is not None and key not in allowed.RESERVED_PROPERTIES
 
     def _nodes(self, nodes: list[Node], nesting: int) -> list[str]:
         if nesting > _MAX_NESTING:
-            raise refusal("SQL nested so deeply in strings")
+            raise not_allowed("SQL nested so deeply in strings")
         kinds = [node.kind for node in nodes if node.is_plan]
         for node in nodes:
             if node.kind in _IN_WORDS or (node.is_plan and node.kind not in allowed.NODES):
-                raise refusal(_IN_WORDS.get(node.kind) or _in_words(node.kind))
+                raise not_allowed(_IN_WORDS.get(node.kind) or _in_words(node.kind))
         for node in nodes:
             self._fields(node)
             kinds += self._inner_sql(node, nesting + 1)
@@ -105,13 +107,13 @@ class Checks:
                 case _ if value is None or value is False:
                     pass
                 case "location" | "locationUri" | "targetLocation" | "path" if isinstance(value, str):
-                    raise refusal("LOCATION")
+                    raise not_allowed("LOCATION")
                 case "serde" | "inputFormat" | "outputFormat" | "external":
-                    raise refusal("An external or Hive table")
+                    raise not_allowed("An external or Hive table")
                 case "isStreaming":
-                    raise refusal("Streaming")
+                    raise not_allowed("Streaming")
                 case "inventoryTable" | "inventoryQuery":
-                    raise refusal("USING INVENTORY")
+                    raise not_allowed("USING INVENTORY")
                 case "provider":
                     self.provider(value)
                 case "options" | "writeOptions":
@@ -138,7 +140,7 @@ class Checks:
             case "SetCommand" | "ResetCommand":
                 key = node["config"] if node.kind == "ResetCommand" else node["kv"] and node["kv"][0]
                 if key in (None, "-v"):
-                    raise refusal("Listing or resetting all settings")
+                    raise not_allowed("Listing or resetting all settings")
                 self.setting(key)
 
     def _inner_sql(self, node: Node, nesting: int) -> list[str]:
@@ -148,7 +150,7 @@ class Checks:
             case "UnresolvedExecuteImmediate":
                 # Spark pastes parameters into the text, and what it then parses is not what was checked.
                 if node["args"]:
-                    raise refusal("EXECUTE IMMEDIATE with USING")
+                    raise not_allowed("EXECUTE IMMEDIATE with USING")
                 return self.statement(_text(node["sqlStmtStr"], "EXECUTE IMMEDIATE"), nesting)
             case "CreateUserDefinedFunction" | "CreateSQLFunctionCommand":
                 expressions = [node["exprText"], node["queryText"] and f"EXISTS ({node['queryText']}\n)"]
@@ -168,7 +170,7 @@ class Checks:
 def _check_name(parts: Sequence[str]) -> None:
     """Spark and Delta read ``format.`path` `` as files, and make a table's folder from its name."""
     if any(re.search(r"[/\\:]|^\.|^_delta_log$", part, re.IGNORECASE) for part in parts):
-        raise refusal(_BY_PATH)
+        raise not_allowed(_BY_PATH)
     if any(len(part.encode()) > _LONGEST_NAME for part in parts):
         raise StatementError(f"[NAME_TOO_LONG] The name of a table or a schema may have {_LONGEST_NAME} characters.")
 

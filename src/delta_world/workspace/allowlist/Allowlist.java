@@ -22,11 +22,11 @@ import org.apache.spark.sql.execution.SparkStrategy;
 import org.apache.spark.sql.types.DataType;
 
 /**
- * The seal's part inside the server. Janino, which Spark brings, compiles it at start-up: no generics, no lambdas.
+ * The allowlist's part inside the server. Janino, which Spark brings, compiles it at start-up: no generics, no lambdas.
  *
  * Spark's own toJSON leaves out maps and URIs, and so a plan's options, properties and some locations.
  */
-public class Seal {
+public class Allowlist {
     private final ObjectMapper json = new ObjectMapper();
 
     /** Every node of a parsed text, as a JSON list with the root first. A node refers to another as {"#": index}. */

@@ -5,8 +5,8 @@ import operator
 import re
 from collections.abc import Callable
 
+from delta_world.workspace.allowlist.parsing import Node
 from delta_world.workspace.final_state import StatementError
-from delta_world.workspace.seal.parsing import Node
 
 MAX_LENGTH = 1_000_000
 MAX_PARTITIONS = 256

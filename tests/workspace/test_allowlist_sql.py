@@ -1,5 +1,5 @@
 import pytest
-from seal_cases import REFUSED, TOO_LARGE, lines
+from allowlist_cases import REFUSED, TOO_LARGE, lines
 from services import python, sql
 
 from delta_world.tasks import get_task
