@@ -26,7 +26,7 @@ from delta_world.training.batches import kept, make_batch
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
-RECORDED = RunFolder(Path(__file__).parents[1] / "training" / "stored" / "format-1")
+RECORDED = RunFolder(Path(__file__).parents[1] / "recorded_run")
 
 
 def recorded_groups():

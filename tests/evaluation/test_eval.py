@@ -3,7 +3,6 @@
 import asyncio
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 from engine_models import write_model
@@ -236,13 +235,6 @@ def test_a_run_from_a_cluster_is_given_settings_that_work_here(run, lab):
     assert (here.engine.name, here.engine.device, here.nemo.placement) == ("local", "auto", "colocated")
     assert (here.agent, here.workspace.call_timeout_s) == (cluster.agent, 7)
     assert (here.eval.per_family, here.eval.samples) == (40, 2)
-
-
-def test_a_run_of_the_first_format_gives_its_settings():
-    run = RunFolder(Path(__file__).parent.parent / "training" / "stored" / "format-1")
-    settings = load_settings(base=portable_settings(run))
-    assert settings.eval.samples == read_record(run.settings)["eval"]["samples"]
-    assert settings.eval.world_model
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from itertools import product
 from math import comb
 from pathlib import Path
-from shutil import copytree
+from shutil import unpack_archive
 from statistics import fmean
 from time import monotonic
 
@@ -113,7 +113,9 @@ async def test_what_lets_a_weak_start_through(tmp_path, setting, levels):
 
 
 async def test_a_run_past_step_0_is_not_stopped(tmp_path):
-    run = RunFolder(copytree(Path(__file__).parents[1] / "training" / "stored" / "format-1", tmp_path / "run"))
+    unpack_archive(Path(__file__).parents[1] / "training" / "stored" / "0d2ab0f.tar.xz", tmp_path)
+    run = RunFolder(tmp_path / "run")
+    run.findings.unlink()
     write_rollouts(run.evaluation_rollouts(0), evaluation([0] * 100))
     assert await begin(run.path, None) == []
 

@@ -18,7 +18,7 @@ from delta_world.core.formats import write_rollouts
 from delta_world.core.run_folder import RunFolder
 from delta_world.monitoring.dumps import inspect_dump
 
-STORED = Path(__file__).parent.parent / "training" / "stored" / "format-1"
+STORED = Path(__file__).parents[1] / "recorded_run"
 
 
 def text_of(*lines):

@@ -49,7 +49,10 @@ def test_the_pages_commands_run_on_spark(env, tmp_path):
         more = f"{delete.replace(column, f'lower({column})')}; COMMENT ON TABLE {table} IS 'erased'"
         commented = shell(f'echo "{more}" | delta-world play dev/F/1 --workspace {service.url}', env)
     assert re.search(r"Reward 0\. .* was given a comment", commented), "a new family has the rule of every task"
-    assert re.findall(r"^dev/.*", listed, re.MULTILINE) == ["dev/F/0 (lower_case)", "dev/F/1 (mixed_case)"]
+    assert re.findall(r"^dev/.*", listed, re.MULTILINE) == [
+        "dev/F/0: erasure (F), lower_case",
+        "dev/F/1: erasure (F), mixed_case",
+    ]
     assert "Solved 2 of 2." in solved
     assert "Solved 1 of 1." in solved_hard
     assert re.search(r"Reward 0\. .* 0 missing, 2 unexpected", idle)

@@ -173,6 +173,8 @@ def test_the_command_resumes_after_each_signal_and_leaves_no_process(lab, servic
         output, code, descendants = interrupt([*COMMAND, *command, *options], trigger, number)
         assert code == (-number if number == signal.SIGKILL else 128 + number)
         assert ("java" in descendants.values()) == own_spark
+        if number == signal.SIGTERM:
+            assert "interrupted by a signal after step" in run.report.read_text(encoding="utf-8")
         last_words += output
         _, alive = psutil.wait_procs(descendants, timeout=60)
         assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []

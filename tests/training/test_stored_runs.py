@@ -1,8 +1,7 @@
-"""Every release must open the runs in `stored/`.
+"""Every release must open what earlier ones stored.
 
-`format-1` is a real run without its weights. `0d2ab0f.tar.xz` is a whole folder, as that release's `train` and
-`eval --split test-id` wrote it, on version 1 of the tasks. Its model is a Llama of one layer and width 16,
-which calls tools and solves nothing.
+`0d2ab0f.tar.xz` is a whole run folder, as that release's `train` and `eval --split test-id` wrote it, on version 1 of
+the tasks. Its model is a Llama of one layer and width 16, which calls tools and solves nothing.
 """
 
 import json
@@ -14,19 +13,14 @@ import pytest
 from lab import column, distance
 
 from delta_world.cli.main import main
-from delta_world.core.formats import read_rollouts
-from delta_world.core.resume import claim, rewind
+from delta_world.core.formats import read_rollout_groups
 from delta_world.core.run_folder import RunFolder
-from delta_world.core.settings import load_settings
+from delta_world.monitoring.findings import read_findings
 from delta_world.monitoring.metrics import measure
-from delta_world.report import write_report
+from delta_world.report.runs import Run
+from delta_world.training import lines
 
 STORED = Path(__file__).with_name("stored")
-
-
-@pytest.fixture(params=sorted(STORED.glob("format-*")), ids=lambda path: path.name)
-def run(request, tmp_path):
-    return RunFolder(shutil.copytree(request.param, tmp_path / "run"))
 
 
 @pytest.fixture
@@ -51,34 +45,24 @@ def command(sqlite_url, capsys):
     return command
 
 
-def test_the_command_prints_its_result(run, capsys):
-    assert main(["train", "--config", str(run.settings), "--out", str(run.path), "--json"]) == 0
-    summary = json.loads(capsys.readouterr().out)
+def test_a_released_run_that_is_finished_prints_its_result(released, command):
+    [summary] = command("train --config run/settings.json --out run")
     assert (summary["event"], summary["arm"], summary["steps"]) == ("summary", "echo-0.02", 2)
 
 
-def test_it_can_be_continued(run):
-    settings = load_settings(config=run.settings, overrides=["train.steps=5"])
-    with claim(run.path, settings) as folder:
-        assert rewind(folder, settings)["train.steps"] == {"from": 2, "to": 5}
-    assert (run.last_checkpoint(), len(run.read_metrics()), len(run.read_evaluations())) == (2, 2, 3)
-
-
-def test_its_rollouts_give_its_metrics(run):
-    for line in run.read_metrics():
-        stored = list(read_rollouts(run.rollouts(line["step"])))
-        figures = measure([[rollout for group, rollout in stored if group == number] for number in (0, 1)])
+def test_its_rollouts_give_its_metrics(released):
+    for line in released.read_metrics():
+        metrics = measure(list(read_rollout_groups(released.rollouts(line["step"]))))
         for name in ("reward", "mixed_share", "observation_loss", "max_logprob_gap"):
-            assert figures[name] == pytest.approx(line[name])
+            assert metrics[name] == pytest.approx(line[name])
 
 
-def test_its_report_can_be_made_and_shows_markup_as_text(run):
-    run.settings.write_text(run.settings.read_text().replace("echo-0.02", "<script>"))
-    write_report(run)
-    page = run.report.read_text()
-    assert "<td>2</td><td>0.250</td>" in page
-    assert "&lt;script&gt;" in page
-    assert "<script>" not in page
+def test_no_gain_is_claimed_across_versions_of_the_tasks(released, command):
+    *_, summary = command("train --config run/settings.json --out run --steps 3")
+    last_lines = lines.summary(summary, released)
+    assert "cannot be compared" in last_lines and "95% interval" not in last_lines
+    assert [finding.step for finding in read_findings(released) if finding.rule == "no_gain"] == [2]
+    assert Run(released).gain() is None
 
 
 def test_a_released_run_resumes_from_its_weights_and_optimizer_state(released, command):

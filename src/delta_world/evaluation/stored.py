@@ -20,6 +20,7 @@ from delta_world.core.run_folder import RunFolder
 from delta_world.environment import CATALOG
 from delta_world.evaluation.digests import step_digest, weights_digest
 from delta_world.evaluation.summary import Instance, summarize
+from delta_world.monitoring.history import tasks_version
 
 WORLD_MODEL = "world-model"
 PARTS = ("all", "predictable")
@@ -145,13 +146,13 @@ def _upgraded(run: RunFolder, step: int) -> Record:
     if (held := sum(map(len, groups))) != record["episodes"]:
         raise _damaged_rollouts(rollouts, f"damaged: it holds {held} episodes, and {record['episodes']} were played")
     conditions = conditions_of([group[0].task for group in groups], len(groups[0]), settings["agent"])
-    conditions["tasks_version"] = record.get("tasks_version", 1)
+    conditions["tasks_version"] = tasks_version(record)
     about = {"seed": settings["seed"], "conditions": conditions, "rollouts": rollouts.name}
     return record | model_stamp(run, step) | about | summarize(groups)
 
 
 def _evaluation(folder: RunFolder, path: Path, record: Record) -> Evaluation:
-    conditions = {"tasks_version": 1} | record["conditions"]  # The first release did not store it.
+    conditions = record["conditions"] | {"tasks_version": tasks_version(record)}
     instances = [Instance(*map(stored.get, _INSTANCE)) for stored in record["by_instance"]]
     if odd := [instance.task for instance in instances if instance.passed > instance.kept]:
         raise UserError(f"{path} is damaged: its counts for {odd[0]} are not those of an evaluation.")

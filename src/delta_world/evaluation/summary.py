@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass
 
 from delta_world.core.formats import Record
 from delta_world.core.rollout import Groups, Rollout
-from delta_world.evaluation.intervals import pass_at_k, rate_interval
+from delta_world.evaluation.intervals import Interval, difference_interval, pass_at_k, rate_interval
+from delta_world.monitoring.history import Tally, rates_by_task
 from delta_world.monitoring.metrics import measure_endings
 
 
@@ -53,3 +54,13 @@ def _pass_at(k: int, instances: Sequence[Instance]) -> Record:
     rates = [pass_at_k(instance.passed, instance.kept, k) for instance in enough]
     interval = rate_interval(rates, [(instance.family, instance.kind) for instance in enough])
     return {**interval._asdict(), "instances": len(enough)}
+
+
+def paired_gain(first: Sequence[Tally], last: Sequence[Tally], family: str | None = None) -> Interval | None:
+    """The change in pass@1 between two evaluations of a run, paired by task. It takes two tasks that both have."""
+    before, after = rates_by_task(first), rates_by_task(last)
+    paired = [g for g in last if g["task"] in before and g["task"] in after and family in (None, g["family"])]
+    if len(paired) < 2:
+        return None
+    own, base = ([rates[group["task"]] for group in paired] for rates in (after, before))
+    return difference_interval([own], [base], [(group["family"], group["kind"]) for group in paired], same_seeds=False)

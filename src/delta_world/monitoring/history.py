@@ -124,6 +124,11 @@ def tallies_of(steps: Iterable[Record]) -> list[Tally]:
     return [group for step in steps for group in step["groups"]]
 
 
+def tasks_version(evaluation: Record) -> int:
+    """Scores on two versions cannot be compared, and a run may be resumed on a later one. Version 1 was not stored."""
+    return int(evaluation.get("conditions", evaluation).get("tasks_version", 1))
+
+
 def sampling_settings(settings: Settings) -> Record:
     """The settings that shape what is sampled. Each evaluation stores them, for the `sampler_settings` rule."""
     tree = settings.model_dump(mode="json")

@@ -15,10 +15,11 @@ from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
 from delta_world.environment import CATALOG
 from delta_world.evaluation import stored_shapes
-from delta_world.evaluation.intervals import Interval, difference_interval
+from delta_world.evaluation.intervals import Interval
 from delta_world.evaluation.stored import stored_by_eval
+from delta_world.evaluation.summary import paired_gain
 from delta_world.monitoring.guard import RULES, Guard
-from delta_world.monitoring.history import History, Tally, tally
+from delta_world.monitoring.history import History, Tally, tally, tasks_version
 from delta_world.report.rollouts import FileVersion, TokenText, find_token_text, pack
 
 _SAMPLE_BYTES = 7_000_000
@@ -73,15 +74,9 @@ class Run:
 
     def gain(self, family: str | None = None) -> Interval | None:
         """In pass@1 since the SFT checkpoint, paired by task as in `compare`. It needs both evaluations' rollouts."""
-        before = {
-            group["task"]: group["passed"] / group["kept"] for group in self._tallies(self.start) if group["kept"]
-        }
-        after = [g for g in self._tallies(self.latest) if g["kept"] and g["task"] in before]
-        after = [group for group in after if family in (None, group["family"])]
-        if len(after) < 2 or self.start.get("tasks_version") != self.latest.get("tasks_version"):
+        if tasks_version(self.start) != tasks_version(self.latest):
             return None
-        own, base = [g["passed"] / g["kept"] for g in after], [before[g["task"]] for g in after]
-        return difference_interval([own], [base], [(g["family"], g["kind"]) for g in after], same_seeds=False)
+        return paired_gain(self._tallies(self.start), self._tallies(self.latest), family)
 
     def holds(self, finding: Record) -> bool:
         """A stop holds until the run is resumed, and a warning while its rule would still raise it."""

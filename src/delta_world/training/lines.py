@@ -5,16 +5,16 @@ import zlib
 from collections.abc import Sequence
 
 from delta_world.core.errors import UserError
-from delta_world.core.formats import Record, read_rollout_groups
+from delta_world.core.formats import Record, read_record, read_rollout_groups
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
 from delta_world.core.settings.monitoring import GuardSettings
 from delta_world.engines.vllm.options import graphs_in_use
 from delta_world.environment import CATALOG
-from delta_world.evaluation.intervals import Interval, difference_interval
+from delta_world.evaluation.summary import paired_gain
 from delta_world.monitoring.findings import Finding
 from delta_world.monitoring.guard import RULES, levels
-from delta_world.monitoring.history import of_family, rates_by_task, tally
+from delta_world.monitoring.history import Tally, tally, tasks_version
 from delta_world.monitoring.readiness import Readiness, Verdict
 from delta_world.training import schedule
 
@@ -136,7 +136,11 @@ def summary(result: Record, folder: RunFolder) -> str:
 
 def _changes(result: Record, folder: RunFolder) -> list[str]:
     """A row a family. It is better or worse only if the interval of its change leaves out 0."""
-    gains = _gains(folder, result["steps"])
+    files = [folder.evaluation(step) for step in (0, result["steps"])]
+    if len({tasks_version(read_record(file)) for file in files if file.exists()}) > 1:
+        rescore = f"delta-world eval {shlex.quote(str(folder.path))} --step 0"
+        return [f"The two cannot be compared: the first is on an earlier version of the tasks. For today's: {rescore}"]
+    first, last = _tallies(folder, 0), _tallies(folder, result["steps"])
     scores = {
         family: (start, result["final_by_family"].get(family)) for family, start in result["start_by_family"].items()
     }
@@ -145,34 +149,19 @@ def _changes(result: Record, folder: RunFolder) -> list[str]:
     width = max(map(len, names.values()))
     rows = []
     for family, (start, final) in scores.items():
-        change = "noise unknown: no rollouts to compare"
-        if gain := gains.get(family):
+        change = "noise unknown: too few rollouts to compare"
+        if gain := paired_gain(first, last, None if family == "all" else family):
             word = "better" if gain.low > 0 else "WORSE" if gain.high < 0 else "within noise"
             change = f"{word:<12}  {gain.value:+.3f} (95% interval {gain.low:+.3f} to {gain.high:+.3f})"
         rows.append(f"  {names[family]:<{width}}  {_rate(start)} -> {_rate(final)}  {change}")
     return [*rows, "The intervals are over tasks, for this one run. Another seed may differ."]
 
 
-def _gains(folder: RunFolder, steps: int) -> dict[str, Interval]:
-    """The change in pass@1 of each family and of `all`, paired by task."""
-    files = [folder.evaluation_rollouts(step) for step in (0, steps)]
+def _tallies(folder: RunFolder, step: int) -> list[Tally]:
     try:
-        first, last = ([tally(group) for group in read_rollout_groups(file)] for file in files)
+        return [tally(group) for group in read_rollout_groups(folder.evaluation_rollouts(step))]
     except (OSError, EOFError, zlib.error, UserError):  # A run is finished even if these were deleted or damaged since.
-        return {}
-    before, after = rates_by_task(first), rates_by_task(last)
-    paired = [group for group in last if group["task"] in before and group["task"] in after]
-    parts = {group["family"]: of_family(paired, group["family"]) for group in paired} | {"all": paired}
-    return {
-        name: difference_interval(
-            [[after[group["task"]] for group in groups]],
-            [[before[group["task"]] for group in groups]],
-            [(group["family"], group["kind"]) for group in groups],
-            same_seeds=True,
-        )
-        for name, groups in parts.items()
-        if groups
-    }
+        return []
 
 
 def _next_command(result: Record, folder: RunFolder) -> str:

@@ -18,6 +18,7 @@ from delta_world.evaluation.audit.shapes import Shape, shapes_of, sql_in
 from delta_world.evaluation.digests import digest
 from delta_world.evaluation.stored import locate, not_evaluated, read_groups, stored_by_eval, stored_by_training
 from delta_world.evaluation.text import listed
+from delta_world.monitoring.history import tasks_version
 from delta_world.rollout.messages import calls_with_outputs, error_in
 
 _Model = tuple[RunFolder, int | None]
@@ -163,7 +164,7 @@ def _episodes(run: RunFolder, step: int | None, split: str) -> dict[int, dict[Pa
         if found := stored_by_training(run, split, step):
             files[found.conditions["tasks_version"]][own] = found.stored_groups()
         else:  # The run was stopped before it stored the record, or its final model has been replaced.
-            versions = (record.get("conditions", {}).get("tasks_version", 1) for record in run.read_evaluations())
+            versions = map(tasks_version, run.read_evaluations())
             files[max(versions, default=CATALOG.VERSION)][own] = read_groups(own)
     if found := stored_by_eval(run, split, step):
         files[found.conditions["tasks_version"]][found.rollouts] = found.stored_groups()
