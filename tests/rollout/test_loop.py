@@ -11,7 +11,7 @@ from delta_world.core.errors import EngineLost, InfrastructureError, UserError
 from delta_world.core.formats import read_rollouts, write_rollouts
 from delta_world.core.rollout import Ending, Role
 from delta_world.core.settings.agent import AgentSettings
-from delta_world.rollout.sampler_policy import sampler_agent
+from delta_world.rollout.sampler_policy import Agent
 from delta_world.rollout.solver_policy import verified
 from delta_world.tasks import kind_of
 
@@ -32,7 +32,7 @@ def echo():
 def play(tokenizer, echo):
     async def play(turns, seed=0, versions=(), **settings):
         sampler = ScriptedSampler(tokenizer, turns, versions)
-        (rollout,) = await sampler_agent(sampler, tokenizer, echo, AgentSettings(**settings)).run([(TASK, seed)])
+        (rollout,) = await Agent(sampler, tokenizer, echo, AgentSettings(**settings)).run([(TASK, seed)])
         assert len(rollout.tokens) == len(rollout.roles) == len(rollout.sampler_logprobs)
         assert all(episode.closed for episode in echo.episodes)
         play.requests = sampler.requests
@@ -163,7 +163,7 @@ async def test_an_episode_that_the_solver_fails_is_tried_again(echo, monkeypatch
 async def test_episodes_do_not_wait_for_each_other_and_cancelling_closes_them(tokenizer, echo):
     done, finished = [], asyncio.Event()
     sampler = ScriptedSampler(tokenizer, [sql("hang"), submit(), sql("hang")])
-    agent = sampler_agent(sampler, tokenizer, echo, AgentSettings(concurrency=2))
+    agent = Agent(sampler, tokenizer, echo, AgentSettings(concurrency=2))
     episodes = [(f"dev/A/{index}", 0) for index in range(5)]
     running = asyncio.create_task(
         agent.run(episodes, lambda _, played: (done.append(played.rollout.task), finished.set()))
@@ -180,7 +180,7 @@ async def test_episodes_do_not_wait_for_each_other_and_cancelling_closes_them(to
 
 async def test_results_are_in_the_order_asked_for(tokenizer, echo):
     done = []
-    agent = sampler_agent(ScriptedSampler(tokenizer, [sql("a"), "No.", submit()]), tokenizer, echo, AgentSettings())
+    agent = Agent(ScriptedSampler(tokenizer, [sql("a"), "No.", submit()]), tokenizer, echo, AgentSettings())
     rollouts = await agent.run([("dev/A/0", 0), ("dev/A/1", 0)], lambda _, played: done.append(played.rollout))
     assert [rollout.task for rollout in rollouts] == ["dev/A/0", "dev/A/1"]
     assert done == rollouts[::-1]

@@ -14,7 +14,7 @@ from delta_world.core.rollout import Ending
 from delta_world.core.settings.agent import AgentSettings
 from delta_world.preflight.doctor.template import check_template
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
-from delta_world.rollout.sampler_policy import sampler_agent
+from delta_world.rollout.sampler_policy import Agent
 from delta_world.rollout.transcript import ChatFormat, transcribe
 
 LISTING = "{% if tools %}{{ tools | tojson }}{% endif %}"
@@ -126,7 +126,7 @@ class Speaker:
 async def play(tokenizer, *texts, **settings):
     """The rollout, and the arguments of the calls that were run."""
     environment = EchoEnvironment({"a": 'b "c"'})
-    agent = sampler_agent(Speaker(tokenizer, texts), tokenizer, environment, AgentSettings(**settings))
+    agent = Agent(Speaker(tokenizer, texts), tokenizer, environment, AgentSettings(**settings))
     (rollout,) = await agent.run([("dev/A/0", 0)])
     return rollout, [text for call in environment.episodes[0].calls for text in call.arguments.values()]
 

@@ -12,7 +12,7 @@ from delta_world.core.errors import UserError
 from delta_world.core.rollout import Role
 from delta_world.core.settings.agent import AgentSettings
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
-from delta_world.rollout.sampler_policy import sampler_agent
+from delta_world.rollout.sampler_policy import Agent
 from delta_world.rollout.transcript import ChatFormat, transcribe
 
 XML = (files("delta_world.training.tiny") / "chat_template.jinja").read_text()
@@ -70,7 +70,7 @@ def case(request, smollm, monkeypatch):
 
 
 async def play(tokenizer, turns, **outputs):
-    agent = sampler_agent(ScriptedSampler(tokenizer, turns), tokenizer, EchoEnvironment(outputs), AgentSettings())
+    agent = Agent(ScriptedSampler(tokenizer, turns), tokenizer, EchoEnvironment(outputs), AgentSettings())
     return (await agent.run([("dev/A/0", 0)]))[0]
 
 

@@ -22,7 +22,7 @@ from delta_world.core.rollout import Ending, Role
 from delta_world.core.settings import load_settings
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.engines import open_engine
-from delta_world.rollout.sampler_policy import sampler_agent
+from delta_world.rollout.sampler_policy import Agent
 from delta_world.rollout.transcript import ChatFormat, transcribe
 from delta_world.service.client import connect
 from delta_world.tasks import FAMILIES, kind_of
@@ -136,9 +136,7 @@ async def test_s0_solves_its_task_with_the_tokens_it_was_taught(made, environmen
     with opened(made / "s0") as engine:
         transcript = taught(made, engine)
         assert math.exp(scored(engine, transcript, 0.6).sum()) > 0.4
-        agent = sampler_agent(
-            engine.sampler, engine.trainer.tokenizer, environment, recipe("agent.temperature=0.05").agent
-        )
+        agent = Agent(engine.sampler, engine.trainer.tokenizer, environment, recipe("agent.temperature=0.05").agent)
         (rollout,) = await agent.run([(TASK, 0)])
     assert (rollout.ending, rollout.reward) == (Ending.SUBMITTED, 1)
     assert (rollout.tokens, rollout.roles) == (transcript.tokens, transcript.roles)
@@ -146,7 +144,7 @@ async def test_s0_solves_its_task_with_the_tokens_it_was_taught(made, environmen
 
 async def test_sampler_and_trainer_agree_over_the_tiny_models_episodes(made, environment):
     with opened(made / "s0") as engine:
-        agent = sampler_agent(engine.sampler, engine.trainer.tokenizer, environment, recipe().agent)
+        agent = Agent(engine.sampler, engine.trainer.tokenizer, environment, recipe().agent)
         rollouts = await agent.run([(f"train/E/{seed % 2 * 3}", seed) for seed in range(6)])
         assert sum(Role.OBSERVATION in rollout.roles for rollout in rollouts) >= 3
         for rollout in rollouts:
@@ -179,7 +177,7 @@ def smollm(tmp_path_factory):
 async def test_sampler_and_trainer_agree_over_smollms_episodes(smollm, environment):
     with opened(smollm) as engine:
         settings = recipe("agent.max_turns=2", "agent.context_tokens=2048").agent
-        rollouts = await sampler_agent(Prompted(engine), engine.trainer.tokenizer, environment, settings).run(
+        rollouts = await Agent(Prompted(engine), engine.trainer.tokenizer, environment, settings).run(
             [(TASK, 0), (TASK, 1)]
         )
         for rollout in rollouts:

@@ -20,7 +20,7 @@ from delta_world.evaluation.stored import SIZE, WORLD_MODEL, read_groups, stored
 from delta_world.evaluation.target import Target, find_target
 from delta_world.evaluation.world_model import HeldOut, world_model_score
 from delta_world.rollout.api import open_api_agent
-from delta_world.rollout.sampler_policy import sampler_agent
+from delta_world.rollout.sampler_policy import Agent
 
 
 async def evaluate(
@@ -62,7 +62,7 @@ async def evaluate(
                 sampler, tokenizer = engine().sampler, engine().trainer.tokenizer
                 sampler.sync_weights(model.step or 0)
                 async with open_environment(settings.workspace, environment) as opened:
-                    agent = sampler_agent(sampler, tokenizer, opened, settings.agent, system_prompt=system_prompt)
+                    agent = Agent(sampler, tokenizer, opened, settings.agent, system_prompt=system_prompt)
                     await evaluator.play(agent, episodes.add)
             elif missing:
                 journal = path.parent / f"replies-{model.digest}.jsonl"

@@ -20,7 +20,7 @@ from delta_world.evaluation.stored import conditions_of
 from delta_world.evaluation.summary import summarize
 from delta_world.monitoring.divergence import mark_corrupted
 from delta_world.monitoring.metrics import measure_agreement
-from delta_world.rollout.loop import Agent, Played
+from delta_world.rollout.loop import EpisodeRunner, Played
 
 Slot = tuple[str, int]
 """A task id, and the number of one of its samples."""
@@ -59,7 +59,7 @@ class Evaluator:
     def unscored(self) -> list[Rollout]:
         return [rollout for rollout in chain(*self.groups) if rollout.tokens and not rollout.trainer_logprobs]
 
-    async def play(self, agent: Agent[Any], on_played: Callable[[int, Rollout], None] | None = None) -> None:
+    async def play(self, agent: EpisodeRunner[Any], on_played: Callable[[int, Rollout], None] | None = None) -> None:
         """Play the missing episodes. Every model gets the same seeds, so that luck differs little between models."""
         slots = self.missing
         episodes = [(task, derive_seed(self._settings.seed, "eval", task, n)) for task, n in slots]

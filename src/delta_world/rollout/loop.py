@@ -130,7 +130,7 @@ async def _take_turns(conversation: Conversation, episode: Episode, activity: Ac
 
 
 @dataclass
-class Agent(Generic[C]):
+class EpisodeRunner(Generic[C]):
     """A policy in an environment. Its episodes run concurrently, so none waits for another's tools."""
 
     policy: Policy[C]
@@ -171,7 +171,7 @@ class Agent(Generic[C]):
 
 
 async def play_groups(
-    agent: Agent[C], groups: Sequence[Sequence[tuple[str, int]]], progress: Progress, label: str
+    agent: EpisodeRunner[C], groups: Sequence[Sequence[tuple[str, int]]], progress: Progress, label: str
 ) -> list[list[Rollout]]:
     """Run groups of episodes, each a task id and a seed, all at once."""
     episodes = [episode for group in groups for episode in group]

@@ -10,7 +10,7 @@ from delta_world.core.environment import Environment, Episode, ToolResult
 from delta_world.core.errors import UserError
 from delta_world.core.rollout import Ending, Role, Rollout
 from delta_world.core.settings.agent import AgentSettings
-from delta_world.rollout.loop import Activity, Agent, Attempts
+from delta_world.rollout.loop import Activity, Attempts, EpisodeRunner
 from delta_world.rollout.messages import SYSTEM_PROMPT, assistant_message, opening_messages
 from delta_world.rollout.parsing import Malformed
 from delta_world.rollout.transcript import ChatFormat, Reply, Transcript
@@ -70,27 +70,34 @@ class SampledConversation:
         rollout.sampler_logprobs, rollout.weights_version = transcript.logprobs, min(self._versions)
 
 
-def sampler_agent(
-    sampler: Sampler,
-    tokenizer: Any,
-    environment: Environment,
-    settings: AgentSettings,
-    activity: Activity | None = None,
-    *,
-    system_prompt: str | None = None,
-) -> Agent[SampledConversation]:
-    """`system_prompt` takes the place of the usual one, as for few-shot prompting."""
-    formats: dict[str, ChatFormat] = {}
+class Agent(EpisodeRunner[SampledConversation]):
+    """A model that plays episodes. `system_prompt` takes the place of the usual one, as for few-shot prompting."""
 
-    def begin(episode: Episode, seed: int) -> SampledConversation:
-        if (tools := json.dumps(episode.tools)) not in formats:
-            formats[tools] = ChatFormat(tokenizer, episode.tools, settings.thinking)
-        transcript = Transcript(formats[tools], opening_messages(episode.prompt, system_prompt or SYSTEM_PROMPT))
+    def __init__(
+        self,
+        sampler: Sampler,
+        tokenizer: Any,
+        environment: Environment,
+        settings: AgentSettings,
+        activity: Activity | None = None,
+        *,
+        system_prompt: str | None = None,
+    ) -> None:
+        super().__init__(self._begin, environment, settings.concurrency, settings.retries, activity or Activity())
+        self._sampler = sampler
+        self._tokenizer = tokenizer
+        self._settings = settings
+        self._system_prompt = system_prompt or SYSTEM_PROMPT
+        self._formats: dict[str, ChatFormat] = {}
+
+    def _begin(self, episode: Episode, seed: int) -> SampledConversation:
+        settings = self._settings
+        if (tools := json.dumps(episode.tools)) not in self._formats:
+            self._formats[tools] = ChatFormat(self._tokenizer, episode.tools, settings.thinking)
+        transcript = Transcript(self._formats[tools], opening_messages(episode.prompt, self._system_prompt))
         if len(transcript.tokens) >= settings.context_tokens:
             raise UserError(
                 f"agent.context_tokens is {settings.context_tokens}, "
                 f"but the prompt of {episode.task} alone takes {len(transcript.tokens)} tokens"
             )
-        return SampledConversation(sampler, transcript, settings, seed)
-
-    return Agent(begin, environment, settings.concurrency, settings.retries, activity or Activity())
+        return SampledConversation(self._sampler, transcript, settings, seed)

@@ -8,7 +8,7 @@ from delta_world.core.environment import Call, Environment, Episode, ToolResult,
 from delta_world.core.errors import InfrastructureError
 from delta_world.core.rollout import Ending, Message, Rollout
 from delta_world.environment import CATALOG
-from delta_world.rollout.loop import Activity, Agent, Attempts, play_episode
+from delta_world.rollout.loop import Activity, Attempts, EpisodeRunner, play_episode
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
 
 
@@ -74,7 +74,7 @@ async def demonstrate(environment: Environment, task_id: str) -> Demonstration:
 
 async def verified(environment: Environment, task: str, retries: int) -> Rollout:
     """An episode that passed. Raises `InfrastructureError` if no try did."""
-    played = await Agent(_MustPass.begin, environment, 1, retries).play(task, 0)
+    played = await EpisodeRunner(_MustPass.begin, environment, 1, retries).play(task, 0)
     if played.rollout.reward is None:
         raise InfrastructureError(f"the solver could not do {task}: {played.rollout.reason}")
     return played.rollout

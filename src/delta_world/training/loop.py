@@ -21,8 +21,8 @@ from delta_world.evaluation.stored import model_stamp
 from delta_world.monitoring.history import sampling_settings
 from delta_world.monitoring.metrics import measure, measure_agreement
 from delta_world.monitoring.usage import RunState
-from delta_world.rollout.loop import Agent, play_groups
-from delta_world.rollout.sampler_policy import SampledConversation, sampler_agent
+from delta_world.rollout.loop import play_groups
+from delta_world.rollout.sampler_policy import Agent
 from delta_world.training import batches, fault_injection, schedule
 from delta_world.training.monitor import Monitor
 from delta_world.training.overlap import LookAhead
@@ -102,9 +102,9 @@ class Loop:
             self._checkpoint(step - 1)
             raise
 
-    def _agent_on(self, sampler: Sampler) -> Agent[SampledConversation]:
+    def _agent_on(self, sampler: Sampler) -> Agent:
         tokenizer = self._engine.trainer.tokenizer
-        return sampler_agent(sampler, tokenizer, self._environment, self._settings.agent, self._monitor.activity)
+        return Agent(sampler, tokenizer, self._environment, self._settings.agent, self._monitor.activity)
 
     async def _learn(self, groups: Groups, step: int) -> Record:
         started = perf_counter()

@@ -19,7 +19,7 @@ from delta_world.rollout.api.client import ApiClient, Halted
 from delta_world.rollout.api.journal import Journal, Place
 from delta_world.rollout.api.openai_apis import OpenAiChat, OpenAiResponses
 from delta_world.rollout.api.provider import Answer, Provider
-from delta_world.rollout.loop import Agent, Attempts, Played, map_concurrently
+from delta_world.rollout.loop import Attempts, EpisodeRunner, Played, map_concurrently
 from delta_world.rollout.messages import StoredCall, assistant_message, opening_messages, tool_message
 from delta_world.rollout.parsing import Malformed, read_call, without_thought
 
@@ -98,7 +98,7 @@ class ApiConversation:
         return answer, paid.shown
 
 
-class ApiAgent(Agent[ApiConversation]):
+class ApiAgent(EpisodeRunner[ApiConversation]):
     def __init__(self, client: ApiClient, environment: Environment, settings: Settings) -> None:
         policy = partial(ApiConversation, client, settings)
         super().__init__(policy, environment, settings.api.concurrency, settings.agent.retries)
