@@ -116,7 +116,7 @@ def test_a_warning_is_active_until_the_guard_could_have_repeated_it(exporting):
 
 def test_the_end_waits_for_each_scraper_and_shows_the_last_step(tmp_path):
     exporter, lines = open_exporter(tmp_path, "train.steps=1000", "sinks.prometheus_wait_s=3600")
-    scrapers = [{**AS_PROMETHEUS, "User-EpisodeRunner": name} for name in ("one", "two")]
+    scrapers = [{**AS_PROMETHEUS, "User-Agent": name} for name in ("one", "two")]
     for headers in scrapers:
         read_page(lines.exporter_url, **headers)
     for step in (1, 2, 3):

@@ -283,7 +283,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(page)))
         self.end_headers()
         self.wfile.write(page)
-        visitor = (self.client_address[0], self.headers.get("User-EpisodeRunner", ""))
+        visitor = (self.client_address[0], self.headers.get("User-Agent", ""))
         self.server.note_visit(visitor, began, is_prometheus=_SCRAPER_HEADER in self.headers)
 
     def log_message(self, *_: Any) -> None:
