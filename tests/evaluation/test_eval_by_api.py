@@ -54,6 +54,13 @@ def test_an_exhausted_quota_keeps_what_was_paid_for(provider, command):
         assert mock.replies == 4 * 3  # The solver takes three turns.
 
 
+def test_an_episode_that_a_small_context_cut_short_is_played_again_after_the_halt(provider, command):
+    with ApiMock(provider, solver_of(TASKS), [None, "context", "context"]) as mock:
+        assert command(mock, "--json", "--set=api.concurrency=1")[0] == 2
+        status, out, _ = command(mock, "--json")
+    assert (status, json.loads(out)["pass_at_1"]) == (0, 1)
+
+
 def test_a_missing_key_is_named(provider, command):
     with ApiMock(provider, solver_of(TASKS)) as mock:
         status, _, err = command(mock, key=False)

@@ -102,7 +102,7 @@ def test_a_comparison_resumes_and_keeps_each_s0_for_train(lab, pilot, tmp_path, 
 
 def test_an_episode_file_takes_the_teachers_place_and_must_be_long_enough(lab, pilot, tmp_path):
     given = ["--episodes", lab.s0.warm_start / "episodes.jsonl"]
-    assert "has 2 episodes" in pilot("--warm-starts", *given, code=2)
+    assert "are 2 episodes of data quality (E)" in pilot("--warm-starts", *given, code=2)
     assert not (tmp_path / "pilot").exists()
     lines = pilot(*BRIEF, "--set=warm_start.per_family=1", "--few-shot", *given)
     assert [row["row"] for row in lines[-1]["rows"]] == ["warm-start-1", "few-shot"]
@@ -113,7 +113,7 @@ def test_train_stops_on_a_model_with_no_signal_and_goes_on_when_told_to(lab, tmp
     """One instance is sure of nothing under the usual limit, so the limit is raised."""
     plan = ["train.steps=1", "agent.max_turns=1", "eval.samples=2", "guard.min_start_pass_at_1=0.9"]
     for _ in range(2):
-        with pytest.raises(GuardStop, match=r"S0 gives no signal.*cut off 100%"):
+        with pytest.raises(GuardStop, match=r"SFT checkpoint gives no signal.*cut off 100%"):
             lab.train(tmp_path, *plan)
         assert not (tmp_path / "rollouts").exists()
     run = lab.train(tmp_path, *plan, "guard.rules.no_signal=warn")

@@ -1,6 +1,7 @@
 """The real SDKs against mocks of their APIs."""
 
 import asyncio
+import errno
 import json
 import os
 import socket
@@ -185,6 +186,34 @@ async def test_a_rate_limit_that_lets_other_requests_through_uses_up_no_retries(
 
     mock.faults, mock.waits = ["rate_limit", None, None, None, "rate_limit"], {"retry-after-ms": "250"}
     assert [played.rollout.reward for played in await bench.play("api.retries=1", episodes=2)] == [1, 1]
+
+
+@only("openai")
+async def test_an_error_after_a_rate_limit_that_was_a_queue_is_the_first_failure(bench):
+    bench.serve(["rate_limit", None, None, None, "overload"]).waits = {"retry-after-ms": "1000"}
+    assert [played.rollout.reward for played in await bench.play("api.retries=1", episodes=2)] == [1, 1]
+
+
+@each_sdk
+@pytest.mark.parametrize("wait_s", ["50", "300"])
+async def test_a_halt_ends_the_wait_of_other_requests(bench, wait_s):
+    mock = bench.serve(["rate_limit", None, "quota"])
+    mock.waits = {"retry-after": wait_s}
+    with pytest.raises(UserError, match="quota"):
+        await asyncio.wait_for(bench.play(episodes=2), 40)
+    assert len(mock.requests) == 3
+
+
+@each_sdk
+async def test_a_reply_that_cannot_be_stored_is_not_bought_again(bench, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(client.Journal, "note_reply", full)
+    mock = bench.serve()
+    with pytest.raises(InfrastructureError, match="No space left"):
+        await bench.play()
+    assert (mock.replies, bench.ended) == (1, [])
 
 
 @each_sdk

@@ -4,9 +4,11 @@ import asyncio
 import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import replace
 from types import SimpleNamespace
@@ -16,6 +18,7 @@ from lab import TASKS, column, distance, rollouts
 from services import metric, running_service
 
 from delta_world.algorithms import get_algorithm
+from delta_world.cli import stopping
 from delta_world.cli.main import main
 from delta_world.core.errors import EngineLost, GuardStop, InfrastructureError
 from delta_world.core.formats import read_record, read_rollout_groups, read_rollouts
@@ -197,6 +200,22 @@ def test_a_warm_start_that_is_stuck_in_the_engine_is_a_stall(lab, tmp_path):
     assert "state: warm start" in ended.stderr
     assert named(RunFolder(tmp_path)) == [(0, "stall", "stop")]
     assert read_record(RunFolder(tmp_path).usage)["spent_s"] > 0
+
+
+def test_the_report_tells_of_a_signal_before_a_long_update_returns(lab, tmp_path, monkeypatch):
+    run, told = RunFolder(tmp_path), []
+
+    def endless(*_):
+        os.kill(os.getpid(), signal.SIGTERM)
+        deadline = time.monotonic() + 60
+        while not told and time.monotonic() < deadline:
+            told.extend(re.findall("interrupted by a signal before step 1", run.report.read_text(encoding="utf-8")))
+            time.sleep(0.2)
+
+    monkeypatch.setattr(LocalTrainer, "update", endless)
+    monkeypatch.setattr(stopping, "_GRACE_S", 120)
+    assert main(lab.arguments(tmp_path, "train.steps=1")) == 128 + signal.SIGTERM
+    assert told
 
 
 def test_the_next_steps_task_is_built_while_the_trainer_is_busy(lab, tmp_path, monkeypatch):

@@ -160,7 +160,7 @@ def interrupt(command, trigger, number):
 
 @pytest.mark.spark_run
 def test_the_command_resumes_after_each_signal_and_leaves_no_process(lab, service_url, tmp_path, capsys):
-    """With SIGTERM and SIGKILL it has a Spark server of its own."""
+    """With SIGKILL it has a Spark server of its own."""
     run, shared = RunFolder(tmp_path / "run"), f"workspace.url={service_url}"
     whole = lab.train(tmp_path / "whole", "train.steps=6", shared)
     command = ["train", f"--config={lab.config}", f"--out={run.path}", "--steps=6"]
@@ -168,7 +168,7 @@ def test_the_command_resumes_after_each_signal_and_leaves_no_process(lab, servic
     stops = {signal.SIGINT: "warm start: step 4", signal.SIGTERM: "step 1/", signal.SIGKILL: "step 3/"}
     last_words = ""
     for number, trigger in stops.items():
-        own_spark = number != signal.SIGINT
+        own_spark = number == signal.SIGKILL
         options = [] if own_spark else [f"--set={shared}"]
         output, code, descendants = interrupt([*COMMAND, *command, *options], trigger, number)
         assert code == (-number if number == signal.SIGKILL else 128 + number)

@@ -17,7 +17,7 @@ from delta_world.core.formats import read_rollout_groups
 from delta_world.core.run_folder import RunFolder
 from delta_world.monitoring.findings import read_findings
 from delta_world.monitoring.metrics import measure
-from delta_world.report.runs import Run
+from delta_world.report.runs import read_runs
 from delta_world.training import lines
 
 STORED = Path(__file__).with_name("stored")
@@ -62,7 +62,7 @@ def test_no_gain_is_claimed_across_versions_of_the_tasks(released, command):
     last_lines = lines.summary(summary, released)
     assert "cannot be compared" in last_lines and "95% interval" not in last_lines
     assert [finding.step for finding in read_findings(released) if finding.rule == "no_gain"] == [2]
-    assert Run(released).gain() is None
+    assert read_runs([released])[0].gain() is None
 
 
 def test_a_released_run_resumes_from_its_weights_and_optimizer_state(released, command):
@@ -94,6 +94,11 @@ def test_a_released_run_is_compared_with_a_new_one_once_it_is_evaluated_again(re
     for name in ("run", "new"):
         assert command(f"eval {name} --split dev")[0]["family"] == "E"
     assert {"grpo", "echo-0.02"} <= {record["arm"] for record in command("compare run new") if record["event"] == "arm"}
+
+
+def test_eval_does_not_need_the_episodes_of_an_earlier_version(released, command):
+    released.evaluation_rollouts(2).write_bytes(b"cut short")
+    assert command("eval run --split dev")[0]["instances"] == 2
 
 
 def test_a_released_run_is_audited_but_its_older_tasks_are_not_proved_solvable(released, command):

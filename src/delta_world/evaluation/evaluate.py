@@ -19,6 +19,7 @@ from delta_world.evaluation.evaluator import Evaluator
 from delta_world.evaluation.stored import SIZE, WORLD_MODEL, read_groups, stored_by_training
 from delta_world.evaluation.target import Target, find_target
 from delta_world.evaluation.world_model import HeldOut, world_model_score
+from delta_world.monitoring.history import tasks_version
 from delta_world.rollout.api import open_api_agent
 from delta_world.rollout.sampler_policy import Agent
 
@@ -70,7 +71,8 @@ async def evaluate(
                     open_environment(settings.workspace, environment) as opened,
                     open_api_agent(model.name, opened, settings, journal, progress) as api_agent,
                 ):
-                    await evaluator.play(api_agent, episodes.add)
+                    # The journal keeps each paid reply. An episode that a faulty server cut short must not be kept.
+                    await evaluator.play(api_agent)
                     if api_agent.spent is not None:
                         progress.line(f"${api_agent.spent:.2f} spent on this split, over all resumptions")
             if evaluator.unscored:
@@ -96,7 +98,12 @@ def _cache_key(model: Target, seed: int, conditions: Record) -> str:
 
 def _played_in_training(model: Target, split: str, key: str) -> Groups:
     """The run's own evaluation of this model, if it had these tasks, seeds and limits."""
-    own = stored_by_training(model.run, split, model.step) if model.run else None
+    run, step = model.run, model.step
+    if run is None or step is None or not run.evaluation(step).exists():
+        return []
+    if tasks_version(read_record(run.evaluation(step))) != CATALOG.VERSION:
+        return []
+    own = stored_by_training(run, split, step)
     if own and own.rollouts.exists() and _cache_key(model, own.record["seed"], own.conditions) == key:
         return read_groups(own.rollouts)
     return []

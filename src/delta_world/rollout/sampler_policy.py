@@ -30,7 +30,7 @@ class SampledConversation:
         self._settings = settings
         self._seeds = turn_seeds(seed)
         self._versions: list[int] = []
-        """Of the weights that wrote each turn."""
+        """The version of the weights that wrote each turn."""
 
     async def act(self) -> Attempts | Ending:
         settings, transcript, chat = self._settings, self._transcript, self._transcript.chat

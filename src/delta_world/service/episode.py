@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class _Private:
-    """A sandbox whose state has no name, since something happened in it that cannot be repeated."""
+    """A sandbox whose state cannot be cached, since something happened in it that cannot be repeated."""
 
     pool: StatePool
     sandbox: Sandbox

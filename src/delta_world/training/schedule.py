@@ -4,7 +4,7 @@ from delta_world.core.seeds import derive_seed
 from delta_world.core.settings import Settings
 from delta_world.environment import CATALOG
 
-# The teacher takes a family's first instances, so training starts far past them, at a place that the seed picks.
+# Low task numbers are for SFT, so RL starts far past them, at a number that the seed picks.
 _FIRST_INSTANCE = 1_000_000
 _STARTING_PLACES = 100_000_000
 

@@ -136,7 +136,8 @@ def budget_between_steps(history: History, report: Reporter, state: RunState, li
 
 
 def _report_overspending(history: History, report: Reporter, usage: Record) -> None:
-    growth = history.last["projected_s"] / history.last["spent_s"] if history.steps else 2
+    last = history.last if history.steps else {}  # On the watchdog's thread, the last step may be half recorded.
+    growth = last["projected_s"] / last["spent_s"] if "projected_s" in last else 2
     for setting, (key, scale, unit) in _BUDGETS.items():
         limit, spent = getattr(history.settings.cost, setting), usage[key] / scale
         if limit is not None and spent >= limit:

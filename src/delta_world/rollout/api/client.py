@@ -3,7 +3,8 @@
 import asyncio
 import json
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from enum import Enum, auto
@@ -68,6 +69,7 @@ class _Request:
     tries: int = 0
     outcome: Answer | Failure | None = None
     """Of the latest try."""
+    was_rate_limited: bool = False
 
 
 class ApiClient:
@@ -80,6 +82,7 @@ class ApiClient:
         self._settings = settings
         self._progress = progress
         self._in_flight: set[asyncio.Task[Any]] = set()
+        self._halted = asyncio.Event()
         self._replies = 0
         self._said: set[str] = set()
 
@@ -88,9 +91,9 @@ class ApiClient:
         while True:
             replies, request = self._replies, _Request(place, self.provider.request(messages, tools))
             try:
-                await self.provider.send(request.body, partial(self._try, request))
+                await self._send_with_retries(request)
             except self.provider.sdk.APIError as error:
-                if request.outcome is None:  # An error of ours, such as a full disk, that the SDK has wrapped.
+                if request.outcome is None:  # An error of ours that the SDK has wrapped.
                     raise error.__cause__ or error from None
             outcome = request.outcome
             if isinstance(outcome, Answer):
@@ -102,11 +105,24 @@ class ApiClient:
             if outcome.cause == Cause.REQUEST and (change := self.provider.adapt(request.body, outcome.text)):
                 self._say_once(f"{self.provider.name} {change}.")
             # A rate limit that lets other requests through is a queue, and no outage.
-            elif outcome.cause != Cause.RATE_LIMIT or replies == self._replies:
+            elif not (outcome.cause in _TRANSIENT and request.was_rate_limited and self._replies > replies):
                 self._give_up(outcome, request.tries)
 
     async def close(self) -> None:
         await asyncio.gather(*self._in_flight, return_exceptions=True)
+
+    async def _send_with_retries(self, request: _Request) -> None:
+        """A halt ends the SDK's pause between tries at once, and lets a try that is under way finish."""
+        sending = asyncio.ensure_future(self.provider.send(request.body, partial(self._try, request)))
+        halted = asyncio.ensure_future(self._halted.wait())
+        try:
+            await asyncio.wait([sending, halted], return_when=asyncio.FIRST_COMPLETED)
+            if not sending.done() and isinstance(request.outcome, Failure):
+                raise Halted
+            await sending
+        finally:
+            sending.cancel()
+            halted.cancel()
 
     async def _try(self, request: _Request, send: Callable[[], Awaitable[Any]]) -> Any:
         """One of the SDK's tries. Gives it the HTTP response, by which it decides whether and when to retry."""
@@ -116,12 +132,15 @@ class ApiClient:
             self._say_once(f"{self.provider.name}: {request.outcome.text.partition(':')[0]}; trying again.")
         request.tries, request.outcome = request.tries + 1, None
         worst = await self._wait_for_budget(request.body)
-        sending = asyncio.create_task(self._send(request, self.journal.note_request(request.place, worst), send))
+        with self._journaling():
+            number = self.journal.note_request(request.place, worst)
+        sending = asyncio.create_task(self._send(request, number, send))
         self._in_flight.add(sending)
         sending.add_done_callback(self._in_flight.discard)
         # A reply that is on its way is paid for, so it reaches the journal even if its episode is cancelled.
         response = await asyncio.shield(sending)
         if isinstance(request.outcome, Failure):
+            request.was_rate_limited |= request.outcome.cause == Cause.RATE_LIMIT
             await self._steer_retry(response, request.outcome)
         return response
 
@@ -162,7 +181,8 @@ class ApiClient:
         finally:
             self._progress.touch()
             if isinstance(request.outcome, Failure) and not request.outcome.maybe_billed:
-                self.journal.note_rejection(number)
+                with self._journaling():
+                    self.journal.note_rejection(number)
 
     def _receive(self, number: int, content: bytes, place: Place) -> Answer | Failure:
         try:
@@ -171,7 +191,8 @@ class ApiClient:
             answer = self.provider.read(body)
         except (LookupError, TypeError, AttributeError, ValueError):
             return Failure(Cause.OUTAGE, "its answer was not a model's reply", maybe_billed=True)
-        self.journal.note_reply(number, Paid(body, place.shown, self._settings.max_tokens), answer.tokens)
+        with self._journaling():
+            self.journal.note_reply(number, Paid(body, place.shown, self._settings.max_tokens), answer.tokens)
         self.parses_calls |= bool(answer.calls)
         self._replies += 1
         return answer
@@ -182,6 +203,8 @@ class ApiClient:
         if response.is_success:
             response.status_code = 502
         wait_s = retry_after(response.headers) if failure.cause in _TRANSIENT else 0
+        if wait_s and self.reason:
+            raise Halted
         if wait_s > self._settings.timeout_s:
             too_long = f"a wait of {wait_s:.0f} s, which is more than api.timeout_s"
             self._halt(InfrastructureError(f"{self.provider.name} asks for {too_long}: {failure.text}."))
@@ -217,8 +240,17 @@ class ApiClient:
         }
         self._halt(UserError(explanations.get(failure.cause, f"{name} at {url} rejects the request ({failure.text}).")))
 
+    @contextmanager
+    def _journaling(self) -> Iterator[None]:
+        """An SDK would take a full disk for a lost connection, and pay for the reply again."""
+        try:
+            yield
+        except OSError as error:
+            self._halt(InfrastructureError(f"The journal of paid replies cannot be written: {error.strerror}."))
+
     def _halt(self, reason: UserError | InfrastructureError) -> NoReturn:
         self.reason = self.reason or reason
+        self._halted.set()
         raise Halted
 
     def _say_once(self, text: str) -> None:
