@@ -15,7 +15,7 @@ from delta_world.core.settings import load_settings
 from delta_world.monitoring.divergence import mark_corrupted
 from delta_world.monitoring.guard import Guard
 from delta_world.monitoring.history import History, sampling_settings
-from delta_world.monitoring.metrics import add_step, mean_reward, measure
+from delta_world.monitoring.metrics import add_step, measure
 
 
 @cache
@@ -86,7 +86,7 @@ class Replay:
 
     @staticmethod
     def _evaluation(step, groups):
-        return {"step": step, "pass_at_1": mean_reward(rollout for group in groups for rollout in group)}
+        return {"step": step, "pass_at_1": measure(groups)["reward"]}
 
 
 def named(findings):

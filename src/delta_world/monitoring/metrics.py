@@ -5,7 +5,7 @@ Corrupted rollouts count only in the endings and in the agreement between sample
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import chain
 from statistics import fmean
@@ -83,10 +83,6 @@ def _outcomes(tallies: Sequence[Tally]) -> Record:
 def _habit_share(tallies: Sequence[Tally], *habits: str) -> float | None:
     shown = sum(group["habits"].get(habit, 0) for group in tallies for habit in habits)
     return share(shown, sum(group["kept"] for group in tallies))
-
-
-def mean_reward(rollouts: Iterable[Rollout]) -> float | None:
-    return mean_of(rollout.reward for rollout in rollouts if rollout.kept)
 
 
 def measure_agreement(groups: Groups) -> Record:
