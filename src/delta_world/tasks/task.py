@@ -32,12 +32,17 @@ class Instance:
 @dataclass(frozen=True)
 class Family:
     letter: str
+    """What names it in a task's id: `A` in the task set `study`, and a word such as `erasure` in `operations`."""
     kinds: tuple[str, ...]
     habits: Mapping[str, str]
     """The commands that decide the family: a name, and a regular expression to search a call's text with."""
     generate: Callable[[Draw, str, bool], Instance]
     """Takes the choices, the kind, and whether the split is the hard one."""
     solve: Callable[[Stated], Script]
+    title: str = ""
+    """What its tasks ask for, in a few words."""
+    levels: Mapping[str, int] = field(default_factory=dict)
+    """By kind: 1, the default, is one fault in one table; 2 has its cause upstream; 3 is faults that interact."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,10 @@ class Task:
     def family(self) -> str:
         """The family's letter."""
         return self._family.letter
+
+    @property
+    def level(self) -> int:
+        return self._family.levels.get(self.kind, 1)
 
     @property
     def prompt(self) -> str:
