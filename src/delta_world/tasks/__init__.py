@@ -6,6 +6,7 @@ This package is a `core.environment.Catalog`.
 from delta_world.tasks.catalog import (
     FAMILIES,
     SPLITS,
+    TASKSETS,
     VERSION,
     family_label,
     get_task,
@@ -21,6 +22,7 @@ __all__ = [
     "FAMILIES",
     "NAME_POOLS",
     "SPLITS",
+    "TASKSETS",
     "VERSION",
     "Family",
     "Task",

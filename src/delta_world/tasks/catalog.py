@@ -18,9 +18,9 @@ _HARD_SPLIT = "test-ood-hard"
 _ID = re.compile(r"([^/]+)/([^/]+)/(0|[1-9][0-9]{0,599})")  # Python may refuse to parse a longer number.
 
 
-def _discover() -> dict[str, ModuleType]:
+def _discover(package: str) -> dict[str, ModuleType]:
     found: dict[str, ModuleType] = {}
-    for module in public_modules("delta_world.tasks.families"):
+    for module in public_modules(f"delta_world.tasks.{package}"):
         family = module.FAMILY
         if family.letter in found:
             raise UserError(f"{module.__name__} takes the letter {family.letter}, which another family has.")
@@ -28,7 +28,9 @@ def _discover() -> dict[str, ModuleType]:
     return dict(sorted(found.items()))
 
 
-_MODULES = _discover()
+_STUDY, _OPERATIONS = _discover("families"), _discover("operations")
+_MODULES = _STUDY | _OPERATIONS
+TASKSETS: dict[str, tuple[str, ...]] = {"study": tuple(_STUDY), "operations": tuple(_OPERATIONS)}
 SPLITS: tuple[str, ...] = ("train", "dev", "test-id", _HARD_SPLIT)
 FAMILIES: dict[str, Family] = {letter: module.FAMILY for letter, module in _MODULES.items()}
 
@@ -36,13 +38,13 @@ FAMILIES: dict[str, Family] = {letter: module.FAMILY for letter, module in _MODU
 def family_label(letter: str) -> str:
     """A family is named after its file: `time travel (A)`. A stored run may have a letter that no file here has."""
     name = _MODULES[letter].__name__.rpartition(".")[2].replace("_", " ") if letter in _MODULES else "family"
-    return f"{name} ({letter})"
+    return name if letter in _OPERATIONS else f"{name} ({letter})"
 
 
 def task_ids(split: str, families: Iterable[str] | None = None, per_family: int = 40) -> list[str]:
-    """The first ids of each family in a split, family by family."""
+    """The first ids of each family in a split, family by family. The default is the task set `study`."""
     _check_split(split)
-    chosen = [_family(letter).letter for letter in dict.fromkeys(FAMILIES if families is None else families)]
+    chosen = [_family(letter).letter for letter in dict.fromkeys(_STUDY if families is None else families)]
     if per_family < 1:
         raise UserError(f"The number of tasks a family must be at least 1, not {per_family}.")
     return [f"{split}/{letter}/{number}" for letter in chosen for number in range(per_family)]

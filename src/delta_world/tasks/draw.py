@@ -18,8 +18,12 @@ class Draw:
     """
 
     def __init__(self, seed: str, turn: int = 0) -> None:
-        self._turn = turn
+        self._seed, self._turn = seed, turn
         self._random = random.Random(int.from_bytes(hashlib.sha256(seed.encode()).digest())).random
+
+    def branch(self, name: str) -> "Draw":
+        """A stream of its own, which is the same whatever has been drawn from this one."""
+        return Draw(f"{self._seed} {name}", self._turn)
 
     def integer(self, low: int, high: int) -> int:
         """Both ends are included."""

@@ -27,6 +27,8 @@ class Instance:
     """Given the final state and the submitted answer, says why the episode passes, or raises `Unmet`."""
     may_change: Mapping[str, MayChange] | None = None
     """What the prompt asks to change, by table or view; by default the first table's rows. All else must stay."""
+    rule: str = RULE
+    """Ends the prompt, and says that all else must stay."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Task:
 
     @property
     def prompt(self) -> str:
-        return f"{self._instance.wording.format_map(self._instance.stated)}\n\n{RULE}"
+        return f"{self._instance.wording.format_map(self._instance.stated)}\n\n{self._instance.rule}"
 
     @property
     def fixture(self) -> Fixture:

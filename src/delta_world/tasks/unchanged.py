@@ -1,12 +1,13 @@
 """The rule of every task: what it does not ask to change is unchanged."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from delta_world.tasks.checks import new_commits, original_table, require, require_content
+from delta_world.tasks.checks import Unmet, new_commits, original_table, require, require_content
 from delta_world.workspace.dialect import translate
-from delta_world.workspace.final_state import FinalState, TableFacts, ViewFacts
+from delta_world.workspace.final_state import FinalState
 from delta_world.workspace.fixture import Fixture, Table, View
 
 RULE = (
@@ -56,6 +57,11 @@ class MayChange:
     clustering: bool = False
     properties: tuple[str, ...] = ()
     """Patterns of keys, such as `delta.dataSkipping*`. A table feature's key is `delta.feature.NAME`."""
+    definitions: tuple[str, ...] = ()
+    """The columns whose comment, default, identity or NOT NULL may change."""
+    partitioning: bool = False
+    history: bool = False
+    """Whether versions before the latest may become unreadable, as VACUUM makes them."""
 
 
 def require_unchanged(state: FinalState, fixture: Fixture, may_change: Mapping[str, MayChange]) -> None:
@@ -63,25 +69,29 @@ def require_unchanged(state: FinalState, fixture: Fixture, may_change: Mapping[s
     for table in fixture.tables:
         _require_table(state, table, may_change.get(table.name, MayChange()))
     for view in fixture.views:
-        _require_view(state, view, may_change.get(view.name, MayChange()))
+        _require_view(state, fixture, view, may_change.get(view.name, MayChange()))
     for schema in sorted({own.name.rpartition(".")[0] for own in fixture.tables + fixture.views}):
         require(not state.schema_is_annotated(schema), f"The schema {schema} was given a comment or a property.")
 
 
 def _require_table(state: FinalState, table: Table, may: MayChange) -> None:
     facts = original_table(state, table)
-    for commit in facts.commits[: table.version + 1]:
+    for commit in facts.commits[-1:] if may.history else facts.commits[: table.version + 1]:
         require(commit.readable, f"Version {commit.version} of {table.name} can no longer be read.")
     commits = new_commits(facts, table)
     if not commits:
         return
-    left = _properties_left(facts, may)
-    require(not left, f"{table.name} was left with the properties {', '.join(left)}.")
-    require(not facts.comment, f"{table.name} was given a comment.")
+    changed = _changed_properties(table.properties, facts.properties, may)
+    require(not changed, f"These properties of {table.name} changed: {', '.join(changed)}.")
+    require((facts.comment or None) == table.comment, f"The comment of {table.name} changed.")
+    now = {column.name: column for column in facts.definitions}
     for column in table.columns:
-        require(column.name not in facts.annotated, f"{table.name}.{column.name} was given a comment or a constraint.")
+        kept = column.name in may.definitions or replace(now.get(column.name, column), type=column.type) == column
+        require(kept, f"The comment, default or constraint of {table.name}.{column.name} changed.")
     keys = (table.clustered_by,) if table.clustered_by else ()
     require(may.clustering or facts.clustering == keys, f"The clustering keys of {table.name} changed.")
+    same_partitions = facts.partitioned_by == table.partitioned_by
+    require(may.partitioning or same_partitions, f"The partitioning of {table.name} changed.")
     if not may.columns:
         columns = tuple((column.name, column.type) for column in table.columns)
         found, wanted = (", ".join(map(" ".join, own)) for own in (facts.columns, columns))
@@ -90,18 +100,26 @@ def _require_table(state: FinalState, table: Table, may: MayChange) -> None:
         require_content(state, table.name, facts, table.columns, table.rows, "Compared with the start")
 
 
-def _properties_left(facts: TableFacts, may: MayChange) -> list[str]:
-    """A fixture's table starts with none."""
+def _changed_properties(before: Mapping[str, str], after: Mapping[str, str], may: MayChange) -> list[str]:
+    def value(properties: Mapping[str, str], key: str) -> str | None:
+        """A constraint that is dropped and added again may be spelled otherwise."""
+        text = properties.get(key, _DEFAULTS.get(key))
+        if text is None or not key.startswith("delta."):
+            return text
+        parts = re.split(r"('[^']*')", text)
+        return "".join(part if part.startswith("'") else re.sub(r"[\s`]", "", part.lower()) for part in parts)
+
     return sorted(
         key
-        for key, value in facts.properties.items()
-        if value.lower() != _DEFAULTS.get(key)
+        for key in {*before, *after}
+        if value(before, key) != value(after, key)
         and not any(fnmatchcase(key, pattern) for pattern in _LEFT_BY_DELTA + may.properties)
     )
 
 
-def _require_view(state: FinalState, view: View, may: MayChange) -> None:
-    found = state.views().get(view.name)
-    require(found is not None, f"{view.name} is no longer a permanent view.")
-    created = ViewFacts(translate(view.query).sql.strip(), annotated=False)
-    require(may.rows or found == created, f"The view {view.name} was changed.")
+def _require_view(state: FinalState, fixture: Fixture, view: View, may: MayChange) -> None:
+    if (found := state.views().get(view.name)) is None:
+        raise Unmet(f"{view.name} is no longer a permanent view.")
+    inherited = {column.comment for table in fixture.tables for column in table.columns}
+    same = found.query == translate(view.query).sql.strip() and not found.annotated and found.comments <= inherited
+    require(may.rows or same, f"The view {view.name} was changed.")

@@ -1,19 +1,28 @@
 """Read a Delta table from its files, in milliseconds. An agent's queries never do: Spark answers those."""
 
 import json
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
-from delta_world.workspace.delta_writer import table_id
+from delta_world.workspace.column_types import Record, Value, frozen, sql_type
 from delta_world.workspace.final_state import DataFile, LoggedCommit, TableFacts
-from delta_world.workspace.fixture import Row
+from delta_world.workspace.fixture import Column, Row
+from delta_world.workspace.writer import table_id
 
-_SQL_TYPES = {"integer": "INT", "long": "BIGINT", "short": "SMALLINT", "byte": "TINYINT"}
-_PLAIN_TYPES = ("integer", "long", "double", "string", "boolean")
+_PARTITION_TYPES: dict[str, Callable[[str], Value]] = {
+    "string": str,
+    "integer": int,
+    "long": int,
+    "date": date.fromisoformat,
+}
+_DELTAS_OWN = ("delta.columnMapping.", "delta.typeChanges", "delta.identity.highWaterMark")
 
 
 class DeltaLog:
@@ -28,6 +37,7 @@ class DeltaLog:
         self._protocol: dict[str, Any] = {}
         self._fields: list[dict[str, Any]] = []
         self._clustering: list[list[str]] = []
+        self._transactions: dict[str, int] = {}
         for path in sorted(folder.glob(f"_delta_log/{'[0-9]' * 20}.json")):
             if version is None or int(path.stem) <= version:
                 self._replay(int(path.stem), [json.loads(line) for line in path.read_bytes().splitlines()])
@@ -50,32 +60,48 @@ class DeltaLog:
         features = {f"delta.feature.{own}": "supported" for own in self._protocol.get("writerFeatures", []) + implied}
         return TableFacts(
             original=self.metadata["id"] == table_id(name),
-            columns=tuple((field["name"], _sql_type(field["type"])) for field in self._fields),
+            columns=tuple((field["name"], sql_type(field["type"])) for field in self._fields),
             commits=tuple(replace(commit, readable=missing.isdisjoint(live)) for commit, live in self._commits),
             clustering=self.clustering,
             files=tuple(map(self._data_file, self._files.values())),
             properties=self.metadata["configuration"] | features,
             comment=self.metadata.get("description"),
-            annotated=tuple(field["name"] for field in self._fields if _is_annotated(field)),
+            definitions=tuple(map(_definition, self._fields)),
+            partitioned_by=self._partitioned_by,
+            protocol=(self._protocol["minReaderVersion"], self._protocol["minWriterVersion"]),
+            transactions=self._transactions,
         )
 
     def rows(self) -> list[Row] | None:
-        """The rows, or `None` where it takes Spark: deletion vectors, partitions, rarer types, missing files."""
+        """The rows, or `None` where it takes Spark: deletion vectors, rarer types, missing files."""
         paths = [self.folder / unquote(file["path"]) for file in self._files.values()]
         if (
             not self.whole
-            or self.metadata["partitionColumns"]
-            or any(field["type"] not in _PLAIN_TYPES for field in self._fields)
+            or not all(_reads_plainly(field, field["name"] in self._partitioned_by) for field in self._fields)
             or any(file.get("deletionVector") for file in self._files.values())
             or not all(path.is_file() for path in paths)
         ):
             return None
         rows: list[Row] = []
-        for path in paths:
-            data = pq.ParquetFile(path).read(use_threads=False)
-            columns = [data[n].to_pylist() if n in data.column_names else [None] * len(data) for n in self._names]
+        for path, file in zip(paths, self._files.values(), strict=True):
+            data, columns = _read(path), []
+            for field in self._fields:
+                name = _physical_name(field)
+                if name in data.column_names and name not in file["partitionValues"]:
+                    columns.append(_values(data[name]))
+                else:
+                    text = file["partitionValues"].get(name)
+                    columns.append([_PARTITION_TYPES[field["type"]](text) if text else None] * len(data))
             rows.extend(zip(*columns, strict=True))
         return rows
+
+    def stored_text(self) -> set[str]:
+        paths = (path for path in self.folder.rglob("*.parquet") if "_delta_log" not in path.parts)
+        return {text for path in paths for column in _read(path).columns for text in _strings(tuple(_values(column)))}
+
+    @property
+    def _partitioned_by(self) -> tuple[str, ...]:
+        return tuple(self.metadata["partitionColumns"])
 
     def _replay(self, version: int, actions: list[dict[str, Any]]) -> None:
         info: dict[str, Any] = {}
@@ -86,6 +112,8 @@ class DeltaLog:
             if "metaData" in action:
                 self.metadata = action["metaData"]
                 self._fields = json.loads(self.metadata["schemaString"])["fields"]
+            if transaction := action.get("txn"):
+                self._transactions[transaction["appId"]] = transaction["version"]
             if (domain := action.get("domainMetadata")) and domain["domain"] == "delta.clustering":
                 self._clustering = [] if domain["removed"] else json.loads(domain["configuration"])["clusteringColumns"]
             if file := action.get("add") or action.get("remove"):
@@ -121,11 +149,33 @@ def _identities(fields: list[dict[str, Any]]) -> list[tuple[str, str, Any]]:
     return [(field["name"], _physical_name(field), field["type"]) for field in fields]
 
 
-def _is_annotated(field: dict[str, Any]) -> bool:
-    notes = (key for key in field["metadata"] if not key.startswith(("delta.columnMapping.", "delta.typeChanges")))
-    return any(notes) or not field["nullable"]
+def _definition(field: dict[str, Any]) -> Column:
+    notes = Record({key: value for key, value in field["metadata"].items() if not key.startswith(_DELTAS_OWN)})
+    return Column(field["name"], sql_type(field["type"]), notes.pop("comment", None), field["nullable"], notes)
 
 
-def _sql_type(delta_type: str | dict[str, Any]) -> str:
-    name = delta_type if isinstance(delta_type, str) else delta_type["type"]
-    return _SQL_TYPES.get(name, name.upper())
+def _reads_plainly(field: dict[str, Any], partitions: bool) -> bool:
+    """Whether Arrow is sure to give a column's values as Spark would."""
+    kind = sql_type(field["type"])
+    if partitions:
+        return isinstance(field["type"], str) and field["type"] in _PARTITION_TYPES
+    if "delta.typeChanges" in json.dumps(field):
+        return kind in ("INT", "BIGINT") or kind.startswith("DECIMAL")
+    return "VARIANT" not in kind and not ("STRUCT" in kind and "delta.columnMapping.id" in field["metadata"])
+
+
+def _read(path: Path) -> pa.Table:
+    return pq.ParquetFile(path, coerce_int96_timestamp_unit="us").read(use_threads=False)
+
+
+def _values(column: pa.ChunkedArray) -> list[Value]:
+    plain = not pa.types.is_nested(column.type) and not pa.types.is_timestamp(column.type)
+    return column.to_pylist() if plain else list(map(frozen, column.to_pylist(maps_as_pydicts="lossy")))
+
+
+def _strings(value: Value) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, tuple | Record):
+        for item in value.items() if isinstance(value, Record) else value:
+            yield from _strings(item)

@@ -1,10 +1,10 @@
 """What a verifier may ask about the tables that an episode left behind."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from delta_world.workspace.fixture import Row, Table
+from delta_world.workspace.fixture import Column, Row, Table
 
 
 class StatementError(Exception):
@@ -52,15 +52,22 @@ class TableFacts:
     properties: Mapping[str, str]
     """As SHOW TBLPROPERTIES has them, with constraints and table features, but without the protocol's versions."""
     comment: str | None
-    annotated: tuple[str, ...]
-    """The columns that have a comment, a default or NOT NULL."""
+    definitions: tuple[Column, ...]
+    """The columns in full, without the metadata that Delta keeps for itself."""
+    partitioned_by: tuple[str, ...] = ()
+    protocol: tuple[int, int] = (1, 2)
+    """The least reader and writer versions."""
+    transactions: Mapping[str, int] = field(default_factory=dict)
+    """The latest `txnVersion` of each `txnAppId`."""
 
 
 @dataclass(frozen=True)
 class ViewFacts:
     query: str
     annotated: bool
-    """Whether it has a comment, a property, or column names or comments of its own."""
+    """Whether it has a comment, a property, or column names of its own."""
+    comments: frozenset[str]
+    """Those of its columns, which it may have taken over from a table's."""
 
 
 class FinalState(Protocol):
@@ -71,6 +78,9 @@ class FinalState(Protocol):
 
     def rows(self, name: str, version: int | None = None) -> list[Row]:
         """A Delta table's rows, in the order of its columns. Raises `StatementError` if it cannot be read."""
+
+    def stored_text(self, name: str) -> set[str]:
+        """Every string in the Parquet files in a table's folder, live or not, the change feed's too. Not the log's."""
 
     def views(self) -> Mapping[str, ViewFacts]:
         """Every permanent view, by its name."""

@@ -5,6 +5,7 @@ import uuid
 from typing import Any
 
 from delta_world.workspace.catalog import Entry
+from delta_world.workspace.column_types import frozen
 from delta_world.workspace.delta_log import DeltaLog
 from delta_world.workspace.final_state import StatementError, TableFacts, ViewFacts
 from delta_world.workspace.fixture import CATALOG, Row, Table
@@ -32,6 +33,10 @@ class Inspection:
         rows = log.rows() if log and self._read_files else None
         return self.sql(f"SELECT * FROM {source}") if rows is None else rows
 
+    def stored_text(self, name: str) -> set[str]:
+        log = self._log(name)
+        return log.stored_text() if log else set()
+
     def views(self) -> dict[str, ViewFacts]:
         entries = (entry for entry in self._sandbox.catalog.entries() if entry.location is None)
         return {f"{CATALOG}.{entry.schema}.{entry.name}": _view_facts(entry.definition) for entry in entries}
@@ -47,7 +52,7 @@ class Inspection:
         session = self._sandbox.new_session()
         try:
             # The agent's view may be what is slow, but a busy server must not be taken for that.
-            return session.query(statement, 4 * self._sandbox.timeout_s).rows
+            return [tuple(map(frozen, row)) for row in session.query(statement, 4 * self._sandbox.timeout_s).rows]
         except StatementError as error:
             self.repeatable &= error.repeatable
             raise StatementError(render_error(str(error))) from None
@@ -76,10 +81,10 @@ def _view_facts(definition: Any) -> ViewFacts:
     annotated = (
         definition.comment().isDefined()
         or any(not key.startswith("view.") for key in _lines(definition.properties().keys()))
-        or any("comment" in field["metadata"] for field in fields)
         or [field["name"] for field in fields] != _lines(definition.viewQueryColumnNames())
     )
-    return ViewFacts(definition.viewText().get().strip(), annotated)
+    comments = frozenset(field["metadata"]["comment"] for field in fields if "comment" in field["metadata"])
+    return ViewFacts(definition.viewText().get().strip(), annotated, comments)
 
 
 def _lines(strings: Any) -> list[str]:

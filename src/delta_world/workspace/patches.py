@@ -90,7 +90,11 @@ String id = time.substring(0, 8) + "-" + time.substring(8, 12) + "-" + time.subs
 $_ = $_.replaceFirst("[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}", id);
 """
 
-ORDERED_FILES = (
+# A checkpoint deletes the commits that are 30 days old, as those of a fixture with fixed dates are.
+_KEEP_COMMITS = """if (!$1.configuration().contains("delta.logRetentionDuration")) return 36500L * 86400000L;"""
+
+REPEATABLE = (
+    Patch(f"{_DELTA}.DeltaLog", "deltaRetentionMillis", _KEEP_COMMITS),
     Patch(f"{_DELTA}.files.DelayedCommitProtocol", "getFileName", _FILE_NAME),
     Patch(f"{_DELTA}.util.Utils$", "getRandomPrefix", '$_ = "x".repeat($1);'),
 )

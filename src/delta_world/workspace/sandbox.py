@@ -8,7 +8,6 @@ from delta_world.workspace.allowlist.disk import DiskQuota
 from delta_world.workspace.allowlist.parsing import Allowlist
 from delta_world.workspace.catalog import Catalog, Entry
 from delta_world.workspace.connection import Connection, Result
-from delta_world.workspace.delta_writer import write_table
 from delta_world.workspace.directory import SessionDirectory
 from delta_world.workspace.files import Listing, check_unchanged, check_writable, link_files, list_files
 from delta_world.workspace.final_state import StatementError
@@ -17,6 +16,7 @@ from delta_world.workspace.gateway import Effect, Gateway
 from delta_world.workspace.render import render_error, render_table
 from delta_world.workspace.server import SparkServer
 from delta_world.workspace.statement import Statement
+from delta_world.workspace.writer import write_table
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Sandbox:
     def add_table(self, table: Table, folder_name: str) -> None:
         _, schema, name = table.name.split(".")
         location = self._schema_folder(schema) / folder_name
-        write_table(table, location)
+        write_table(table, location, lambda source: self._schema_folder(source.split(".")[1]) / source.split(".")[2])
         self.catalog.add_delta_table(schema, name, location)
         self._note_files()
 

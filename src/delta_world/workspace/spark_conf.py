@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from delta_world.workspace.patches import ORDERED_FILES, SHORTCUTS, Patch
+from delta_world.workspace.patches import REPEATABLE, SHORTCUTS, Patch
 
 _OPENED_PACKAGES = (
     "java.lang java.lang.invoke java.lang.reflect java.io java.net java.nio java.util java.util.concurrent "
@@ -74,6 +74,8 @@ _LIKE_DATABRICKS = {
 _REPEATABLE = {
     "spark.databricks.io.skipping.mdc.addNoise": "false",
     "spark.sql.execution.rangeExchange.sampleSizePerPartition": "1000000",
+    # A fixture's commits have fixed dates, and must not expire as the real date moves on.
+    _DELTA + "vacuum.enforceTimeTravelWithinDeletedFileRetentionDuration": "false",
 }
 
 _STUDY = {
@@ -126,11 +128,11 @@ class Profile:
 
 
 PROFILES = {
-    "study": Profile(_JAVA_OPTIONS, _SHARED, ORDERED_FILES),
+    "study": Profile(_JAVA_OPTIONS, _SHARED, REPEATABLE),
     "fast": Profile(
         _JAVA_OPTIONS + _FAST_JAVA_OPTIONS + _QUICK_COMPILER,
         _SHARED | _FAST,
-        ORDERED_FILES + SHORTCUTS,
+        REPEATABLE + SHORTCUTS,
         ("mapred-default.xml", "yarn-default.xml"),
     ),
 }

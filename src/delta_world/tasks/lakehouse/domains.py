@@ -1,0 +1,89 @@
+"""The businesses in `domains.yaml`, and the comments by which a column's role can be told in any of them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any, TypeVar
+
+import yaml
+
+T = TypeVar("T")
+
+MONEY = "DECIMAL(12,2)"
+
+ROLES = {
+    "key": ("BIGINT", "Identifies the {}", "The {}'s own id"),
+    "party": ("BIGINT", "The {} it belongs to", "Owning {}"),
+    "item": ("BIGINT", "The {} it is for", "Chosen {}"),
+    "day": ("DATE", "Business date", "Reporting day"),
+    "time": ("TIMESTAMP", "When it happened, UTC", "Event time"),
+    "region": ("STRING", "Reporting area", "Where it is counted"),
+    "status": ("STRING", "Lifecycle state", "Current stage"),
+    "amount": (MONEY, "Value in euros", "Money, EUR"),
+    "quantity": ("INT", "How many units", "Unit count"),
+    "handle": ("STRING", "Public name, personal data", "Personal data: sign-in name"),
+    "email": ("STRING", "Contact address, personal data", "Personal data: where we write to"),
+    "tier": ("STRING", "Service class", "Account class"),
+    "joined": ("DATE", "First seen", "Sign-up day"),
+    "title": ("STRING", "Catalogue name", "Shown in reports"),
+    "category": ("STRING", "Catalogue group", "Grouping for reports"),
+    "price": (MONEY, "Standard price in euros", "Price before discounts"),
+    "count": ("BIGINT", "Number of rows counted", "Row count"),
+    "total": ("DECIMAL(22,2)", "Sum in euros", "Summed value, EUR"),
+}
+"""A type, and then the ways to comment on it."""
+
+_ROLE_OF_COMMENT = [
+    (re.compile(re.escape(comment).replace(r"\{\}", ".+")), role)
+    for role, (_, *comments) in ROLES.items()
+    for comment in comments
+]
+
+
+def role_of(comment: str) -> str | None:
+    return next((role for pattern, role in _ROLE_OF_COMMENT if pattern.fullmatch(comment)), None)
+
+
+def of_split(options: Sequence[T], hard: bool) -> list[T]:
+    """Every third is for `test-ood-hard` alone, and the others are for the other splits."""
+    return [option for index, option in enumerate(options) if (index % 3 == 2) == hard]
+
+
+@dataclass(frozen=True)
+class Entity:
+    plural: str
+    """Also its table's name."""
+    noun: str
+    columns: Mapping[str, str]
+    """Names by role."""
+
+
+@dataclass(frozen=True)
+class Domain:
+    name: str
+    schemas: Sequence[str]
+    facts: Entity
+    parties: Entity
+    items: Entity
+    regions: Sequence[str]
+    statuses: Sequence[str]
+    tiers: Sequence[str]
+    categories: Sequence[str]
+    extra: Mapping[str, str | list[str]]
+    others: Sequence[str]
+
+
+def _domain(name: str, about: dict[str, Any]) -> Domain:
+    roles = {
+        "facts": "key day time region status amount quantity",
+        "parties": "key handle email tier",
+        "items": "key title category price",
+    }
+    for entity, own in roles.items():
+        plural, noun, *columns = about[entity]
+        about[entity] = Entity(plural, noun, dict(zip(own.split(), columns, strict=True)))
+    return Domain(name, **about)
+
+
+DOMAINS = [_domain(*item) for item in yaml.safe_load(files(__package__).joinpath("domains.yaml").read_bytes()).items()]

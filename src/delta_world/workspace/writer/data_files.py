@@ -1,0 +1,168 @@
+"""A table's Parquet files, with their statistics and deletion vectors."""
+
+import base64
+import json
+import os
+import struct
+import uuid
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from delta_world.workspace.column_types import DeltaType, delta_type
+from delta_world.workspace.fixture import Column, Row
+
+Action = dict[str, Any]
+
+_ARROW_TYPES = {
+    "integer": pa.int32(),
+    "long": pa.int64(),
+    "short": pa.int16(),
+    "byte": pa.int8(),
+    "double": pa.float64(),
+    "string": pa.string(),
+    "boolean": pa.bool_(),
+    "date": pa.date32(),
+    "timestamp": pa.timestamp("us", "UTC"),
+}
+_TO_Z85 = bytes.maketrans(
+    b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~",
+    b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#",
+)
+_MOST_DELETED = 4096
+"""Of one file's rows. A roaring bitmap with more has another layout."""
+
+
+def table_id(name: str) -> str:
+    """The id that a fixture's table starts with. Any table that Spark creates gets a random one."""
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, name))
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+@dataclass(frozen=True)
+class DataFile:
+    action: Action
+    """The log's `add`."""
+    rows: Sequence[Row] = ()
+    deleted: frozenset[int] = frozenset()
+    """The positions in `rows` that its deletion vector marks."""
+
+    def without(self, positions: frozenset[int]) -> "DataFile":
+        """With a deletion vector, which is small enough to stand in the log itself."""
+        deleted = sorted(self.deleted | positions)
+        if len(deleted) > _MOST_DELETED or deleted[-1] >= 2**16:
+            raise ValueError(f"A fixture's deletion vector can mark {_MOST_DELETED} of a file's first 65,536 rows.")
+        # Delta's magic number, and an array of one roaring bitmap with one container.
+        bitmap = struct.pack(f"<iqiiiHHi{len(deleted)}H", 1681511377, 1, 0, 12346, 1, 0, len(deleted) - 1, 16, *deleted)
+        text = base64.b85encode(bitmap, pad=True).translate(_TO_Z85).decode()
+        vector = {"storageType": "i", "pathOrInlineDv": text, "sizeInBytes": len(bitmap), "cardinality": len(deleted)}
+        stats = to_json(json.loads(self.action["stats"]) | {"tightBounds": False})
+        action = self.action | {"deletionVector": vector, "stats": stats, "dataChange": True}
+        return replace(self, action=action, deleted=frozenset(deleted))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Writes the files of one commit."""
+
+    folder: Path
+    seed: str
+    time_ms: int
+    columns: Sequence[Column]
+    partitioned_by: Sequence[str]
+    properties: Mapping[str, str]
+
+    def partition_of(self, row: Row) -> tuple[str | None, ...]:
+        names = [column.name for column in self.columns]
+        values = (row[names.index(name)] for name in self.partitioned_by)
+        return tuple(None if value is None else str(value) for value in values)
+
+    def write(self, rows: Sequence[Row], count: int) -> list[DataFile]:
+        return [
+            DataFile(action | {"modificationTime": self.time_ms, "dataChange": True, "stats": self._stats(data)}, own)
+            for action, own, data in self._write("", "part", self.columns, rows, count)
+        ]
+
+    def write_changes(self, rows: Sequence[Row]) -> list[Action]:
+        """The change feed's files. Each row ends with its `_change_type`."""
+        columns = [*self.columns, Column("_change_type", "STRING")]
+        return [
+            action | {"dataChange": False} for action, _, _ in self._write("_change_data/", "cdc", columns, rows, 1)
+        ]
+
+    def _write(
+        self, prefix: str, stem: str, columns: Sequence[Column], rows: Sequence[Row], count: int
+    ) -> list[tuple[Action, Sequence[Row], pa.Table]]:
+        partitions = defaultdict(list)
+        for row in rows:
+            partitions[self.partition_of(row) if self.partitioned_by else ()].append(row)
+        written: list[tuple[Action, Sequence[Row], pa.Table]] = []
+        for partition, own in partitions.items():
+            values, pieces = dict(zip(self.partitioned_by, partition, strict=True)), min(count, len(own))
+            place = prefix + "".join(f"{key}={value or '__HIVE_DEFAULT_PARTITION__'}/" for key, value in values.items())
+            (self.folder / place).mkdir(parents=True, exist_ok=True)
+            for piece in range(pieces):
+                part, index = own[piece * len(own) // pieces : (piece + 1) * len(own) // pieces], len(written)
+                name = f"{place}{stem}-{index:05d}-{table_id(f'{self.seed} {index}')}-c000.snappy.parquet"
+                data, path = _arrow(columns, part).drop_columns(list(values)), self.folder / name
+                pq.write_table(data, path, store_schema=False)
+                os.utime(path, (self.time_ms / 1000,) * 2)  # VACUUM goes by it.
+                action = {"path": quote(name, safe="/="), "partitionValues": values, "size": path.stat().st_size}
+                written.append((action, part, data))
+        return written
+
+    def _stats(self, data: pa.Table) -> str:
+        names = self._indexed(data.schema)
+        ranges = {name: pc.min_max(data[name]).as_py() for name in names if data[name].type != pa.bool_()}
+        low, high = (
+            {n: _bound(own[end]) for n, own in ranges.items() if own[end] is not None} for end in ("min", "max")
+        )
+        nulls = {name: data[name].null_count for name in names}
+        return to_json({"numRecords": len(data), "minValues": low, "maxValues": high, "nullCount": nulls})
+
+    def _indexed(self, schema: pa.Schema) -> list[str]:
+        """The columns that get statistics. Delta counts a struct's fields one by one, and we give them none."""
+        if named := self.properties.get("delta.dataSkippingStatsColumns"):
+            return [name.strip() for name in named.split(",")]
+        leaves = [leaf for field in schema for leaf in field.flatten()]
+        count = int(self.properties.get("delta.dataSkippingNumIndexedCols", 32))
+        first = leaves if count < 0 else leaves[:count]
+        return [leaf.name for leaf in first if leaf.name in schema.names and not pa.types.is_nested(leaf.type)]
+
+
+def _arrow(columns: Sequence[Column], rows: Sequence[Row]) -> pa.Table:
+    arrays = [pa.array([row[i] for row in rows], _arrow_type(delta_type(c.type))) for i, c in enumerate(columns)]
+    return pa.table(arrays, names=[column.name for column in columns])
+
+
+def _arrow_type(delta: DeltaType) -> pa.DataType:
+    if isinstance(delta, str):
+        return _ARROW_TYPES.get(delta) or pa.decimal128(*map(int, delta.removeprefix("decimal(")[:-1].split(",")))
+    if delta["type"] == "array":
+        return pa.list_(_arrow_type(delta["elementType"]))
+    if delta["type"] == "map":
+        return pa.map_(_arrow_type(delta["keyType"]), _arrow_type(delta["valueType"]))
+    return pa.struct([(field["name"], _arrow_type(field["type"])) for field in delta["fields"]])
+
+
+def _bound(value: Any) -> Any:
+    match value:
+        case datetime():
+            return value.replace(tzinfo=None).isoformat(timespec="milliseconds") + "Z"
+        case date():
+            return value.isoformat()
+        case Decimal():
+            return float(value)
+    return value
