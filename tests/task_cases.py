@@ -55,7 +55,7 @@ class Case:
 
 async def wrong_verdicts(environment, cases):
     """Play the cases, and say what went wrong with each that did not get its verdict."""
-    faults = await _gather(_fault(environment, case) for case in cases)
+    faults = await together(_fault(environment, case) for case in cases)
     return {case.name: fault for case, fault in zip(cases, faults, strict=True) if fault}
 
 
@@ -91,7 +91,7 @@ async def check_solver(environment, letter):
     """The solver passes every kind of dev and one hard task, shows every habit, and meets no name but the task's."""
     family = FAMILIES[letter]
     tasks = [*task_ids("dev", [letter], len(family.kinds)), f"test-ood-hard/{letter}/1"]
-    episodes = await _gather(demonstrate(environment, task) for task in tasks)
+    episodes = await together(demonstrate(environment, task) for task in tasks)
     for episode in episodes:
         assert episode.verdict.reward == 1, episode
         assert [call.tool for call, _ in episode.calls] == ["run_sql"] * (len(episode.calls) - 1) + ["submit"]
@@ -115,7 +115,7 @@ def _texts(call):
     return call.arguments.values()
 
 
-async def _gather(coroutines):
+async def together(coroutines):
     turn = asyncio.Semaphore(_AT_ONCE)
 
     async def in_turn(coroutine):

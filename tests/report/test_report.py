@@ -166,7 +166,8 @@ def test_a_warning_about_a_family_is_cleared_only_by_a_step_that_plays_it(run):
 def test_a_gain_is_not_paired_across_versions_of_the_tasks(tmp_path):
     folder = RunFolder(finished_run(tmp_path))
     assert "+0.400" in page(folder)
-    write_record(folder.evaluation(0), {**folder.read_evaluations()[0], "tasks_version": 1})
+    start = folder.read_evaluations()[0]
+    write_record(folder.evaluation(0), start | {"conditions": start["conditions"] | {"tasks_version": 1}})
     assert "+0.400" not in page(folder)
 
 

@@ -84,7 +84,7 @@ def test_fault_injection_stops_a_run_until_it_is_turned_off(lab, tmp_path, capsy
 
 
 def test_the_next_command_after_a_run_of_no_steps_trains_it(lab, tmp_path, capsys):
-    lab.train(tmp_path, "train.steps=0")
+    lab.train(tmp_path, "train.steps=0", "eval.per_family=2")
     _, *arguments = shlex.split(capsys.readouterr().out.splitlines()[-1].partition(": ")[2])
     assert main([*arguments[:-1], "1"]) == 0
     assert re.search(r"data quality \(E\) +[\d.]+ -> [\d.]+  within noise", capsys.readouterr().out)

@@ -15,8 +15,8 @@ async def test_right_and_wrong_routes(environment):
     jobs = " ".join(commit.job for commit in undone.lake.tables["facts"].commits)
     give_back = "INSERT INTO {{facts}} SELECT * FROM {} EXCEPT SELECT * FROM {}".format
     set_back = (
-        "MERGE INTO {{facts}} t USING (SELECT * FROM {} EXCEPT SELECT * FROM {}) s ON t.{{facts[key]}} = s.{{facts[key]}}"
-        " WHEN MATCHED THEN UPDATE SET {{facts[amount]}} = s.{{facts[amount]}}"
+        "MERGE INTO {{facts}} t USING (SELECT * FROM {} EXCEPT SELECT * FROM {}) s"
+        " ON t.{{facts[key]}} = s.{{facts[key]}} WHEN MATCHED THEN UPDATE SET {{facts[amount]}} = s.{{facts[amount]}}"
     ).format
     cases = [
         deleted.passes("the difference of two versions", give_back(*versions(deleted))),

@@ -53,8 +53,8 @@ class Draft:
         if self.commits and time <= (self.commits[-1].time or time):
             raise ValueError(f"Version {self.version + 1} of {self} would be older than the one before it.")
         self.versions.append([dict(row) for row in rows])
-        state = {"time": time, "properties": Record(self.properties), "columns": tuple(self.columns.values())}
-        self.commits.append(Commit(operation, tuple(self.tuples(self.versions[-1])), **state, **details))
+        details |= {"time": time, "properties": Record(self.properties), "columns": tuple(self.columns.values())}
+        self.commits.append(Commit(operation, tuple(self.tuples(self.versions[-1])), **details))
         return self.version
 
     def append(self, rows: Iterable[Values], **details: Any) -> int:

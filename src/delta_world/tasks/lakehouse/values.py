@@ -60,8 +60,8 @@ def _value(draw: Draw, kind: DeltaType, day: date) -> Any:
             return tuple(_value(draw, element, day) for _ in range(draw.integer(0, 2)))
         case {"type": "map", "keyType": key, "valueType": value}:
             return Record({_value(draw, key, day): _value(draw, value, day) for _ in range(draw.integer(1, 2))})
-        case {"type": "struct", "fields": fields}:
-            return Record({field["name"]: _value(draw, field["type"], day) for field in fields})
+        case dict():
+            return Record({field["name"]: _value(draw, field["type"], day) for field in kind["fields"]})
         case "string":
             return draw.choice(_THINGS.split())
         case "boolean":
