@@ -44,7 +44,7 @@ async def test_different_reads_of_one_state_at_once_do_not_meet(environment):
         "SELECT name, {} n FROM (DESCRIBE DETAIL b)": "name | n\nworkspace.default.b | {}",
         "SELECT column_name, {} n FROM information_schema.columns WHERE table_name = 'a'": "column_name | n\nx | {}",
         "SELECT *, {} n FROM columns": "z | n\n3 | {}",
-        "SHOW TABLES LIKE 'described*|{}'": "namespace | tableName | isTemporary\n(no rows)",
+        "SHOW TABLES LIKE 'described*|{}'": "database | tableName | isTemporary\n(no rows)",
     }
     expected = {query.format(n): answer.format(n) for n in range(4) for query, answer in answers.items()}
     observations = await asyncio.gather(*(play(environment, setup, query) for query in expected))

@@ -40,7 +40,7 @@ def wait_until_spark_is_idle(workspace):
 @pytest.mark.parametrize("effect", HONEST)
 def test_honest_statements_are_admitted_with_their_effect(sandbox, effect):
     for statement in lines(HONEST[effect], t="workspace.s.t"):
-        assert sandbox.session.gateway.admit(statement).effect.name == effect, statement
+        assert sandbox.session.prepare(statement).admitted.effect.name == effect, statement
 
 
 def test_sql_that_got_past_the_gateway_still_finds_no_way_out(sandbox, tmp_path):
@@ -55,7 +55,7 @@ def test_sql_that_got_past_the_gateway_still_finds_no_way_out(sandbox, tmp_path)
     }.items():
         admitted.relation.sql.query = statement
         with pytest.raises(StatementError, match=words):
-            sandbox.session.connection.run(admitted, 120)
+            sandbox.session.connection.fetch(admitted, 120)
     assert [path.name for path in tmp_path.iterdir()] == ["secret.txt"]
 
 

@@ -42,7 +42,7 @@ async def observe(environment, query):
         ("SELECT current_catalog()", "current_catalog()\nworkspace"),
         ("SHOW CATALOGS", "catalog\nworkspace"),
         ("SHOW CATALOGS LIKE 'work*'", "catalog\nworkspace"),
-        ("SHOW TABLES IN workspace.shop", "namespace | tableName | isTemporary\nshop | t | false"),
+        ("SHOW TABLES IN workspace.shop", "database | tableName | isTemporary\nshop | t | false"),
         ("ALTER TABLE shop.t RENAME TO workspace.shop.u; SELECT count(*) n FROM shop.u", COUNT),
         ("CREATE TABLE workspace.shop.u LIKE workspace.shop.t; SELECT * FROM shop.u", "id | g | n\n(no rows)"),
         ("DROP TABLE shop.t; CREATE TABLE shop.t AS SELECT 4 n; SELECT * FROM shop.t", COUNT),

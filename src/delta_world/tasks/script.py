@@ -1,6 +1,7 @@
 """The steps that scripted solvers are written in."""
 
 from collections.abc import Generator
+from itertools import takewhile
 
 from delta_world.core.environment import Call, Script
 from delta_world.core.errors import InfrastructureError
@@ -19,7 +20,8 @@ def run_sql(query: str) -> Generator[Call, str, list[list[str]]]:
 def describe(table: str) -> Generator[Call, str, dict[str, str]]:
     """Give the SQL type of each of a table's columns, in their order."""
     rows = yield from run_sql(f"DESCRIBE {table}")
-    return {name: sql_type.upper() for name, sql_type, *_ in rows}
+    columns = takewhile(lambda row: not row[0].startswith("#"), rows)  # Partition or clustering keys may follow.
+    return {name: sql_type.upper() for name, sql_type, *_ in columns}
 
 
 def submit(answer: str = "done") -> Script:

@@ -4,10 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from delta_world.workspace.notes import Notes
 from delta_world.workspace.server import SparkServer
 
 _PACKAGE = "org.apache.spark.sql.catalyst.catalog"
 _TABLE_FIELDS = 21
+_IGNORED_PROPERTIES = 20
+"""The field of `CatalogTable` that holds our notes. Spark shows it nowhere, and keeps it until a table is replaced."""
+_NOTES = "notes"
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,15 @@ class Entry:
     delta: bool
     definition: Any
     """Spark's own `CatalogTable`."""
+
+    @property
+    def quoted_name(self) -> str:
+        return f"`{self.schema}`.`{self.name}`"
+
+    @property
+    def notes(self) -> Notes:
+        stored = self.definition.ignoredProperties().get(_NOTES)
+        return Notes.from_json(stored.get()) if stored.isDefined() else Notes()
 
 
 class Catalog:
@@ -79,15 +92,23 @@ class Catalog:
         self._external.dropTable(schema, name, True, True)
         self.add_copy(Entry(schema, name, location, True, definition), location)
 
+    def annotate(self, entry: Entry, notes: Notes) -> None:
+        fields = [getattr(entry.definition, f"copy$default${position}")() for position in range(1, _TABLE_FIELDS + 1)]
+        fields[_IGNORED_PROPERTIES - 1] = self._empty_map().updated(_NOTES, notes.to_json())
+        self._external.alterTable(entry.definition.copy(*fields))
+
+    def forget_log(self, location: Path) -> None:
+        """Have Delta read the table at this place afresh."""
+        path = self._server.java_class("org.apache.hadoop.fs.Path")(self._uri(location))
+        self._server.scala_object("org.apache.spark.sql.delta.DeltaLog").invalidateCache(self.base_session, path)
+
     def clear(self) -> None:
         """Empty the catalog for its next sandbox, and let Delta forget the tables."""
-        delta_logs = self._server.scala_object("org.apache.spark.sql.delta.DeltaLog")
         self._shared.cacheManager().clearCache()
         self._shared.globalTempViewManager().clear()
         for entry in self.entries():
             if entry.location is not None:
-                path = self._server.java_class("org.apache.hadoop.fs.Path")(self._uri(entry.location))
-                delta_logs.invalidateCache(self.base_session, path)
+                self.forget_log(entry.location)
         for schema in _strings(self._external.listDatabases()):
             self._external.dropDatabase(schema, True, True)
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 from google.rpc import error_details_pb2
 from grpc_status import rpc_status
 from pyspark.sql.connect import proto
+from pyspark.sql.types import VariantVal
 
 from delta_world.core.errors import InfrastructureError
 from delta_world.workspace.allowlist.disk import DiskQuota
@@ -38,6 +39,7 @@ _SIGNS_OF_DEPTH = (
 )
 _SERVER_STOPPED = re.compile(r"Cannot call methods on a stopped|Job \d+ cancelled because SparkContext")
 _OUT_OF_RESOURCES = "53"
+_UNSHOWABLE = (pa.ArrowException, OSError, OverflowError, ValueError, TypeError, KeyError)
 # These say only that a task failed, and not why.
 _WRAPPERS = ("TASK_WRITE_FAILED", "FAILED_READ_FILE.NO_HINT")
 
@@ -81,7 +83,7 @@ class Connection:
         """The time that this thread's requests have been charged so far."""
         return getattr(self._charged, "s", 0.0)
 
-    def run(self, statement: Admitted, timeout_s: float) -> Result:
+    def fetch(self, statement: Admitted, timeout_s: float) -> pa.Table:
         """Raises `StatementError` for the statement's own failure, and `InfrastructureError` for ours."""
         relation = statement.relation
         if statement.effect is not Effect.QUERY:
@@ -89,8 +91,8 @@ class Connection:
             responses = self.execute(proto.Plan(command=command), timeout_s)
             relation = next(r.sql_command_result.relation for r in responses if r.HasField("sql_command_result"))
             if relation.HasField("local_relation"):
-                return _decode([relation.local_relation.data])
-        return _decode([r.arrow_batch.data for r in self.execute(proto.Plan(root=relation), timeout_s)])
+                return _table([relation.local_relation.data])
+        return _table([r.arrow_batch.data for r in self.execute(proto.Plan(root=relation), timeout_s)])
 
     def interrupt(self, operation_id: str | None = None) -> None:
         """Cancel one operation, or else all that the session is running."""
@@ -200,13 +202,38 @@ def timed_out(timeout_s: float) -> str:
     return f"[TIMEOUT] The call was cancelled after {timeout_s:g} seconds."
 
 
-def _decode(streams: list[bytes]) -> Result:
-    result = Result([], [])
+def decode(table: pa.Table) -> Result:
     try:
-        for stream in filter(None, streams):
-            table = pa.ipc.open_stream(stream).read_all()
-            result.columns[:] = table.column_names
-            result.rows.extend(zip(*(c.to_pylist(maps_as_pydicts="lossy") for c in table.columns), strict=True))
-    except (pa.ArrowException, OSError, OverflowError, ValueError, TypeError, KeyError) as error:
-        raise StatementError(f"[UNSUPPORTED_RESULT] A value cannot be shown: {error}. Cast it to STRING.") from None
-    return result
+        columns = [column.to_pylist(maps_as_pydicts="lossy") for column in table.columns]
+        columns = [_with_variants(c) if _has_variant(f) else c for f, c in zip(table.schema, columns, strict=True)]
+    except _UNSHOWABLE as error:
+        raise _unsupported(error) from None
+    return Result(table.column_names, list(zip(*columns, strict=True)))
+
+
+def _has_variant(field: pa.Field) -> bool:
+    children = (field.type.field(index) for index in range(field.type.num_fields))
+    return b"variant" in (field.metadata or {}) or any(map(_has_variant, children))
+
+
+def _with_variants(cell: Any) -> Any:
+    """With each VARIANT, which Arrow has as a struct of two byte strings, as JSON."""
+    if isinstance(cell, list):
+        return list(map(_with_variants, cell))
+    if not isinstance(cell, dict):
+        return cell
+    if cell.keys() == {"value", "metadata"} and all(isinstance(part, bytes) for part in cell.values()):
+        return VariantVal(cell["value"], cell["metadata"]).toJson()
+    return {key: _with_variants(item) for key, item in cell.items()}
+
+
+def _table(streams: list[bytes]) -> pa.Table:
+    try:
+        tables = [pa.ipc.open_stream(stream).read_all() for stream in streams if stream]
+        return pa.concat_tables(tables) if tables else pa.table({})
+    except _UNSHOWABLE as error:
+        raise _unsupported(error) from None
+
+
+def _unsupported(error: Exception) -> StatementError:
+    return StatementError(f"[UNSUPPORTED_RESULT] A value cannot be shown: {error}. Cast it to STRING.")

@@ -1,11 +1,14 @@
 """Small changes to methods of Delta and Spark that no setting reaches, made as the server starts.
 
-Each gives a method a first line that may return early, or a last one that changes its result. The jars stay as they
-are. The `study` profile runs without the shortcuts, and the tests compare what an agent sees on the two.
+Each gives a method a first line that may return early or a last one that changes its result, or replaces a call in it.
+The jars stay as they are. The `study` profile runs without the shortcuts, and the tests compare what an agent sees on
+the two.
 """
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +22,10 @@ class Patch:
     method: str
     source: str
     """In Javassist's Java: no generics. `$N` is the Nth argument; a source that sets the result, `$_`, runs last."""
+    call: str = ""
+    """If given, the source takes the place of each call to this name, in the method and in its lambdas."""
+    interface: str = ""
+    """An interface that the class gains."""
 
 
 # Delta writes each version's live files and totals into `N.crc`, but plans and runs several Spark jobs over the whole
@@ -100,14 +107,67 @@ REPEATABLE = (
 )
 
 
+_CALL_EDITOR = """
+public class CallEditor extends javassist.expr.ExprEditor {
+    private String call, source;
+    private int edits;
+
+    public int replace(javassist.CtClass type, String method, String call, String source) throws Exception {
+        this.call = call;
+        this.source = source;
+        edits = 0;
+        for (javassist.CtMethod each : type.getDeclaredMethods()) {
+            if (("$" + each.getName() + "$").contains("$" + method + "$")) each.instrument(this);
+        }
+        return edits;
+    }
+
+    public void edit(javassist.expr.MethodCall found) throws javassist.CannotCompileException {
+        if (found.getMethodName().equals(call)) {
+            found.replace(source);
+            edits++;
+        }
+    }
+}
+"""
+
+
 def write_patches(jvm: Any, patches: Iterable[Patch], folder: Path) -> None:
     """Write the changed classes into a folder that is first on the class path, before any of them is loaded."""
+    _write_helpers(jvm, folder)
+    compiler = jvm.org.codehaus.janino.SimpleCompiler()
+    compiler.cook(_CALL_EDITOR)
+    editor = compiler.getClassLoader().loadClass("CallEditor").newInstance()
     pool = jvm.javassist.ClassPool(True)
     for package in _IMPORTS:
         pool.importPackage(package)
     for patch in patches:
-        changed = pool.get(patch.class_name)
+        changed, source = pool.get(patch.class_name), f"{{{patch.source}}}"
         changed.defrost()
-        method = changed.getDeclaredMethod(patch.method)
-        (method.insertAfter if "$_" in patch.source else method.insertBefore)(f"{{{patch.source}}}")
+        if patch.interface:
+            changed.addInterface(pool.get(patch.interface))
+        if patch.call:
+            if not editor.replace(changed, patch.method, patch.call, source):
+                raise ValueError(f"{patch.class_name}.{patch.method} has no call to {patch.call}.")
+        elif patch.method == "<init>":
+            changed.getDeclaredConstructors()[0].insertBefore(source)
+        else:
+            method = changed.getDeclaredMethod(patch.method)
+            (method.insertAfter if "$_" in source else method.insertBefore)(source)
         changed.writeFile(str(folder))
+
+
+def _write_helpers(jvm: Any, folder: Path) -> None:
+    """Janino loads the classes that a source names, so it gets a class loader that nothing else will use."""
+    loader = jvm.org.apache.spark.util.MutableURLClassLoader(
+        jvm.java.lang.reflect.Array.newInstance(jvm.java.lang.Class.forName("java.net.URL"), 0),
+        jvm.java.lang.ClassLoader.getPlatformClassLoader(),
+    )
+    for entry in jvm.java.lang.System.getProperty("java.class.path").split(os.pathsep):
+        loader.addURL(jvm.java.io.File(entry).toURI().toURL())
+    compiler = jvm.org.codehaus.janino.SimpleCompiler()
+    compiler.setParentClassLoader(loader)
+    compiler.cook(files(__package__).joinpath("dialect/Databricks.java").read_text())
+    for name, code in compiler.getBytecodes().items():
+        (folder / f"{name}.class").write_bytes(code)
+    loader.close()

@@ -3,10 +3,11 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
+from delta_world.workspace.clock import NO_CLOCK, Clock
 from delta_world.workspace.dialect import SPARK_CATALOG
 from delta_world.workspace.fixture import CATALOG
 
@@ -19,14 +20,11 @@ SCRATCH_PREFIX = "delta-world-scratch-"
 _TOKEN = re.compile(r"[^\W\d_]{1,6}|\S|\n| {8}")
 
 _LONGEST_LINE = 16 * MAX_TOKENS
-_NEAR_NOW = timedelta(days=30)
-_TIMESTAMP = re.compile(r"\b(\d{4}-\d\d-\d\d)[ T]\d\d:\d\d:\d\d(\.\d+)?(Z|\+00:?00)?")
 _PATH = re.compile(rf"(file:/*)?(/[^/\n'\"`|,:]{{1,255}}){{0,24}}?/{SCRATCH_PREFIX}[^\s'\"`,)\]}}]*(?<![.:;])")
 _SERVER_DETAILS = (
     (re.compile(r"\bpart-\d{5}-[\w.-]+\.parquet"), "<PATH>"),
     (re.compile(r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"), "<ID>"),
     (re.compile(r"(\wTimeMs['\"]?\s*[:=|]\s*['\"]?)\d+"), r"\1<MS>"),
-    (re.compile(r"\b[A-Z][a-z]{2} [A-Z][a-z]{2} \d\d \d\d:\d\d:\d\d UTC \d{4}"), "<TS>"),
     (re.compile(r"(?<=[\w)`])#\d+L?"), ""),
     (re.compile(r"\b(org\.apache\.[\w.]{1,200})(\$[\w$/]{0,200})?@[0-9a-f]+\b"), r"\1@<ID>"),
     (re.compile(r"\b(plan_id=|TID |stage )\d+"), r"\1<ID>"),
@@ -36,7 +34,9 @@ _SERVER_DETAILS = (
 _ERROR_TAIL = re.compile(r"\n\s+at [\w$.]+\(.*|\n\s*(JVM|Driver) stacktrace.*|(?<=\d);\n['A-Z].*", re.DOTALL)
 
 
-def render_table(columns: Sequence[str], rows: Sequence[Sequence[Any]], *, ordered: bool, describes: bool) -> str:
+def render_table(
+    columns: Sequence[str], rows: Sequence[Sequence[Any]], *, ordered: bool, describes: bool, clock: Clock = NO_CLOCK
+) -> str:
     """A header and `a | b` rows. `describes` says that the cells may be the server's own ids and names."""
     if not columns:
         return "OK"
@@ -44,22 +44,20 @@ def render_table(columns: Sequence[str], rows: Sequence[Sequence[Any]], *, order
         rows, ordered = [[line] for line in text.rstrip().split("\n")], True  # A plan, or a table's definition.
     if not ordered:
         rows = sorted(rows, key=lambda row: tuple(map(_sort_key, row)))
-    lines, omitted = _masked(rows, lambda row: _mask(" | ".join(map(_cell, row)), describes))
-    header = _clip(_mask(" | ".join(columns), describes), MAX_TOKENS // 2)
+    lines, omitted = _masked(rows, lambda row: _mask(" | ".join(map(_cell, row)), describes, clock))
+    header = _clip(_mask(" | ".join(columns), describes, clock), MAX_TOKENS // 2)
     return "\n".join([header, *_fit(lines or ["(no rows)"], omitted, MAX_TOKENS - count_tokens(header), "rows")])
 
 
-def render_text(text: str) -> str:
+def render_text(text: str, clock: Clock = NO_CLOCK) -> str:
     """What Python printed."""
-    return (
-        "\n".join(_fit(*_masked(text.rstrip().split("\n"), lambda line: _mask(line, True)), MAX_TOKENS, "lines"))
-        or "OK"
-    )
+    lines, omitted = _masked(text.rstrip().split("\n"), lambda line: _mask(line, True, clock))
+    return "\n".join(_fit(lines, omitted, MAX_TOKENS, "lines")) or "OK"
 
 
-def render_error(message: str) -> str:
+def render_error(message: str, clock: Clock = NO_CLOCK) -> str:
     """An error's class and message, with no stack trace."""
-    return render_text(f"Error: {_ERROR_TAIL.sub('', message.strip())}")
+    return render_text(f"Error: {_ERROR_TAIL.sub('', message.strip())}", clock)
 
 
 def count_tokens(text: str) -> int:
@@ -104,20 +102,14 @@ def _sort_key(value: Any) -> tuple[int, Any]:
     return 2, _cell(value)
 
 
-def _mask(line: str, describes: bool) -> str:
+def _mask(line: str, describes: bool, clock: Clock) -> str:
     text = line[:_LONGEST_LINE]
     if SCRATCH_PREFIX in text:
         text = _PATH.sub("<PATH>", text)
-    text = _TIMESTAMP.sub(_mask_clock_time, text)
+    text = clock.mask(text)
     for pattern, replacement in _SERVER_DETAILS if describes else ():
         text = pattern.sub(replacement, text)
     return text
-
-
-def _mask_clock_time(match: re.Match[str]) -> str:
-    """A time near now came from the server's clock; any other is the agent's data."""
-    today = datetime.now(UTC).date()
-    return "<TS>" if str(today - _NEAR_NOW) <= match[1] <= str(today + _NEAR_NOW) else match[0]
 
 
 def _fit(lines: list[str], omitted: int, budget: int, unit: str) -> list[str]:

@@ -1,5 +1,6 @@
 """A live copy of a workspace: a folder of tables, a catalog and a Spark Connect session, all its own."""
 
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,16 +8,18 @@ from typing import Any
 from delta_world.workspace.allowlist.disk import DiskQuota
 from delta_world.workspace.allowlist.parsing import Allowlist
 from delta_world.workspace.catalog import Catalog, Entry
-from delta_world.workspace.connection import Connection, Result
-from delta_world.workspace.directory import SessionDirectory
+from delta_world.workspace.clock import Clock
 from delta_world.workspace.files import Listing, check_unchanged, check_writable, link_files, list_files
 from delta_world.workspace.final_state import StatementError
 from delta_world.workspace.fixture import Fixture, Table
-from delta_world.workspace.gateway import Effect, Gateway
+from delta_world.workspace.gateway import Effect
 from delta_world.workspace.render import render_error, render_table
 from delta_world.workspace.server import SparkServer
+from delta_world.workspace.session import Session
 from delta_world.workspace.statement import Statement
 from delta_world.workspace.writer import write_table
+
+_RECENT_S = 30 * 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -42,26 +45,7 @@ class Snapshot:
     files: Listing
     schemas: list[Any]
     entries: list[Entry]
-
-
-class Session:
-    """A Spark Connect session on a sandbox's catalog."""
-
-    def __init__(self, server: SparkServer, allowlist: Allowlist, catalog: Catalog, quota: DiskQuota) -> None:
-        self.server = server
-        self.id, holder = server.open_session(catalog.base_session)
-        java_session = holder.session()
-        java_session.sessionState().conf().setConfString("spark.sql.warehouse.dir", str(quota.folder))
-        # Delta's catalog keeps whichever session is active when it is first asked for, so that must be this one.
-        java_session.sql("SHOW SCHEMAS")
-        self.gateway = Gateway(allowlist, java_session, SessionDirectory(catalog, java_session))
-        self.connection = Connection(server, allowlist, holder, self.id, quota)
-
-    def query(self, sql: str, timeout_s: float) -> Result:
-        return self.connection.run(self.gateway.admit(sql), timeout_s)
-
-    def close(self) -> None:
-        self.server.close_session(self.id)
+    clock: Clock
 
 
 class Sandbox:
@@ -77,6 +61,7 @@ class Sandbox:
         self._quota = quota
         self.timeout_s = timeout_s
         self.session_changed = False
+        self.clock = Clock()
         self._files: Listing | None = {}
         """As the last write left them. `None` for good once work may still be running between statements."""
         self.session = self.new_session()
@@ -85,6 +70,7 @@ class Sandbox:
         return Session(self.server, self._allowlist, self.catalog, self._quota)
 
     def build(self, fixture: Fixture) -> None:
+        start = time.time()
         names = [table.name for table in fixture.tables] + [view.name for view in fixture.views]
         for schema in {"default", *(name.split(".")[1] for name in names)}:
             self._schema_folder(schema).mkdir(parents=True)
@@ -94,6 +80,9 @@ class Sandbox:
             self.add_table(table, table.name.split(".")[2])
         for view in fixture.views:
             self.session.query(f"CREATE VIEW {view.name} AS {view.query}", 10 * self.timeout_s)
+        # A fixture's commits have fixed times, which are shown, or else times counted back from now.
+        written = (signature[1] / 1e9 for signature in list_files(self.folder).values() if signature)
+        self.clock = self.clock.since(start).at(moment for moment in written if start - _RECENT_S < moment < start)
 
     def add_table(self, table: Table, folder_name: str) -> None:
         _, schema, name = table.name.split(".")
@@ -104,7 +93,7 @@ class Sandbox:
 
     def fork(self, snapshot: Snapshot) -> None:
         link_files(snapshot.folder, snapshot.files, self.folder)
-        self._files = snapshot.files
+        self._files, self.clock = snapshot.files, snapshot.clock
         for schema in snapshot.schemas:
             self.catalog.add_schema(schema.name(), self._schema_folder(schema.name()), schema)
         for entry in snapshot.entries:
@@ -118,38 +107,50 @@ class Sandbox:
         if any(e.location and not (e.delta and e.location.is_relative_to(self.folder)) for e in entries):
             return None
         link_files(self.folder, self._files, folder)
-        return Snapshot(folder, self.folder, self._files, self.catalog.schemas(), entries)
+        return Snapshot(folder, self.folder, self._files, self.catalog.schemas(), entries, self.clock)
 
     def run(self, statement: Statement, timeout_s: float | None = None) -> Outcome:
         """Raises `InfrastructureError` if the disk has failed, whatever Spark made of that."""
         self.check_files()
         try:
-            admitted = self.session.gateway.admit(statement.text)
+            prepared = self.session.prepare(statement.text)
         except StatementError as error:
             return Outcome(render_error(str(error)), error=True, changed=False, repeatable=True)
-        effect, connection = admitted.effect, self.session.connection
+        effect, connection, began = prepared.admitted.effect, self.session.connection, time.time()
         self.session_changed |= effect is Effect.SESSION
         writes, repeatable, start = not effect.reads_only, not statement.volatile, connection.charged_s
         catalog = self._catalog_hash() if writes else None
         try:
-            result = connection.run(admitted, timeout_s or self.timeout_s)
+            result = self.session.run(prepared, timeout_s or self.timeout_s)
         except StatementError as error:
+            observation = render_error(str(error), self.note_work(began, statement.text, lasting=writes))
             changed = writes and not (error.repeatable and self._is_as_before(catalog))
             if changed:
                 self._files = None
             spoiled = writes or not error.repeatable
-            return Outcome(render_error(str(error)), True, changed, repeatable and error.repeatable, spoiled=spoiled)
+            return Outcome(observation, True, changed, repeatable and error.repeatable, spoiled=spoiled)
         if writes:
             self.check_disk()
             self._note_files()
         ordered = statement.sorts or effect is not Effect.QUERY
-        observation = render_table(result.columns, result.rows, ordered=ordered, describes=admitted.describes)
+        clock, describes = self.note_work(began, statement.text, lasting=writes), prepared.admitted.describes
+        observation = render_table(result.columns, result.rows, ordered=ordered, describes=describes, clock=clock)
         return Outcome(observation, False, writes, repeatable, connection.charged_s - start)
+
+    def note_work(self, start: float, text: str, *, lasting: bool) -> Clock:
+        """The clock for a call's output. Later calls get it too if this one may have left something behind."""
+        clock = self.clock.since(start, text)
+        if self.session_changed:
+            clock = clock.in_zone(self.session.utc_offset_s())
+        if lasting:
+            self.clock = clock
+        return clock
 
     def hand_to_python(self) -> None:
         """What Python changes is not followed."""
         self.check_files()
         self.session_changed, self._files = True, None
+        self.clock = self.clock.in_zone(time.localtime().tm_gmtoff)
 
     def check_files(self) -> None:
         check_unchanged(self.folder, self._files or {})

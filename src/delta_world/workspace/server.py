@@ -172,6 +172,7 @@ class SparkServer:
         for key, value in {**profile.conf, **own}.items():
             builder.config(key, value)
         builder.getOrCreate()
+        first.jvm.Databricks.addProperties()
         # On a thread with no active session, Spark's parser and catalogs silently use Spark's defaults in place of our
         # settings. The threads of a gateway that is started from this one inherit its session.
         second = first.jvm.py4j.GatewayServer.GatewayServerBuilder().javaPort(0).authToken(self._token).build()

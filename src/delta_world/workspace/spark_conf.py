@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from delta_world.workspace.dialect.patches import LIKE_DATABRICKS
 from delta_world.workspace.patches import REPEATABLE, SHORTCUTS, Patch
 
 _OPENED_PACKAGES = (
@@ -67,6 +68,8 @@ _SERVER = {
 _LIKE_DATABRICKS = {
     "spark.sql.sources.default": "delta",
     "spark.sql.session.timeZone": "UTC",
+    # The headers of SHOW TABLES, SHOW SCHEMAS and DESCRIBE SCHEMA.
+    "spark.sql.legacy.keepCommandOutputSchema": "true",
     # Tables here are tiny, so files must be too, or clustering would leave one file and nothing to skip.
     _DELTA + "optimize.maxFileSize": "40000",
 }
@@ -128,11 +131,11 @@ class Profile:
 
 
 PROFILES = {
-    "study": Profile(_JAVA_OPTIONS, _SHARED, REPEATABLE),
+    "study": Profile(_JAVA_OPTIONS, _SHARED, REPEATABLE + LIKE_DATABRICKS),
     "fast": Profile(
         _JAVA_OPTIONS + _FAST_JAVA_OPTIONS + _QUICK_COMPILER,
         _SHARED | _FAST,
-        REPEATABLE + SHORTCUTS,
+        REPEATABLE + LIKE_DATABRICKS + SHORTCUTS,
         ("mapred-default.xml", "yarn-default.xml"),
     ),
 }

@@ -36,6 +36,7 @@ INSPECTING_NODES = words("""
     ShowTableExtended ShowTablePartition ShowTableProperties ShowTables ShowTablesExtended ShowViews
 """)
 WRITING_NODES = words("""
+    AnalyzeColumn AnalyzeTable AnalyzeTables
     AddCheckConstraint AddColumns AddConstraint AlterColumnSyncIdentity AlterColumns AlterTableAddConstraint
     AlterTableClusterBy AlterTableDropConstraint AlterTableDropFeature AlterViewAs AlterViewSchemaBinding
     CommentOnNamespace CommentOnTable CreateNamespace CreateTable CreateTableAsSelect CreateTableLikeCommand CreateView
@@ -46,7 +47,7 @@ WRITING_NODES = words("""
 """)
 # A shallow clone is here because it points into its sandbox's folder, and a function because a fork leaves it out.
 SESSION_NODES = words("""
-    AnalyzeColumn AnalyzeTable CacheTable CacheTableAsSelect ClearCacheCommand CloneTableStatement
+    CacheTable CacheTableAsSelect ClearCacheCommand CloneTableStatement
     CreateSQLFunctionCommand CreateUserDefinedFunction CreateVariable CreateViewCommand DropFunction DropFunctionCommand
     DropVariable RefreshTable ResetCommand SetCatalogAndNamespace SetCatalogCommand SetCommand SetNamespaceCommand
     SetVariable UncacheTable
@@ -62,9 +63,9 @@ PROVIDERS = words("delta parquet")
 OPTIONS = _keys(
     "",
     """
-    dataChange endingTimestamp endingVersion mergeSchema optimizeWrite overwriteSchema partitionOverwriteMode
-    readChangeData readChangeFeed replaceWhere startingTimestamp startingVersion storageLevel timestampAsOf txnAppId
-    txnVersion userMetadata versionAsOf
+    dataChange endingTimestamp endingVersion maxRecordsPerFile mergeSchema optimizeWrite overwriteSchema
+    partitionOverwriteMode readChangeData readChangeFeed replaceOn replaceUsing replaceWhere startingTimestamp
+    startingVersion storageLevel targetAlias timestampAsOf txnAppId txnVersion userMetadata versionAsOf
     """,
 ) | {"__required_write_privileges__"}  # The parser's own mark on the target of a write.
 
@@ -78,28 +79,34 @@ DELTA_PROPERTIES = _keys("delta.feature.", _FEATURES) | _keys(
     """
     appendOnly autoOptimize autoOptimize.autoCompact autoOptimize.optimizeWrite checkpoint.writeStatsAsJson
     checkpoint.writeStatsAsStruct checkpointInterval checkpointPolicy checkpointRetentionDuration columnMapping.mode
-    columnMapping.maxColumnId dataSkippingNumIndexedCols dataSkippingStatsColumns deletedFileRetentionDuration
-    enableChangeDataFeed enableDeletionVectors enableExpiredLogCleanup enableInCommitTimestamps enableRowTracking
-    enableTypeWidening isolationLevel logRetentionDuration minReaderVersion minWriterVersion
-    setTransactionRetentionDuration
+    columnMapping.maxColumnId dataSkippingNumIndexedCols dataSkippingStatsColumns dataSkippingStringPrefixLength
+    deletedFileRetentionDuration enableChangeDataFeed enableDeletionVectors enableExpiredLogCleanup
+    enableInCommitTimestamps enableRowTracking enableTypeWidening isolationLevel logRetentionDuration minReaderVersion
+    minWriterVersion randomizeFilePrefixes setTransactionRetentionDuration targetFileSize tuneFileSizesForRewrites
     """,
 )
 RESERVED_PROPERTIES = words("basepath external is_managed_location location path paths provider table_type")
 """Any other key of one plain word is the agent's own note on a table."""
 
-SETTINGS = _keys(
-    "spark.databricks.delta.",
-    """
-        commitInfo.userMetadata retentionDurationCheck.enabled schema.autoMerge.enabled
-        properties.defaults.columnMapping.mode properties.defaults.enableChangeDataFeed
-        properties.defaults.enableDeletionVectors properties.defaults.enableTypeWidening
-        """,
-) | _keys(
-    "spark.sql.",
-    """
-        ansi.enabled legacy.timeParserPolicy session.timeZone sources.partitionOverwriteMode storeAssignmentPolicy
-        timestampType execution.arrow.pyspark.enabled
-        """,
+_DELTA = "spark.databricks.delta."
+_DELTA_SETTINGS = """
+    autoCompact.enabled autoCompact.maxFileSize autoCompact.minNumFiles changeDataFeed.timestampOutOfRange.enabled
+    checkpoint.partSize clusteredTable.enableClusteringTablePreview commitInfo.userMetadata
+    deltaLog.minorCompaction.useForReads merge.repartitionBeforeWrite.enabled optimize.maxFileSize optimize.minFileSize
+    optimize.repartition.enabled optimizeWrite.binSize optimizeWrite.enabled optimizeWrite.maxShufflePartitions
+    optimizeWrite.numShuffleBlocks replaceWhere.constraintCheck.enabled replaceWhere.dataColumns.enabled
+    retentionDurationCheck.enabled schema.autoMerge.enabled vacuum.parallelDelete.enabled write.txnAppId
+    write.txnVersion write.txnVersion.autoReset.enabled
+"""
+_SPARK_SETTINGS = """
+    ansi.enabled execution.arrow.pyspark.enabled files.ignoreMissingFiles files.maxRecordsPerFile
+    legacy.timeParserPolicy session.timeZone shuffle.partitions sources.partitionOverwriteMode storeAssignmentPolicy
+    timestampType
+"""
+SETTINGS = (
+    _keys(_DELTA, _DELTA_SETTINGS)
+    | _keys("spark.sql.", _SPARK_SETTINGS)
+    | {key.replace("delta.", f"{_DELTA}properties.defaults.", 1) for key in DELTA_PROPERTIES}
 )
 """What an episode may read and change."""
 

@@ -7,7 +7,7 @@ from typing import Any
 from delta_world.workspace.allowlist import allowed
 from delta_world.workspace.allowlist.allowed import not_allowed
 from delta_world.workspace.allowlist.parsing import Allowlist, Node, Parser
-from delta_world.workspace.allowlist.sizes import check_size
+from delta_world.workspace.allowlist.sizes import check_size, check_value
 from delta_world.workspace.causes import MAX_NAME_BYTES
 from delta_world.workspace.final_state import StatementError
 
@@ -63,7 +63,7 @@ class Checks:
                 self.properties([(key, value)])
             elif key.lower() not in allowed.OPTIONS:
                 raise not_allowed(f"The option {key}")
-            elif key.lower() == "replacewhere":
+            elif key.lower() in ("replacewhere", "replaceon"):
                 self.expression(_text(value, key))
 
     def properties(self, pairs: Iterable[Sequence[Any]]) -> None:
@@ -75,10 +75,14 @@ class Checks:
                 raise not_allowed("LOCATION")
             elif not (key in allowed.DELTA_PROPERTIES or self._is_harmless(key)):
                 raise not_allowed(f"The property {spelled}")
+            elif isinstance(value, str):
+                check_value(key, value)
 
-    def setting(self, key: str) -> None:
+    def setting(self, key: str, value: str | None = None) -> None:
         if key.lower() not in allowed.SETTINGS:
             raise not_allowed(f"The setting {key}")
+        if value is not None:
+            check_value(key.lower(), value)
 
     def _is_harmless(self, key: str) -> bool:
         """A note of the agent's own, or a Delta property that does not exist, which Delta refuses in its own words."""
@@ -141,7 +145,7 @@ class Checks:
                 key = node["config"] if node.kind == "ResetCommand" else node["kv"] and node["kv"][0]
                 if key in (None, "-v"):
                     raise not_allowed("Listing or resetting all settings")
-                self.setting(key)
+                self.setting(key, node["kv"][1] if node.kind == "SetCommand" else None)
 
     def _inner_sql(self, node: Node, nesting: int) -> list[str]:
         """Check the SQL that a node holds as text, and give the kinds of node that it will run."""

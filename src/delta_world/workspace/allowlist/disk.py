@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+DROPPED = "_dropped"
+"""The folder of the tables that UNDROP can bring back, which do not count."""
 _EVERY_S = 0.25
 
 
@@ -52,6 +54,8 @@ class DiskQuota:
 
     def _entries(self) -> Iterator[tuple[Path, os.stat_result]]:
         for parent, folders, names in os.walk(self.folder):
+            if parent == str(self.folder) and DROPPED in folders:
+                folders.remove(DROPPED)
             for path in (Path(parent, name) for name in folders + names):
                 with suppress(FileNotFoundError):
                     yield path, path.stat()

@@ -10,6 +10,7 @@ from delta_world.workspace.allowlist.allowed import not_allowed, words
 from delta_world.workspace.allowlist.parsing import Node
 from delta_world.workspace.allowlist.sizes import check_partitions, check_range, check_size
 from delta_world.workspace.dialect import SPARK_CATALOG
+from delta_world.workspace.dialect.edits import quoted
 from delta_world.workspace.fixture import CATALOG
 from delta_world.workspace.gateway import Gateway
 
@@ -112,10 +113,10 @@ def _admit_value(gateway: Gateway, message: Any, field: str, value: Any) -> None
             pass  # A column's.
         case "unparsed_identifier" | "table_name" | "target_table_name" | "table_or_view_name" | "db_name" if value:
             parts = checks.name(value)
-            # Delta's own API knows the session's catalog by one name only.
+            # Delta's own API knows the session's catalog by one name only, and its table builder by none.
             if len(parts) > (1 if field == "db_name" else 2) and parts[0].lower() == CATALOG:
-                quoted = (f"`{part.replace('`', '``')}`" for part in parts[1:])
-                setattr(message, field, ".".join([SPARK_CATALOG, *quoted]))
+                catalog = [] if kind == "CreateDeltaTable" else [SPARK_CATALOG]
+                setattr(message, field, ".".join([*catalog, *map(quoted, parts[1:])]))
         case "name" if kind == "CreateDataFrameViewCommand":
             checks.name(value)
         case "function_name":

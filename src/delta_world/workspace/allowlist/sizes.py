@@ -5,12 +5,14 @@ import operator
 import re
 from collections.abc import Callable
 
+from delta_world.workspace.allowlist.allowed import not_allowed
 from delta_world.workspace.allowlist.parsing import Node
 from delta_world.workspace.final_state import StatementError
 
 MAX_LENGTH = 1_000_000
 MAX_PARTITIONS = 256
 MAX_RANGE = 10_000_000
+MIN_FILE_BYTES = 16 * 2**10
 
 _LENGTH_AT = {"array_insert": 1, "lpad": 1, "randstr": 0, "rpad": 1, "space": 0}
 _REPEATS = ("repeat", "array_repeat")
@@ -47,6 +49,17 @@ def check_range(start: float | None = None, stop: float | None = None, step: flo
 def check_partitions(count: float) -> None:
     if count > MAX_PARTITIONS:
         raise StatementError(f"[VALUE_TOO_LARGE] A query may ask for at most {MAX_PARTITIONS} partitions.")
+
+
+def check_value(key: str, value: str) -> None:
+    """The value of a setting or a property, where it decides how many tasks Spark makes. The key is in lower case."""
+    # Java reads a number with a sign, and in any script's digits.
+    found = re.fullmatch(r"[+-]?(\d+)([kmgtp]?)i?b?", value.lower().strip("".join(map(chr, range(33)))))
+    number = float(found[1]) * 1024 ** " kmgtp".index(found[2] or " ") if found else None
+    if number is not None and key.endswith("partitions"):
+        check_partitions(number)
+    elif number is not None and key.endswith(("maxfilesize", "targetfilesize")) and number < MIN_FILE_BYTES:
+        raise not_allowed(f"A file size under {MIN_FILE_BYTES} bytes")
 
 
 def _call(node: Node) -> tuple[str, list[Node]]:

@@ -3,20 +3,23 @@
 from dataclasses import dataclass
 
 from delta_world.core.sql_lexer import tokenize
-from delta_world.workspace.dialect import metadata, names, views
+from delta_world.workspace.dialect import metadata, names, spellings, views
 from delta_world.workspace.dialect.edits import SPARK_CATALOG, apply
 from delta_world.workspace.dialect.metadata import Directory
 from delta_world.workspace.dialect.qualify import first_qualify
 
 __all__ = ["SPARK_CATALOG", "Directory", "Translation", "translate"]
 
-_NAME_RULES = (
+_RULES = (
     names.use_catalog,
     names.show_catalogs,
     names.current_catalog,
     names.version_suffix,
     names.column_qualifier,
     names.two_part_names,
+    spellings.comment_on_column,
+    spellings.parameter,
+    spellings.every_element,
 )
 _MAX_QUALIFIES = 32
 
@@ -31,7 +34,7 @@ class Translation:
 def translate(sql: str, directory: Directory | None = None) -> Translation:
     """Without a directory, what needs one is left for Spark to refuse."""
     tokens = tokenize(sql)
-    edits = [edit for rule in _NAME_RULES for edit in rule(tokens)]
+    edits = [edit for rule in _RULES for edit in rule(tokens)]
     commands: views.Views = {}
     if directory is not None:
         commands, uses = views.information_schema(tokens, directory)

@@ -31,3 +31,7 @@ def literal(value: str | int | None) -> str:
     if isinstance(value, str):
         return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
     return "NULL" if value is None else str(value)
+
+
+def quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"

@@ -1,13 +1,14 @@
 """What Databricks tells about tables and Spark does not: `information_schema`, and SHOW CREATE TABLE for Delta."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from delta_world.core.sql_lexer import Token, words_at
-from delta_world.workspace.dialect.edits import Edit, dotted_name, literal
+from delta_world.workspace.dialect.edits import Edit, dotted_name, literal, quoted
 from delta_world.workspace.fixture import CATALOG
+from delta_world.workspace.notes import Key
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class ListedColumn:
     type: str
     """As Spark writes it, such as `decimal(10,2)`."""
     nullable: bool
-    comment: str | None
+    metadata: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,17 @@ class ListedTable:
     partitioned_by: Sequence[str] = ()
     clustered_by: Sequence[str] = ()
     properties: dict[str, str] = field(default_factory=dict)
+    keys: Sequence[Key] = ()
+    query: str | None = None
+    """A view's."""
 
 
 class Directory(Protocol):
     def tables(self) -> list[ListedTable]:
         """Every permanent table and view."""
+
+    def schemas(self) -> dict[str, str]:
+        """Each schema's comment, by its name."""
 
     def current_schema(self) -> str: ...
 
@@ -47,8 +54,13 @@ _TABLE_KEY = "table_catalog STRING, table_schema STRING, table_name STRING"
 _VIEWS = {
     "tables": f"{_TABLE_KEY}, table_type STRING, comment STRING, data_source_format STRING",
     "columns": f"{_TABLE_KEY}, column_name STRING, ordinal_position INT, is_nullable STRING, full_data_type STRING,"
-    " data_type STRING, comment STRING",
+    " data_type STRING, comment STRING, column_default STRING, partition_index INT",
+    "views": f"{_TABLE_KEY}, view_definition STRING",
+    "table_constraints": f"{_TABLE_KEY}, constraint_name STRING, constraint_type STRING, enforced STRING",
+    "key_column_usage": f"{_TABLE_KEY}, constraint_name STRING, column_name STRING, ordinal_position INT",
+    "schemata": "catalog_name STRING, schema_name STRING, comment STRING",
 }
+_CHECK = "delta.constraints."
 _TYPE_NAMES = {"BIGINT": "LONG", "SMALLINT": "SHORT", "TINYINT": "BYTE"}
 
 
@@ -63,7 +75,11 @@ def information_schema(tokens: list[Token]) -> Iterator[tuple[str, int, int]]:
 
 def view_query(view: str, directory: Directory) -> str:
     columns = [column.split() for column in _VIEWS[view].split(", ")]
-    rows = [row for table in directory.tables() for row in _rows(view, table)]
+    rows: list[list[_Cell]]
+    if view == "schemata":
+        rows = [[CATALOG, name, comment or None] for name, comment in directory.schemas().items()]
+    else:
+        rows = [[CATALOG, table.schema, table.name, *row] for table in directory.tables() for row in _rows(view, table)]
     values = ", ".join(f"({', '.join(map(literal, row))})" for row in rows or [[None] * len(columns)])
     casts = ", ".join(f"CAST(col{i} AS {kind}) AS {name}" for i, (name, kind) in enumerate(columns, 1))
     return f"SELECT {casts} FROM VALUES {values} WHERE col1 IS NOT NULL"
@@ -80,23 +96,49 @@ def show_create_table(tokens: list[Token], directory: Directory) -> Iterator[Edi
 
 
 def _rows(view: str, table: ListedTable) -> Iterator[list[_Cell]]:
-    key = [CATALOG, table.schema, table.name]
-    if view == "tables":
-        yield [*key, "MANAGED" if table.format else "VIEW", table.comment, table.format and table.format.upper()]
-        return
-    for position, column in enumerate(table.columns):
-        kind = re.split(r"\W", column.type)[0].upper()
-        nullable = "YES" if column.nullable else "NO"
-        yield [*key, column.name, position, nullable, column.type, _TYPE_NAMES.get(kind, kind), column.comment]
+    """What follows the table's name in each of its rows."""
+    match view:
+        case "tables":
+            yield ["MANAGED" if table.format else "VIEW", table.comment, table.format and table.format.upper()]
+        case "views" if table.query is not None:
+            yield [table.query]
+        case "table_constraints":
+            yield from ([key.name, key.kind, "NO"] for key in table.keys)
+            checks = (key.removeprefix(_CHECK) for key in table.properties if key.startswith(_CHECK))
+            yield from ([name, "CHECK", "YES"] for name in checks)
+        case "key_column_usage":
+            yield from ([key.name, name, place] for key in table.keys for place, name in enumerate(key.columns, 1))
+        case "columns":
+            partitions = {name: place for place, name in enumerate(table.partitioned_by)}
+            for place, column in enumerate(table.columns):
+                kind = re.split(r"\W", column.type)[0].upper()
+                typed = ["YES" if column.nullable else "NO", column.type, _TYPE_NAMES.get(kind, kind)]
+                notes = [column.metadata.get("comment"), column.metadata.get("CURRENT_DEFAULT")]
+                yield [column.name, place, *typed, *notes, partitions.get(column.name)]
+
+
+def _column(column: ListedColumn) -> str:
+    about = column.metadata
+    parts = [_quoted(column.name), column.type if "<" in column.type else column.type.upper()]
+    if not column.nullable:
+        parts.append("NOT NULL")
+    if "delta.generationExpression" in about:
+        parts.append(f"GENERATED ALWAYS AS ({about['delta.generationExpression']})")
+    if "delta.identity.start" in about:
+        parts.append(
+            f"GENERATED {'BY DEFAULT' if about['delta.identity.allowExplicitInsert'] else 'ALWAYS'} AS IDENTITY"
+        )
+        parts.append(f"(START WITH {about['delta.identity.start']} INCREMENT BY {about['delta.identity.step']})")
+    if "CURRENT_DEFAULT" in about:
+        parts.append(f"DEFAULT {about['CURRENT_DEFAULT']}")
+    if about.get("comment"):
+        parts.append(f"COMMENT {literal(about['comment'])}")
+    return " ".join(parts)
 
 
 def _definition(table: ListedTable) -> str:
-    columns = ",\n".join(
-        f"  {_quoted(column.name)} {column.type if '<' in column.type else column.type.upper()}"
-        + ("" if column.nullable else " NOT NULL")
-        + (f" COMMENT {literal(column.comment)}" if column.comment else "")
-        for column in table.columns
-    )
+    keys = (f"CONSTRAINT {quoted(key.name)} {key.definition}" for key in table.keys)
+    columns = ",\n".join(f"  {item}" for item in (*map(_column, table.columns), *keys))
     lines = [f"CREATE TABLE {CATALOG}.{table.schema}.{table.name} (\n{columns})", "USING delta"]
     for clause, names in (("PARTITIONED BY", table.partitioned_by), ("CLUSTER BY", table.clustered_by)):
         if names:
@@ -110,4 +152,4 @@ def _definition(table: ListedTable) -> str:
 
 
 def _quoted(name: str) -> str:
-    return name if re.fullmatch(r"\w+", name, re.ASCII) else "`" + name.replace("`", "``") + "`"
+    return name if re.fullmatch(r"\w+", name, re.ASCII) else quoted(name)

@@ -23,7 +23,8 @@ from delta_world.workspace.kernel.parent import Parent
 from delta_world.workspace.kernel.proxy import forward, status_of
 from delta_world.workspace.kernel.wire import MAX_OUTPUT_BYTES, MAX_REQUEST_BYTES, Broken, Frame, Wire
 from delta_world.workspace.render import render_error, render_text
-from delta_world.workspace.sandbox import Sandbox, Session
+from delta_world.workspace.sandbox import Sandbox
+from delta_world.workspace.session import Session
 
 _MOST_WAITING = 20
 """Waiting is forgiven up to this many times the limit, since the code's own threads can cause it."""
@@ -89,7 +90,7 @@ class Kernels:
         sandbox.hand_to_python()
         if sandbox not in self._kernels:
             self._kernels[sandbox] = _Kernel(self._running_parent(), self._settings.python_memory_mb)
-        kernel = self._kernels[sandbox]
+        kernel, start = self._kernels[sandbox], time.time()
         try:
             error, lost = kernel.run(code, sandbox.session, sandbox.timeout_s), False
         except TimeoutError:
@@ -106,10 +107,11 @@ class Kernels:
         if not sandbox.server.alive:
             raise InfrastructureError("The Spark server stopped during a call.")
         sandbox.check_disk()
+        clock = sandbox.note_work(start, code, lasting=True)
         if not error:
-            return ToolResult(render_text(printed))
-        shown = [render_text(printed)] if printed.strip() else []
-        return ToolResult(render_text("\n".join([*shown, render_error(error)])), error=True)
+            return ToolResult(render_text(printed, clock))
+        shown = [render_text(printed, clock)] if printed.strip() else []
+        return ToolResult(render_text("\n".join([*shown, render_error(error, clock)])), error=True)
 
     def end(self, sandbox: Sandbox) -> None:
         if kernel := self._kernels.pop(sandbox, None):

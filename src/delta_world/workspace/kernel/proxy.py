@@ -1,7 +1,8 @@
 """Pass a kernel's Spark Connect calls on to the server: checked, and always in the sandbox's own session."""
 
 import json
-from typing import Any
+from copy import deepcopy
+from typing import Any, cast
 
 import pyarrow as pa
 from google.protobuf.message import DecodeError
@@ -10,10 +11,12 @@ from pyspark.sql.connect import proto
 
 from delta_world.workspace.allowlist.allowed import CLIENT_SETTINGS, not_allowed
 from delta_world.workspace.allowlist.messages import admit_message
+from delta_world.workspace.commands import Command, recognise
 from delta_world.workspace.connection import SparkError
 from delta_world.workspace.final_state import StatementError
+from delta_world.workspace.gateway import Admitted, Effect
 from delta_world.workspace.render import render_text
-from delta_world.workspace.sandbox import Session
+from delta_world.workspace.session import Session
 from delta_world.workspace.statement import split_statements
 
 _REQUESTS: dict[bytes, Any] = {
@@ -22,6 +25,7 @@ _REQUESTS: dict[bytes, Any] = {
     b"Config": proto.ConfigRequest,
 }
 _RESULTS = ("arrow_batch", "sql_command_result", "schema")
+_MASKED_COLUMNS = ("id", "location", "path", "data_type", "info_value", "database_description_value")
 _CLASSES = ("org.apache.spark.sql.AnalysisException",)
 _PARSE_CLASSES = ("org.apache.spark.sql.catalyst.parser.ParseException", *_CLASSES)
 
@@ -71,10 +75,11 @@ def _answer(session: Session, request: Any, timeout_s: float) -> list[Any]:
 
 def _execute(session: Session, plan: proto.Plan, timeout_s: float) -> list[proto.ExecutePlanResponse]:
     written = proto.Relation()
-    if plan.command.sql_command.input.HasField("sql"):
-        sql = plan.command.sql_command.input.sql
+    if (sql := _sql_of(plan)) is not None:
         if len(statements := split_statements(sql.query)) == 1:
             sql.query = statements[0].text
+        if command := recognise(sql.query):
+            return [_perform(session, plan, command, timeout_s)]
     written.CopyFrom(plan.command.sql_command.input)
     admit_message(session.gateway, plan)
     responses = []
@@ -83,20 +88,38 @@ def _execute(session: Session, plan: proto.Plan, timeout_s: float) -> list[proto
         if response.HasField("sql_command_result"):
             relation = response.sql_command_result.relation
             if relation.HasField("local_relation"):
-                relation.local_relation.data = _masked(relation.local_relation.data)
+                if stream := relation.local_relation.data:
+                    relation.local_relation.data = _masked(pa.ipc.open_stream(stream).read_all())
             else:
                 relation.CopyFrom(written)  # The kernel sends a query again, and it must be translated only once.
         responses.append(response)
     return responses
 
 
-def _masked(stream: bytes) -> bytes:
+def _sql_of(plan: proto.Plan) -> proto.SQL | None:
+    """The statement of a `spark.sql` call, which may come with DataFrames that it names."""
+    relation = plan.command.sql_command.input
+    relation = relation.with_relations.root if relation.HasField("with_relations") else relation
+    return relation.sql if relation.HasField("sql") else None
+
+
+def _perform(session: Session, plan: proto.Plan, command: Command, timeout_s: float) -> proto.ExecutePlanResponse:
+    def admit(sql: str) -> Admitted:
+        other = deepcopy(plan)
+        cast(proto.SQL, _sql_of(other)).query = sql
+        admit_message(session.gateway, other)
+        return Admitted(other.command.sql_command.input, Effect.SESSION, describes=True)
+
+    response = proto.ExecutePlanResponse()
+    result = session.perform(command, admit(command.sql), admit, timeout_s)
+    response.sql_command_result.relation.local_relation.data = _masked(result)
+    return response
+
+
+def _masked(table: pa.Table) -> bytes:
     """A command's result, without the server's paths and ids: `show()` would cut them too short for the renderer."""
-    if not stream:
-        return stream
-    table = pa.ipc.open_stream(stream).read_all()
     for index, field in enumerate(table.schema):
-        if field.name in ("id", "location", "path", "data_type", "info_value") and pa.types.is_string(field.type):
+        if field.name in _MASKED_COLUMNS and pa.types.is_string(field.type):
             cells = [cell and cell.strip() and render_text(cell) for cell in table.column(index).to_pylist()]
             table = table.set_column(index, field, pa.array(cells, field.type))
     sink = pa.BufferOutputStream()
@@ -110,6 +133,7 @@ def _check_settings(session: Session, operation: proto.ConfigRequest.Operation) 
     if kind in (None, "get_all"):
         raise not_allowed("Listing all settings")
     asked = getattr(operation, kind)
+    values = {pair.key: pair.value for pair in asked.pairs} if kind == "set" else {}
     for key in [pair.key for pair in asked.pairs] if kind in ("set", "get_with_default") else asked.keys:
         if kind in ("set", "unset") or key.lower() not in CLIENT_SETTINGS:
-            session.gateway.checks.setting(key)
+            session.gateway.checks.setting(key, values.get(key))
