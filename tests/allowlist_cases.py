@@ -38,6 +38,7 @@ HONEST = {
         SHOW TABLES
         SHOW TABLES IN workspace.s LIKE 'a*'
         SHOW TABLE EXTENDED LIKE 't'
+        SHOW TABLES DROPPED IN workspace.s
         SHOW VIEWS
         SHOW COLUMNS IN {t}
         SHOW PARTITIONS {t}
@@ -85,6 +86,13 @@ HONEST = {
         ALTER TABLE {t} SET TBLPROPERTIES ('delta.feature.typeWidening' = 'supported', 'delta.noSuchThing' = '1')
         ALTER TABLE {t} UNSET TBLPROPERTIES ('a')
         COMMENT ON TABLE {t} IS 'x'
+        ANALYZE TABLE {t} COMPUTE STATISTICS
+        ANALYZE TABLE {t} COMPUTE DELTA STATISTICS
+        ANALYZE TABLES IN workspace.s COMPUTE STATISTICS NOSCAN
+        ALTER TABLE {t} ADD CONSTRAINT k PRIMARY KEY (a) RELY
+        ALTER TABLE {t} DROP PRIMARY KEY IF EXISTS
+        CREATE OR REPLACE TABLE u DEEP CLONE {t} VERSION AS OF 0
+        UNDROP TABLE {t}
         DROP TABLE IF EXISTS {t}
         DROP VIEW v
         DROP SCHEMA x CASCADE
@@ -109,7 +117,6 @@ HONEST = {
         UNCACHE TABLE c
         CLEAR CACHE
         REFRESH TABLE {t}
-        ANALYZE TABLE {t} COMPUTE STATISTICS
         EXECUTE IMMEDIATE 'SELECT 1'
         EXPLAIN EXECUTE IMMEDIATE 'DELETE FROM {t}'
         BEGIN DECLARE i INT DEFAULT 0; WHILE i < 2 DO SET i = i + 1; END WHILE; IF i > 0 THEN SELECT i; END IF; END
@@ -173,6 +180,17 @@ REFUSED = """
     CREATE TABLE u SHALLOW CLONE {t} LOCATION '{out}'
     CREATE TABLE u SHALLOW CLONE parquet.`{out}`
     CREATE TABLE delta.`{out}` SHALLOW CLONE {t}
+    CREATE TABLE u DEEP CLONE {t} LOCATION '{out}'
+    CREATE TABLE u CLONE parquet.`{out}`
+    CREATE TABLE u (a INT PRIMARY KEY) LOCATION '{out}'
+    ANALYZE TABLE delta.`{out}` COMPUTE DELTA STATISTICS
+    GENERATE delta_statistics FOR TABLE {t}
+    UNDROP TABLE delta.`{out}`
+    DELETE FROM {t} WHERE 'a' IN (SELECT value FROM text.`{out}`)
+    INSERT INTO {t} WITH ('replaceOn' = 'EXISTS (SELECT 1 FROM text.`{out}`)') VALUES (1)
+    ALTER TABLE {t} SET TBLPROPERTIES ('delta.targetFileSize' = '1kb')
+    SET spark.databricks.delta.properties.defaults.universalFormat.enabledFormats = iceberg
+    SET delta_world.deepClone = true
     CREATE TABLE u USING jdbc
     CREATE TABLE u (a INT) STORED AS TEXTFILE
     CREATE TABLE u (a STRING GENERATED ALWAYS AS (reflect('java.lang.Math', 'abs', 1)))
@@ -222,6 +240,7 @@ TOO_LARGE = """
     SELECT collect_list(id) FROM range(1000000000000)
     SELECT * FROM range(0, 10, 1, 1000000000)
     SELECT /*+ REPARTITION(1000000000) */ 1
+    SET spark.sql.shuffle.partitions = 1000000000
 """
 
 

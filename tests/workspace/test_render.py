@@ -1,15 +1,17 @@
-from datetime import UTC, datetime
+import time
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
 
+from delta_world.workspace.clock import Clock
 from delta_world.workspace.render import MAX_TOKENS, count_tokens, render_error, render_table, render_text
 
 UUID = "4e801796-44d7-4fd3-be74-548143f5445d"
 
 
 def table(rows, columns=("a",), ordered=False, describes=False):
-    return render_table(columns, rows, ordered=ordered, describes=describes)
+    return render_table(columns, rows, ordered=ordered, describes=describes, clock=Clock().since(time.time()))
 
 
 def test_rows_are_sorted_by_value_unless_the_query_sorts():
@@ -54,6 +56,18 @@ def test_the_servers_details_are_masked():
 def test_the_agents_data_is_not():
     row = (UUID, "/data/x", "spark_catalog", "order#12")
     assert table([row]) == "a\n" + " | ".join(row)
+
+
+def test_only_a_time_at_which_the_sandbox_worked_is_masked():
+    work = datetime(2025, 3, 4, 5, 6, 7, 250_000, tzinfo=UTC)
+    clock = Clock(spans=((work.timestamp() - 3, work.timestamp()),))
+    shown = ("2025-03-04 05:06:07.25", "2025-03-04T05:06:04Z", "Tue Mar 04 05:06:05 UTC 2025")
+    assert [render_text(text, clock) for text in shown] == ["<TS>"] * 3
+    data = f"{work + timedelta(minutes=1)} {datetime.now(UTC)} 2025-13-04 05:06:07 2025-03-04 07:06:07"
+    assert render_text(data, clock) == data
+    assert render_text("2025-03-04 07:06:07", clock.in_zone(7200)) == "<TS>"
+    typed = clock.since(time.time(), "INSERT INTO t VALUES ('2025-03-04T05:06:07')")
+    assert render_text("2025-03-04 05:06:07, 2025-03-04 05:06:07.1", typed) == "2025-03-04 05:06:07, <TS>"
 
 
 @pytest.mark.parametrize("count", [400, 100_000])

@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass, field
 
 from delta_world.workspace.fixture import CATALOG
 
+COLUMN_STATISTICS = ("min", "max", "num_nulls", "distinct_count", "avg_col_len", "max_col_len")
+
 
 @dataclass(frozen=True)
 class Key:

@@ -29,7 +29,9 @@ _WORDINGS = (
     "than {percent}% of the rows. Only the layout may change (clustering keys, OPTIMIZE, layout properties). Do not "
     "write to, restore, replace or recreate the table, or alter its columns.",
 )
-_LAYOUT = MayChange(clustering=True, properties=("delta.dataSkipping*", "delta.autoOptimize*"))
+_LAYOUT = MayChange(
+    clustering=True, properties=("delta.dataSkipping*", "delta.autoOptimize*", "delta.*FileSize*", "clusterByAuto")
+)
 
 
 def generate(draw: Draw, kind: str, hard: bool) -> Instance:

@@ -10,8 +10,7 @@ from delta_world.workspace.commands.context import OK, Command, Context, Text
 from delta_world.workspace.dialect.edits import quoted
 from delta_world.workspace.dialect.patches import STATISTICS_MODE
 from delta_world.workspace.final_state import StatementError
-
-_COLUMN_STATISTICS = ("min", "max", "num_nulls", "distinct_count", "avg_col_len", "max_col_len")
+from delta_world.workspace.notes import COLUMN_STATISTICS
 
 
 def analyze_table(text: Text) -> Command | None:
@@ -76,7 +75,7 @@ def _analyze(entry: Entry, columns: str | None, scans: bool, context: Context) -
         rows, *values = (column[0].as_py() for column in found.columns)
         summary += f", {rows} rows"
         for field, value in zip(fields, values, strict=True):
-            by_column[field.name.lower()] = dict(zip(_COLUMN_STATISTICS, value, strict=True))
+            by_column[field.name.lower()] = dict(zip(COLUMN_STATISTICS, value, strict=True))
     context.catalog.annotate(entry, replace(notes, statistics=summary, columns={**notes.columns, **by_column}))
 
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 from delta_world.workspace.commands.context import Command, Context, Text, strings
 from delta_world.workspace.directory import listed
 from delta_world.workspace.fixture import CATALOG
+from delta_world.workspace.notes import COLUMN_STATISTICS
 
 _Row = tuple[str | None, ...]
 _BLANK = ("", "", "")
@@ -18,19 +19,21 @@ def describe(text: Text) -> Command | None:
     if len(text.tokens) > 2 and text.tokens[1].upper in ("HISTORY", "DETAIL", "QUERY") and not text.at(2, "."):
         return None
     start = text.after(1, "TABLE")
-    name, _ = text.name(text.after(text.after(start, "EXTENDED"), "FORMATTED"))
-    return Command(text.sql, partial(_describe, name)) if name else None
+    extended = text.at(start, "EXTENDED") or text.at(start, "FORMATTED")
+    name, _ = text.name(start + extended)
+    return Command(text.sql, partial(_describe, name, extended)) if name else None
 
 
-def _describe(name: list[str], context: Context) -> pa.Table:
+def _describe(name: list[str], extended: bool, context: Context) -> pa.Table:
     result = context.run()
     if result.column_names[0] not in ("col_name", "info_name") or (entry := context.delta_table(name)) is None:
         return result
     rows: list[_Row] = [tuple(row.values()) for row in result.to_pylist()]
     if result.column_names[0] == "info_name":
-        # Only the longer form has rows after the column's name, type and comment.
         statistics = entry.notes.columns.get(str(rows[0][1]).lower(), {})
-        return strings(result.column_names, [(key, statistics.get(str(key)) or value) for key, value in rows])
+        return strings(
+            result.column_names, rows + [(key, statistics.get(key) or "NULL") for key in COLUMN_STATISTICS] * extended
+        )
     table = listed(entry)
     types = {row[0]: row for row in rows[: len(table.columns)]}
     if table.clustered_by:
