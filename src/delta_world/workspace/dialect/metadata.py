@@ -95,7 +95,7 @@ def show_create_table(tokens: list[Token], directory: Directory) -> Iterator[Edi
             yield tokens[0].start, tokens[-1].end, f"SELECT {literal(_definition(table))} AS createtab_stmt"
 
 
-def _rows(view: str, table: ListedTable) -> Iterator[list[_Cell]]:
+def _rows(view: str, table: ListedTable) -> Iterator[Sequence[_Cell]]:
     """What follows the table's name in each of its rows."""
     match view:
         case "tables":
@@ -107,7 +107,7 @@ def _rows(view: str, table: ListedTable) -> Iterator[list[_Cell]]:
             checks = (key.removeprefix(_CHECK) for key in table.properties if key.startswith(_CHECK))
             yield from ([name, "CHECK", "YES"] for name in checks)
         case "key_column_usage":
-            yield from ([key.name, name, place] for key in table.keys for place, name in enumerate(key.columns, 1))
+            yield from ((key.name, name, place) for key in table.keys for place, name in enumerate(key.columns, 1))
         case "columns":
             partitions = {name: place for place, name in enumerate(table.partitioned_by)}
             for place, column in enumerate(table.columns):
