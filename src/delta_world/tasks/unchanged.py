@@ -1,13 +1,14 @@
 """The rule of every task: what it does not ask to change is unchanged."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from delta_world.tasks.checks import Unmet, new_commits, original_table, require, require_content
 from delta_world.workspace.dialect import translate
-from delta_world.workspace.final_state import FinalState
+from delta_world.workspace.final_state import FinalState, TableFacts
 from delta_world.workspace.fixture import Fixture, Table, View
 
 RULE = (
@@ -62,6 +63,8 @@ class MayChange:
     partitioning: bool = False
     history: bool = False
     """Whether versions before the latest may become unreadable, as VACUUM makes them."""
+    replaced: bool = False
+    """Whether REPLACE TABLE may be used on it, which keeps the history but gives the table a new id."""
 
 
 def require_unchanged(state: FinalState, fixture: Fixture, may_change: Mapping[str, MayChange]) -> None:
@@ -75,7 +78,7 @@ def require_unchanged(state: FinalState, fixture: Fixture, may_change: Mapping[s
 
 
 def _require_table(state: FinalState, table: Table, may: MayChange) -> None:
-    facts = original_table(state, table)
+    facts = (may.replaced and _replaced_table(state, table)) or original_table(state, table)
     for commit in facts.commits[-1:] if may.history else facts.commits[: table.version + 1]:
         require(commit.readable, f"Version {commit.version} of {table.name} can no longer be read.")
     commits = new_commits(facts, table)
@@ -98,6 +101,14 @@ def _require_table(state: FinalState, table: Table, may: MayChange) -> None:
         require(facts.columns == columns, f"{table.name} has the columns ({found}), not ({wanted}).")
     if not may.rows and any(commit.changes_data for commit in commits):
         require_content(state, table.name, facts, table.columns, table.rows, "Compared with the start")
+
+
+def _replaced_table(state: FinalState, table: Table) -> TableFacts | None:
+    """The facts of a table that was replaced in place, and not dropped and made again."""
+    facts = state.facts(table.name)
+    if facts is None or not any("REPLACE TABLE" in commit.operation for commit in new_commits(facts, table)):
+        return None
+    return facts if Counter(state.rows(table.name, table.version)) == Counter(table.rows) else None
 
 
 def _changed_properties(before: Mapping[str, str], after: Mapping[str, str], may: MayChange) -> list[str]:
