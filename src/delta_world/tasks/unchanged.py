@@ -78,7 +78,7 @@ def require_unchanged(state: FinalState, fixture: Fixture, may_change: Mapping[s
 
 
 def _require_table(state: FinalState, table: Table, may: MayChange) -> None:
-    facts = (may.replaced and _replaced_table(state, table)) or original_table(state, table)
+    facts = (may.replaced and _replaced_table(state, table, may)) or original_table(state, table)
     for commit in facts.commits[-1:] if may.history else facts.commits[: table.version + 1]:
         require(commit.readable, f"Version {commit.version} of {table.name} can no longer be read.")
     commits = new_commits(facts, table)
@@ -103,12 +103,12 @@ def _require_table(state: FinalState, table: Table, may: MayChange) -> None:
         require_content(state, table.name, facts, table.columns, table.rows, "Compared with the start")
 
 
-def _replaced_table(state: FinalState, table: Table) -> TableFacts | None:
+def _replaced_table(state: FinalState, table: Table, may: MayChange) -> TableFacts | None:
     """The facts of a table that was replaced in place, and not dropped and made again."""
     facts = state.facts(table.name)
     if facts is None or not any("REPLACE TABLE" in commit.operation for commit in new_commits(facts, table)):
         return None
-    return facts if Counter(state.rows(table.name, table.version)) == Counter(table.rows) else None
+    return facts if may.history or Counter(state.rows(table.name, table.version)) == Counter(table.rows) else None
 
 
 def _changed_properties(before: Mapping[str, str], after: Mapping[str, str], may: MayChange) -> list[str]:
