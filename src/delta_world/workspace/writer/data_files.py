@@ -5,6 +5,7 @@ import json
 import os
 import struct
 import uuid
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -59,15 +60,20 @@ class DataFile:
     deleted: frozenset[int] = frozenset()
     """The positions in `rows` that its deletion vector marks."""
 
-    def without(self, positions: frozenset[int]) -> "DataFile":
-        """With a deletion vector, which is small enough to stand in the log itself."""
+    def without(self, positions: frozenset[int], batch: "Batch") -> "DataFile":
+        """With a deletion vector, in a file of its own: VACUUM fails on one that stands in the log."""
         deleted = sorted(self.deleted | positions)
         if len(deleted) > _MOST_DELETED or deleted[-1] >= 2**16:
             raise ValueError(f"A fixture's deletion vector can mark {_MOST_DELETED} of a file's first 65,536 rows.")
         # Delta's magic number, and an array of one roaring bitmap with one container.
         bitmap = struct.pack(f"<iqiiiHHi{len(deleted)}H", 1681511377, 1, 0, 12346, 1, 0, len(deleted) - 1, 16, *deleted)
-        text = base64.b85encode(bitmap, pad=True).translate(_TO_Z85).decode()
-        vector = {"storageType": "i", "pathOrInlineDv": text, "sizeInBytes": len(bitmap), "cardinality": len(deleted)}
+        name = uuid.UUID(table_id(f"{batch.seed} {self.action['path']}"))
+        path = batch.folder / f"deletion_vector_{name}.bin"
+        path.write_bytes(struct.pack(">bi", 1, len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap)))
+        os.utime(path, (batch.time_ms / 1000,) * 2)
+        text = base64.b85encode(name.bytes).translate(_TO_Z85).decode()
+        place = {"storageType": "u", "pathOrInlineDv": text, "offset": 1}
+        vector = place | {"sizeInBytes": len(bitmap), "cardinality": len(deleted)}
         stats = to_json(json.loads(self.action["stats"]) | {"tightBounds": False})
         action = self.action | {"deletionVector": vector, "stats": stats, "dataChange": True}
         return replace(self, action=action, deleted=frozenset(deleted))

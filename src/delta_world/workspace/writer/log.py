@@ -82,7 +82,7 @@ class _Writer:
         if commit.operation in ("create", "append"):
             return batch.write(commit.rows[len(self._rows) :], 1 if self._table.clustered_by else commit.files), []
         if commit.operation in _ROW_CHANGES and commit.properties.get("delta.enableDeletionVectors") == "true":
-            marked, removed = self._marked(Counter(lost))
+            marked, removed = self._marked(Counter(lost), batch)
             return marked + batch.write(new, commit.files), removed
         if not self._table.partitioned_by or not (commit.predicate or commit.operation in _ROW_CHANGES):
             return batch.write(commit.rows, commit.files), self._live
@@ -90,7 +90,7 @@ class _Writer:
         removed = [file for file in self._live if tuple(file.action["partitionValues"].values()) in touched]
         return batch.write([row for row in commit.rows if batch.partition_of(row) in touched], commit.files), removed
 
-    def _marked(self, lost: Counter[Row]) -> tuple[list[DataFile], list[DataFile]]:
+    def _marked(self, lost: Counter[Row], batch: Batch) -> tuple[list[DataFile], list[DataFile]]:
         """The files with these rows in their deletion vectors, and the same as they were."""
         marked, removed = [], []
         for file in self._live:
@@ -101,7 +101,7 @@ class _Writer:
                     positions.add(position)
             if positions:
                 removed.append(file)
-                marked.append(file.without(frozenset(positions)))
+                marked.append(file.without(frozenset(positions), batch))
         if lost.total():
             raise ValueError(f"{self._table.name} cannot get deletion vectors on cloned files or older columns.")
         return [file for file in marked if len(file.deleted) < len(file.rows)], removed
@@ -111,6 +111,8 @@ class _Writer:
         source = self._folder_of(name)
         files = json.loads((source / "_delta_log" / f"{version:020d}.crc").read_bytes())["allFiles"]
         place = os.path.relpath(source, self._folder)
+        for vector in (file["deletionVector"] for file in files if "deletionVector" in file):
+            vector["pathOrInlineDv"] = place + vector["pathOrInlineDv"]
         return [DataFile(file | {"path": f"{place}/{file['path']}"}) for file in files]
 
     def _time_ms(self, version: int) -> int:
