@@ -6,6 +6,8 @@ seed: 42
 steps: null
 # -- The preset that `settings` overrides.
 preset: h200
+# -- The task sets, as in `--set tasksets={study}`. The default is the preset's: `study` and `operations` on a GPU. A run that is resumed keeps its own.
+tasksets: []
 # -- The SFT checkpoint: a run's name, or a model folder on the volume. By default, one made with the same recipe is reused, or else a new one is made.
 start: ""
 # -- Who writes the SFT data: `solver`, `anthropic:MODEL` or `openai:MODEL`. A model's cap, prices and server are in `settings.api`.

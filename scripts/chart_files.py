@@ -18,6 +18,7 @@ import yaml
 
 from delta_world.core.settings import PRESETS
 from delta_world.core.settings.schema import KEYS
+from delta_world.tasks import TASKSETS
 
 ROOT = Path(__file__).resolve().parent.parent
 CHART = ROOT / "helm"
@@ -28,7 +29,7 @@ _SET_BY_CHART = {
     *("arm", "seed", "train.steps", "train.start", "sampler.eager", "kubernetes.events", "kubernetes.job_template"),
     *("nemo.placement", "nemo.gpus", "nemo.port", "nemo.trainer_nodes", "nemo.sampler_nodes", "nemo.ray_address"),
     *("sinks.run_name", "sinks.prometheus_host", "sinks.prometheus_port", "workspace.url", "workspace.cache_dir"),
-    "warm_start.teacher",
+    *("warm_start.teacher", "tasksets"),
 }
 _TYPES = {bool: "boolean", int: "integer", str: "string", list: "array", dict: "object"}
 _NAME = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -71,6 +72,7 @@ def _rules() -> dict[str, Schema]:
         "arm": {"pattern": r"^(grpo|grpo-kl|echo-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?)$"},
         "steps": {"type": ["integer", "null"], "minimum": 0},
         "preset": {"enum": list(PRESETS)},
+        "tasksets": {"items": {"enum": list(TASKSETS)}},
         "teacher": {"pattern": r"^(solver|(anthropic|openai):\S+)$"},
         "runSuffix": {"type": ["string", "integer"], "pattern": "^[-A-Za-z0-9_.]*$"},
         "settings": _settings(),

@@ -36,12 +36,18 @@ def panel_queries(run, rate_interval="1m", *, folded=False):
     for name in NAMES:
         dashboard = read_dashboard(name)
         values = {variable["name"]: variable.get("allValue", run) for variable in dashboard["templating"]["list"]}
-        values |= {"__range": f"{_RANGE_S}s", "__rate_interval": rate_interval}
+        values |= {"family": ".*", "__range": f"{_RANGE_S}s", "__rate_interval": rate_interval}
         inner = [panel for row in dashboard["panels"] for panel in row.get("panels", ())]
         for panel in inner if folded else dashboard["panels"]:
             for target in panel.get("targets", ()):
                 expr = _VARIABLE.sub(lambda match, values=values: values[match[1]], target["expr"])
-                yield Query(name, panel["title"], target.get("legendFormat", ""), expr, target["instant"])
+                yield Query(
+                    name,
+                    panel["title"].removesuffix(": $family"),
+                    target.get("legendFormat", ""),
+                    expr,
+                    target["instant"],
+                )
 
 
 def api(url, path, **parameters):

@@ -50,6 +50,8 @@ def test_the_trainer_knows_the_environment_only_by_its_protocols():
     assert {name.rpartition(".")[2] for name in found if name.startswith("delta_world.environment.")} == {
         "CATALOG",
         "check_environment",
+        "families_of",
+        "is_study",
         "open_environment",
         "share_environment",
     }

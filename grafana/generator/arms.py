@@ -3,6 +3,7 @@
 from grafana_foundation_sdk.builders import trend
 from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
 
+from delta_world.core.environment import STUDY
 from delta_world.environment import CATALOG
 from delta_world.monitoring.catalog import METRICS, PREFIX
 from delta_world.monitoring.exporters.prometheus import curve_metric
@@ -52,8 +53,8 @@ def dashboard() -> Dashboard:
         board.with_panel(_compare(title, name, only))
     for title, name in _BY_FAMILY.items():
         board.with_row(Row(title))
-        # A repeated panel's title can only show the label's value, which is the letter.
-        board.with_panel(parts.note(", ".join(map(CATALOG.family_label, CATALOG.FAMILIES))).height(2))
+        # A repeated panel's title can only show the label's value, which in the study is a letter.
+        board.with_panel(parts.note(", ".join(map(CATALOG.family_label, CATALOG.TASKSETS[STUDY]))).height(2))
         chart = _compare("Family $family", name, 'family=~"$family"')
         board.with_panel(chart.repeat("family").repeat_direction("h").max_per_row(6).span(24))
     return board

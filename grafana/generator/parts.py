@@ -88,6 +88,13 @@ def by_step(
     return panel
 
 
+def ranked(panel: trend.Panel) -> trend.Panel:
+    """For many lines: its legend is a table beside it, in order of their last values."""
+    legend = common.VizLegendOptions().show_legend(True).display_mode(styles.LegendDisplayMode.TABLE)
+    legend.placement(styles.LegendPlacement.RIGHT).calcs(["lastNotNull"]).sort_by("Last *").sort_desc(True)
+    return panel.legend(legend).span(24).height(14)
+
+
 def rows(title: str, about: str, query: str, **renamed: str) -> table.Panel:
     """A row for each series, and a column for each label."""
     tidy = _change("organize", excludeByName={"Time": True}, renameByName=renamed)

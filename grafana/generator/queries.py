@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from delta_world.core.environment import STUDY
 from delta_world.environment import CATALOG
 from delta_world.monitoring.catalog import PREFIX
 
@@ -20,7 +21,7 @@ def last(metric: str, runs: str, by: Sequence[str] = (), only: str = "") -> str:
 
 def named(query: str, text: str, labels: Sequence[str] = ()) -> str:
     """Put each line's legend in the label `series`: some text, then some labels' values, with families by name."""
-    for letter in CATALOG.FAMILIES if "family" in labels else ():
+    for letter in CATALOG.TASKSETS[STUDY] if "family" in labels else ():
         query = f'label_replace({query}, "family", "{CATALOG.family_label(letter)}", "family", "{letter}")'
     if text:
         query = f'label_replace({query}, "series", "{text}", "", "")'

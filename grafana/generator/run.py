@@ -18,6 +18,7 @@ _RUN = 'run="$run"'
 def dashboard() -> Dashboard:
     board = parts.board("run", "run", "Is this run going wrong?", "24h")
     board.with_variable(parts.variable("run", STARTED, several=False))
+    board.with_variable(parts.variable("family", f"{PREFIX}window_family_reward{{{_RUN}}}", several=False))
     for panel in _overview():
         board.with_panel(panel)
     for number, panel in enumerate(PANELS, 1):
@@ -33,10 +34,12 @@ def dashboard() -> Dashboard:
 
 
 def _charts(panel: Panel) -> Iterator[Any]:
-    width = 24 // len(panel.charts) if len(panel.charts) <= 4 else 8
+    by_family = [chart for chart in panel.charts if any(m.labels == ("family",) for m in chart.series.values())]
+    others = len(panel.charts) - len(by_family)
     for chart in panel.charts:
         meanings = "\n".join(f"- **{legend}**: {metric.help}" for legend, metric in chart.series.items())
-        yield _chart(chart, f"Healthy: {panel.healthy}\n\n{meanings}").span(width).height(8)
+        drawn = _chart(chart, f"Healthy: {panel.healthy}\n\n{meanings}", of_one_family=panel is not GUIDE_PANEL)
+        yield parts.ranked(drawn) if chart in by_family else drawn.span(24 // others if others <= 4 else 8).height(8)
 
 
 def _overview() -> list[Any]:
@@ -65,7 +68,8 @@ def _overview() -> list[Any]:
     ]
 
 
-def _chart(chart: Chart, about: str) -> Any:
+def _chart(chart: Chart, about: str, *, of_one_family: bool) -> Any:
+    """With `of_one_family`, kinds and commands are only those of the chosen family: there may be a hundred in all."""
     series = chart.series.items()
     if all(metric.source == "live" for _, metric in series):
         live = {legend: f"max({metric.prometheus_name}{{{_RUN}}})" for legend, metric in series}
@@ -73,8 +77,10 @@ def _chart(chart: Chart, about: str) -> Any:
     if all(metric.key.startswith(("start.", "first_step.")) and not metric.labels for _, metric in series):
         fixed = {legend: last(metric.prometheus_name, _RUN) for legend, metric in series}
         return parts.stats(chart.title, about, fixed, chart.unit)
-    lines = [
-        named(last(curve_metric(metric), _RUN, ["step", *metric.labels]), legend, metric.labels)
-        for legend, metric in series
-    ]
-    return parts.by_step(chart.title, about, table("step", lines), chart.unit, log=chart.log_scale, limit=chart.limit)
+    title, only, lines = chart.title, "", []
+    if of_one_family and any({"kind", "command"} & {*metric.labels} for _, metric in series):
+        title, only = f"{title}: $family", 'family=~"$family|"'
+    for legend, metric in series:
+        labels = ("family", "kind") if "kind" in metric.labels else metric.labels
+        lines.append(named(last(curve_metric(metric), _RUN, ["step", *labels], only), legend, labels))
+    return parts.by_step(title, about, table("step", lines), chart.unit, log=chart.log_scale, limit=chart.limit)

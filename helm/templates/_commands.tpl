@@ -11,7 +11,7 @@ What each command is given. One that is not here gets its own arguments and noth
 train: {settings: recipe, preset: true, s0: true}
 diagnose: {settings: recipe, preset: true, s0: true}
 doctor: {settings: recipe, preset: true}
-solve: {settings: recipe}
+solve: {settings: recipe, preset: true}
 play: {settings: recipe}
 teach: {settings: teacher, preset: true, resumes: true}
 sft: {settings: recipe, preset: true, s0: true, model: true, resumes: true, poolless: true}

@@ -22,6 +22,9 @@ is a command's `settings` in `commandKinds`.
 {{- if not (kindIs "invalid" $values.steps) }}
 {{- $settings = mergeOverwrite $settings (dict "train" (dict "steps" (int64 $values.steps))) }}
 {{- end }}
+{{- with $values.tasksets }}
+{{- $_ := set $settings "tasksets" . }}
+{{- end }}
 {{- with $values.start }}
 {{- $settings = mergeOverwrite $settings (dict "train" (dict "start" (ternary . (printf "/runs/%s" .) (hasPrefix "/" .)))) }}
 {{- end }}
@@ -30,7 +33,7 @@ is a command's `settings` in `commandKinds`.
 {{- else if eq (toString .part) "teacher" }}
 {{- /* Another arm, seed or rate leaves the teacher's Job as it is. */}}
 {{- $families := pick ($settings.train | default dict) "families" }}
-{{- $settings = set (pick $settings "workspace" "api" "teach" "warm_start" "agent") "train" $families }}
+{{- $settings = set (pick $settings "tasksets" "workspace" "api" "teach" "warm_start" "agent") "train" $families }}
 {{- else }}
 {{- with include "delta-world.episodesFile" .root }}
 {{- $settings = mergeOverwrite $settings (dict "warm_start" (dict "episodes" (list .))) }}

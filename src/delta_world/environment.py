@@ -7,11 +7,22 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
 from delta_world import tasks
-from delta_world.core.environment import Catalog, Environment
+from delta_world.core.environment import STUDY, Catalog, Environment
+from delta_world.core.settings import Settings
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.workspace.java import find_java
 
 CATALOG: Catalog = tasks
+
+
+def families_of(settings: Settings) -> list[str]:
+    """The families that a run trains and evaluates on, in order."""
+    return CATALOG.families_of(settings.tasksets, settings.train.families)
+
+
+def is_study(*families: str) -> bool:
+    """Whether all are of the task set `study`, whose episodes are short and whose names come from the pools."""
+    return set(families) <= set(CATALOG.TASKSETS[STUDY])
 
 
 def check_environment(settings: WorkspaceSettings) -> None:

@@ -7,6 +7,7 @@ from services import COMMAND
 
 from delta_world.cli.main import main
 from delta_world.service.protocol import TOKEN_VARIABLE
+from delta_world.tasks import TASKSETS
 
 
 @pytest.fixture
@@ -39,6 +40,13 @@ def test_tasks(run):
     assert all(task["family"] == "C" and task["tables"][0] in task["prompt"] for task in tasks)
 
 
+@pytest.mark.parametrize("tasksets", [[], ["operations"], ["study", "operations"]])
+def test_tasks_of_a_task_set_have_a_title_and_a_level(run, tasksets):
+    tasks = records(run("tasks", *(f"--taskset={name}" for name in tasksets), "--per-family", "1", "--json"))
+    assert [task["family"] for task in tasks] == [f for name in tasksets or ["study"] for f in TASKSETS[name]]
+    assert tasks and all(task["title"] and task["level"] in (1, 2, 3) for task in tasks)
+
+
 def test_solve(run, service_url):
     [solved] = records(run("solve", "--family", "E", "--per-family", "1", "--workspace", service_url, "--json"))
     assert (solved["id"], solved["reward"], solved["calls"][-1]["tool"]) == ("dev/E/0", 1, "submit")
@@ -60,6 +68,10 @@ def test_play(service_url):
         (["tasks", "--split", "valid"], "valid"),
         (["tasks", "--family", "Z"], "Z"),
         (["tasks", "--per-family", "0"], "--per-family"),
+        (["tasks", "--taskset", "./mine"], "a folder cannot be one yet"),
+        (["solve", "--taskset", "ops", "--family", "A"], "The task sets are study, operations"),
+        (["bench", "--taskset", "study", "--replay", "run"], "takes no --taskset"),
+        (["train", "--dry-run", "--set", "tasksets="], "at least one task set"),
         (["play", "dev/A"], "dev/A"),
         (["solve", "--workspace", "8080"], "not a service's address"),
         (["serve", "--port", "70000"], "70000"),

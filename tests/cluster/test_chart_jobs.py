@@ -182,3 +182,16 @@ def test_a_large_number_in_a_file_of_values_is_passed_as_written(tmp_path):
 def test_what_would_fail_later_fails_at_install(values, told):
     done = template(*values)
     assert done.returncode != 0 and told in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("values", "tasksets"),
+    [((), ("operations", "study")), (("tasksets={study}",), ("study",)), ((CPU,), ("study",))],
+)
+def test_the_trainer_the_teacher_the_commands_and_the_test_have_the_same_task_sets(values, tasksets, tmp_path):
+    rendered = render(*TAUGHT, "jobs.solve.args={solve}", *values)
+    trainer = load_settings(rendered.option("trainer", "preset"), config_of(rendered, "trainer", tmp_path))
+    test = build_parser().parse_args(rendered.container("test")["args"][0].split()[1:])
+    commands = [test, *(parsed(rendered, name, tmp_path) for name in ("teacher", "solve"))]
+    assert [settings.tasksets for settings in (trainer, *map(settings_from, commands))] == [tasksets] * 4
+    assert "tasksets" in template("tasksets={ops}").stderr

@@ -19,7 +19,7 @@ from delta_world.core.settings import load_settings
 from delta_world.evaluation.episode_cache import EpisodeCache
 from delta_world.evaluation.stored import find_evaluation
 from delta_world.evaluation.target import portable_settings
-from delta_world.evaluation.world_model import DEFAULT_EPISODES
+from delta_world.evaluation.world_model import BUILT_IN
 
 SMALL = ("eval.samples=4", "train.rollouts=4", "train.steps=2", "train.checkpoint_every=1")
 
@@ -66,7 +66,7 @@ def tokens(evaluation):
 
 def test_the_command_gives_a_line_a_family_with_the_runs_own_figure(run, tmp_path, capsys):
     few = tmp_path / "few.jsonl"
-    few.write_text("".join(DEFAULT_EPISODES.read_text().splitlines(keepends=True)[-3:]))
+    few.write_text("".join(BUILT_IN["study"].read_text().splitlines(keepends=True)[-3:]))
     command = ["eval", str(run.path), "--split", "dev", f"--set=eval.world_model_episodes={few}"]
     assert main([*command, "--json"]) == 0
     output = capsys.readouterr()

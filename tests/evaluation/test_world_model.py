@@ -13,7 +13,7 @@ from engine_models import open_local
 from delta_world.core.environment import TOOLS, Call
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
-from delta_world.evaluation.world_model import HeldOut, _overlaps, tool_outputs, world_model_score
+from delta_world.evaluation.world_model import BUILT_IN, HeldOut, _overlaps, tool_outputs, world_model_score
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
 from delta_world.rollout.solver_policy import demonstrate
 from delta_world.rollout.transcript import ChatFormat, Reply, transcribe
@@ -127,13 +127,13 @@ def test_every_tokenizer_and_context_scores_the_same_bytes_once(engines, context
 
 def test_the_built_in_set_does_not_change():
     """Scores that were stored with another digest could no longer be compared."""
-    built_in = HeldOut.read(None)
+    built_in = HeldOut.read(BUILT_IN["study"])
     assert [episode["task"] for episode in built_in.episodes] == task_ids("dev", "ABCDE", 8)
     assert built_in.digest == "a73e58a7c004e464"
 
 
 async def test_the_built_in_set_is_what_the_solver_sees(environment):
     whole = os.environ.get("DELTA_WORLD_TEST_LONG")
-    for episode in HeldOut.read(None).episodes:
+    for episode in HeldOut.read(BUILT_IN["study"]).episodes:
         if whole or episode["task"] == "dev/E/0":
             assert (await demonstrate(environment, episode["task"])).messages == episode["messages"]

@@ -12,10 +12,10 @@ from delta_world.monitoring.findings import Reporter
 from delta_world.monitoring.history import History
 from delta_world.monitoring.rules.start import first_step
 from delta_world.monitoring.significance import expected_reward
-from delta_world.tasks import FAMILIES, kind_of, task_ids
+from delta_world.tasks import FAMILIES, TASKSETS, kind_of, task_ids
 from delta_world.training import schedule
 
-KINDS = [kind for family in FAMILIES.values() for kind in family.kinds]
+KINDS = [kind for family in TASKSETS["study"] for kind in FAMILIES[family].kinds]
 
 # Tasks a family and samples of each in the evaluation, then prompts and rollouts of each in the step.
 SHAPES = {"study": (40, 4, 8, 8), "cpu": (20, 4, 8, 32), "small evaluation": (2, 2, 8, 8), "large step": (10, 4, 40, 8)}

@@ -75,7 +75,7 @@ def test_the_eight_panels_show_what_the_run_folder_holds(study):
     ]
     for chart in charts:
         expected = {
-            (" ".join([legend, *named(point.labels)]), record["step"]): point.value
+            (" ".join([legend, *named(point.full_labels)]), record["step"]): point.value
             for legend, metric in chart.series.items()
             for record in records[metric.source]
             for point in metric.points(record)
@@ -106,7 +106,7 @@ def test_the_guides_panel_shows_a_guided_kind_by_step(study):
         for labels, [value] in ask(study.url, query)
     }
     for step in (1, 2):
-        assert (shown["strength top", step], shown["demonstrations top", step]) == (1, 4)
+        assert [shown[f"{name} data quality (E) top", step] for name in ("strength", "demonstrations")] == [1, 4]
 
 
 def test_the_arms_stand_side_by_side(study):

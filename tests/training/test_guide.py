@@ -176,3 +176,12 @@ def test_a_resumed_run_is_guided_as_if_it_had_not_stopped(lab, runs, tmp_path):
     resumed = lab.train(tmp_path, *GUIDED, "train.steps=4")
     assert column(resumed, "guide") == column(runs[0], "guide")
     assert distance(resumed.model, runs[0].model) < 1e-6
+
+
+async def test_many_kinds_of_one_name_are_kept_apart_and_take_turns(lab, tokenizer, environment):
+    groups = [[rollout(float(n == 0), task=KNOWN, family=f"family_{n}", kind="combined")] for n in range(25)]
+    guide = guide_after(lab, tokenizer, environment, groups)
+    steps = [(await guide.examples(groups, step))[1] for step in (2, 3)]
+    shown = [{kind for kind, own in metrics.items() if own["demonstrations"]} for metrics in steps]
+    assert [len(kinds) for kinds in shown] == [16, 16]
+    assert set.union(*shown) == {f"family_{n}/combined" for n in range(1, 25)}

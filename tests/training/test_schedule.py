@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from delta_world.core.settings import load_settings
-from delta_world.tasks import FAMILIES, kind_of, task_ids
+from delta_world.tasks import FAMILIES, families_of, kind_of, task_ids
 from delta_world.training import schedule
 
 
@@ -22,12 +22,15 @@ def test_episodes_depend_on_the_seed_and_step_alone():
     assert not set(prompts(90)) & set(prompts(90, "seed=43"))
 
 
-def test_prompts_are_new_balanced_and_not_the_teachers():
-    tasks = prompts(18 * len(FAMILIES))
-    assert len(set(tasks)) == 144 * len(FAMILIES)
-    assert Counter(task.rpartition("/")[0] for task in tasks) == {f"train/{family}": 144 for family in FAMILIES}
-    assert {kind_of(task) for task in tasks} == {kind for family in FAMILIES.values() for kind in family.kinds}
-    assert not set(tasks) & set(task_ids("train", per_family=1000))
+@pytest.mark.parametrize("tasksets", ["study", "operations", "study,operations"])
+def test_prompts_are_new_balanced_and_not_the_teachers(tasksets):
+    families = families_of(tasksets.split(","))
+    tasks = prompts(15 * len(families), f"tasksets={tasksets}")
+    assert len(set(tasks)) == len(tasks)
+    assert Counter((task.split("/")[1], kind_of(task)) for task in tasks) == {
+        (family, kind): 120 / len(FAMILIES[family].kinds) for family in families for kind in FAMILIES[family].kinds
+    }
+    assert not set(tasks) & set(task_ids("train", families, per_family=1000))
 
 
 def test_families_narrow_the_prompts_in_any_order():

@@ -25,7 +25,7 @@ from delta_world.engines import open_engine
 from delta_world.rollout.sampler_policy import Agent
 from delta_world.rollout.transcript import ChatFormat, transcribe
 from delta_world.service.client import connect
-from delta_world.tasks import FAMILIES, kind_of
+from delta_world.tasks import TASKSETS, kind_of
 from delta_world.training.sft.supervised import SftDataset
 from delta_world.training.sft.teach import solver_tasks
 from delta_world.training.sft.warm_start import _vocabulary_tasks, make_start_model
@@ -106,8 +106,8 @@ def taught(made, engine):
 
 def test_by_default_it_learns_from_25_train_tasks_a_family_without_the_two_hard_kinds():
     tasks, for_vocabulary = solver_tasks(load_settings()), _vocabulary_tasks(load_settings())
-    assert [task[:7] for task in tasks] == [f"train/{family}" for family in FAMILIES for _ in range(25)]
-    assert len(set(tasks)) == 25 * len(FAMILIES)
+    assert [task[:7] for task in tasks] == [f"train/{family}" for family in TASKSETS["study"] for _ in range(25)]
+    assert len(set(tasks)) == 25 * len(TASKSETS["study"])
     assert [kind_of(task) for task in for_vocabulary] == ["widened", "misclustered"]
     assert not {"widened", "misclustered"} & set(map(kind_of, tasks))
 

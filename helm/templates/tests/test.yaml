@@ -21,7 +21,7 @@ spec:
       command: [tini, --, sh, -ec]
       args:
         - |
-          delta-world solve --split dev --per-family 1 --workspace http://{{ $stem }}-pool:8080
+          delta-world solve --preset {{ .Values.preset }}{{ range .Values.tasksets }} --taskset {{ . }}{{ end }} --split dev --per-family 1 --workspace http://{{ $stem }}-pool:8080
           {{- if .Values.monitoring.bundled }}
           python - <<'END'
           import json, sys, time, urllib.request

@@ -9,6 +9,7 @@ from delta_world.cli.options import (
     PRESET,
     SETTINGS,
     START,
+    TASKSET,
     command,
     flags_from,
     json_option,
@@ -25,6 +26,7 @@ from delta_world.core.progress import Progress, one_line
 @command(
     option("--out", type=expand_home, default=Path(), metavar="DIR", help="where the run would go (default: here)"),
     PRESET,
+    TASKSET,
     START,
     *SETTINGS,
     json_option("print one JSON object a check"),
@@ -33,7 +35,7 @@ def doctor_command(arguments: Namespace, progress: Progress) -> int:
     """Check this machine and rehearse a run, as `train` does before it spends anything."""
     from delta_world.preflight.doctor import doctor
 
-    settings = settings_from(arguments, flags_from(arguments, {"start": "train.start"}))
+    settings = settings_from(arguments, flags_from(arguments, {"start": "train.start"}), arguments.out)
     work = doctor(settings, arguments.out, progress)
     return run_until_stopped(work, "The checks did not finish.")
 
@@ -41,6 +43,7 @@ def doctor_command(arguments: Namespace, progress: Progress) -> int:
 @command(
     option("--out", type=expand_home, required=True, metavar="DIR", help="the diagnosis's folder"),
     PRESET,
+    TASKSET,
     START,
     option("--steps", type=int, default=4, metavar="N", help="steps in each row (default: 4)"),
     option(
@@ -61,7 +64,7 @@ def diagnose_command(arguments: Namespace, progress: Progress) -> int:
 
     if min(arguments.steps, arguments.at_once) < 1:
         raise UserError("--steps and --at-once must be 1 or more.")
-    settings = settings_from(arguments, flags_from(arguments, {"start": "train.start"}))
+    settings = settings_from(arguments, flags_from(arguments, {"start": "train.start"}), arguments.out)
     rows = [parse_row(text) for text in arguments.rows] if arguments.rows else STUDY_ROWS
     work = diagnose(settings, arguments.out, progress, rows=rows, steps=arguments.steps, at_once=arguments.at_once)
     return run_until_stopped(work, "The same command resumes the diagnosis.")

@@ -4,21 +4,25 @@ import asyncio
 import logging
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 from delta_world.cli.options import (
-    FAMILY_NAMES,
+    FAMILY,
     JSON,
+    PRESET,
     SETTINGS,
     SPLIT,
+    TASKSET,
     WORKSPACE,
     command,
     option,
     settings_from,
+    taskset_option,
     workspace_from,
 )
-from delta_world.core.environment import Call
+from delta_world.core.environment import STUDY, Call
 from delta_world.core.errors import UserError
 from delta_world.core.files import expand_home
 from delta_world.core.formats import read_rollouts
@@ -28,11 +32,11 @@ from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.rollout.messages import calls_of
 from delta_world.rollout.solver_policy import Demonstration, demonstrate
 from delta_world.service.workloads import Play, groups, recorded
-from delta_world.tasks import family_label, get_task, task_ids
+from delta_world.tasks import FAMILIES, families_of, family_label, get_task, task_ids
 
 _TASKS = (
     SPLIT,
-    option("--family", action="append", help=f"a letter: {FAMILY_NAMES}; may be repeated (default: all)"),
+    FAMILY,
     option("--per-family", type=int, default=40, metavar="N", help="tasks of each family (default: 40)"),
     JSON,
 )
@@ -58,18 +62,19 @@ def serve_command(arguments: Namespace, progress: Progress) -> None:
     asyncio.run(serve(settings, arguments.host, arguments.port, until_stdin_closes=arguments.until_stdin_closes))
 
 
-@command(*_TASKS)
+@command(taskset_option(STUDY), *_TASKS)
 def tasks_command(arguments: Namespace, progress: Progress) -> None:
     """List tasks with their prompts."""
-    for task in map(get_task, _chosen_tasks(arguments)):
-        record = {"id": task.id, "family": task.family, "kind": task.kind, "prompt": task.prompt, "tables": task.tables}
+    for task in map(get_task, _chosen_tasks(arguments, arguments.tasksets or [STUDY])):
+        about = {"id": task.id, "family": task.family, "title": FAMILIES[task.family].title, "kind": task.kind}
+        record = {**about, "level": task.level, "prompt": task.prompt, "tables": task.tables}
         progress.record(record, f"{task.id}: {family_label(task.family)}, {task.kind}\n{task.prompt}\n")
 
 
-@command(*_TASKS, WORKSPACE, *SETTINGS)
+@command(TASKSET, *_TASKS, WORKSPACE, PRESET, *SETTINGS)
 def solve_command(arguments: Namespace, progress: Progress) -> int:
     """Run the scripted solver on tasks. Exits with 1 if it fails any."""
-    ids = _chosen_tasks(arguments)
+    ids = _chosen_tasks(arguments, settings_from(arguments).tasksets)
     solved = asyncio.run(_solve(ids, workspace_from(arguments), progress))
     progress.line(f"Solved {solved} of {len(ids)}.")
     return 0 if solved == len(ids) else 1
@@ -102,6 +107,8 @@ def play_command(arguments: Namespace, progress: Progress) -> None:
 
 
 @command(
+    taskset_option(STUDY),
+    FAMILY,
     option("--per-family", type=int, default=1, metavar="N", help="groups of 8 a family (default: 1)"),
     option("--replay", type=expand_home, metavar="RUN", help="play a run's training rollouts instead, in order"),
     option(
@@ -117,12 +124,16 @@ def play_command(arguments: Namespace, progress: Progress) -> None:
 )
 def bench_command(arguments: Namespace, progress: Progress) -> None:
     """Measure the workspace's speed against the study's recipe."""
-    settings, every = settings_from(arguments).workspace, arguments.baseline_every
+    given = settings_from(arguments)
+    settings, every = given.workspace, arguments.baseline_every
     if min(arguments.per_family, every) < 1:
         raise UserError("--per-family and --baseline-every must be at least 1.")
     if settings.url is not None:
         raise UserError("bench starts its own services, so workspace.url must not be set.")
-    plays = _replayed(arguments.replay) if arguments.replay else groups("dev", arguments.per_family)
+    if arguments.replay and (arguments.tasksets or arguments.family):
+        raise UserError("--replay plays a run's own tasks, so it takes no --taskset or --family.")
+    families = families_of(given.tasksets, arguments.family or ())
+    plays = _replayed(arguments.replay) if arguments.replay else groups("dev", arguments.per_family, families=families)
     from delta_world.service.bench import measure
 
     sides: dict[str, tuple[dict[str, object], list[Play]]] = {
@@ -145,13 +156,16 @@ def bench_command(arguments: Namespace, progress: Progress) -> None:
     differing = sum(a != b for a, b in zip(ours.episodes[::every], baseline.episodes, strict=True))
     summary = {"episodes_per_s": ours.episodes_per_s, "baseline_episodes_per_s": baseline.episodes_per_s}
     summary |= {"speedup": speedup, "hit_rate": ours.hit_rate, "differing_episodes": differing}
-    progress.record(summary, f"{speedup:.1f} times the baseline; {differing} episodes differed between the two")
+    summary["passed"] = passed = sum(episode.reward == 1 for episode in ours.episodes)
+    outcome = f"{passed} of {len(plays)} episodes passed, and {differing} differed between the two"
+    progress.record(summary, f"{speedup:.1f} times the baseline; {outcome}")
 
 
-def _chosen_tasks(arguments: Namespace) -> list[str]:
+def _chosen_tasks(arguments: Namespace, tasksets: Sequence[str]) -> list[str]:
     if arguments.per_family < 1:
         raise UserError(f"--per-family must be at least 1, not {arguments.per_family}.")
-    return task_ids(arguments.split, arguments.family, arguments.per_family)
+    families = families_of(tasksets)
+    return task_ids(arguments.split, arguments.family or families, arguments.per_family)
 
 
 async def _solve(ids: list[str], settings: WorkspaceSettings, progress: Progress) -> int:

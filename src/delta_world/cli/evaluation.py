@@ -6,16 +6,17 @@ from pathlib import Path
 
 from delta_world.cli.model_settings import model_settings_from
 from delta_world.cli.options import (
-    FAMILY_NAMES,
     JSON,
     RUN_SETTINGS,
     SETTINGS,
     SPLIT,
     WORKSPACE,
     command,
+    family_option,
     flags_from,
     json_option,
     option,
+    taskset_option,
     workspace_from,
 )
 from delta_world.cli.stopping import run_until_stopped
@@ -25,6 +26,7 @@ from delta_world.core.progress import Progress
 from delta_world.core.run_folder import RunFolder
 
 _USUAL_SIZES = "10,25,100"
+_TASKSET = taskset_option("a run's own, or else the preset's")
 _PILOT_FLAGS = {
     "per_family": "eval.per_family",
     "samples": "eval.samples",
@@ -42,6 +44,7 @@ _PILOT_FLAGS = {
         help="a model folder, a Hugging Face name, or a run for its SFT checkpoint (default: the one train would make)",
     ),
     option("--out", type=expand_home, metavar="DIR", help="the pilot's folder (default: one in runs/)"),
+    _TASKSET,
     option("--per-family", metavar="N", help="dev instances of each family (eval.per_family)"),
     option("--samples", metavar="N", help="episodes of each instance (eval.samples)"),
     option("--few-shot", action="store_true", default=None, help="also try demonstrations in the prompt"),
@@ -61,7 +64,7 @@ def pilot_command(arguments: Namespace, progress: Progress) -> int:
     from delta_world.workflows.pilot import RESUME_HINT, full_name, pilot
 
     settings = model_settings_from(
-        arguments, arguments.model and full_name(arguments.model), flags_from(arguments, _PILOT_FLAGS)
+        arguments, arguments.model and full_name(arguments.model), flags_from(arguments, _PILOT_FLAGS), arguments.out
     )
     work = pilot(arguments.model, settings, arguments.out, progress)
     return run_until_stopped(work, RESUME_HINT)
@@ -74,7 +77,8 @@ def pilot_command(arguments: Namespace, progress: Progress) -> int:
         help="a run, a checkpoint, a model folder, hf:MODEL, anthropic:MODEL or openai:MODEL",
     ),
     SPLIT,
-    option("--family", action="append", help=f"a letter: {FAMILY_NAMES}; may be repeated (default: the run's)"),
+    _TASKSET,
+    family_option("the run's, or all of the task sets'"),
     option("--per-family", type=int, metavar="N", help="instances of each family (eval.per_family)"),
     option("--samples", type=int, metavar="N", help="episodes of each instance (eval.samples)"),
     option("--step", type=int, metavar="N", help="a run's step; 0 is before RL (default: the latest)"),
@@ -88,6 +92,7 @@ def eval_command(arguments: Namespace, progress: Progress) -> int:
     from delta_world.evaluation.stored import locate
     from delta_world.evaluation.text import describe_passes, describe_world_model, family_lines
     from delta_world.report import write_report
+    from delta_world.training.checks import check_model
 
     sizes = {"per_family": arguments.per_family, "samples": arguments.samples}
     for name, size in sizes.items():
@@ -96,6 +101,7 @@ def eval_command(arguments: Namespace, progress: Progress) -> int:
     flags = [f"eval.{name}={size}" for name, size in sizes.items() if size is not None]
     folder, _ = locate(expand_home(arguments.target))
     settings = model_settings_from(arguments, arguments.target, flags)
+    check_model(settings, folder.path, arguments.family or ())
 
     async def work() -> None:
         result = await evaluate(

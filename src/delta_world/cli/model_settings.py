@@ -3,10 +3,12 @@
 import argparse
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
-from delta_world.cli.options import flags_from
+from delta_world.cli.options import flags_from, taskset_flags
 from delta_world.core.files import expand_home
 from delta_world.core.formats import Record
+from delta_world.core.resume import kept_tasksets
 from delta_world.core.settings import DEFAULT_PRESET, Settings, load_settings
 from delta_world.engines import require_train_extra
 
@@ -14,28 +16,32 @@ _PRETRAINED = "pretrained"
 _TO_THINK = {"max_new_tokens": 4096, "context_tokens": 32768}
 
 
-def model_settings_from(arguments: argparse.Namespace, target: str | None, flags: Sequence[str]) -> Settings:
+def model_settings_from(
+    arguments: argparse.Namespace, target: str | None, flags: Sequence[str], resumes: Path | None = None
+) -> Settings:
     """A run's own settings stand in for a preset. A pretrained model gets limits that suit it, unless they are set."""
     from delta_world.evaluation.stored import locate
     from delta_world.evaluation.target import portable_settings
 
-    overrides = [*arguments.overrides, *flags_from(arguments, {"workspace": "workspace.url"}), *flags]
-    load = partial(load_settings, config=arguments.config, overrides=overrides)
+    flags = [*flags_from(arguments, {"workspace": "workspace.url"}), *taskset_flags(arguments), *flags]
+    kept = kept_tasksets(resumes) if resumes else {}
+    load = partial(load_settings, config=arguments.config, overrides=[*arguments.overrides, *flags], base=kept)
     preset = arguments.preset or DEFAULT_PRESET
     if target is None:
         return load(preset)
     path = expand_home(target)
     if (run := locate(path)[0]).settings.exists():
-        return load(preset, base=None if arguments.preset else portable_settings(run))
+        own = kept_tasksets(run.path) if arguments.preset else portable_settings(run)
+        return load(preset, base=own | kept | ({"train.families": []} if arguments.tasksets else {}))
     settings = load(preset)
     if target.startswith("hf:") or (path / "config.json").is_file():
         source = target.removeprefix("hf:") if target.startswith("hf:") else str(path)
-        if limits := _pretrained_limits(source, preset, settings.agent.thinking):
-            return load(arguments.preset or _PRETRAINED, base={"agent": limits})
+        if limits := _pretrained_limits(source, preset, load(arguments.preset or _PRETRAINED)):
+            return load(arguments.preset or _PRETRAINED, base={"agent": limits, **kept})
     return settings
 
 
-def _pretrained_limits(source: str, preset: str, thinking: bool) -> Record | None:
+def _pretrained_limits(source: str, preset: str, wanted: Settings) -> Record | None:
     """On turns and tokens. `None` for the tiny model, which the default limits suit."""
     require_train_extra()
     from delta_world.core.environment import TOOLS
@@ -46,10 +52,10 @@ def _pretrained_limits(source: str, preset: str, thinking: bool) -> Record | Non
     tokenizer, window = read_outline(source)
     if is_tiny(tokenizer):
         return None
-    recipe = load_settings(preset)
-    suited = load_settings(_PRETRAINED) if recipe.model.name == "tiny" else recipe
+    is_for_tiny = load_settings(preset).model.name == "tiny"
+    suited = load_settings(_PRETRAINED if is_for_tiny else preset, base={"tasksets": wanted.tasksets})
     limits = suited.agent.model_dump(include={"max_turns", *_TO_THINK})
-    if Template(tokenizer, TOOLS, thinking).thinks:
+    if Template(tokenizer, TOOLS, wanted.agent.thinking).thinks:
         limits |= {name: max(limits[name], least) for name, least in _TO_THINK.items()}
     limits["context_tokens"] = min(limits["context_tokens"], window or limits["context_tokens"])
     return limits

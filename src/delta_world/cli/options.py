@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from delta_world.core.progress import Progress
+from delta_world.core.resume import kept_tasksets
 from delta_world.core.settings import DEFAULT_PRESET, PRESETS, Settings, load_settings
 from delta_world.core.settings.workspace import WorkspaceSettings
-from delta_world.environment import CATALOG
+from delta_world.environment import CATALOG, is_study
 
 Option = Callable[[argparse.ArgumentParser], object]
 Run = Callable[[argparse.Namespace, Progress], int | None]
 
-FAMILY_NAMES = ", ".join(map(CATALOG.family_label, CATALOG.FAMILIES))
 COMMANDS: dict[str, tuple[Run, tuple[Option, ...]]] = {}
 
 
@@ -50,6 +50,18 @@ def json_option(meaning: str) -> Option:
     return option("--json", action="store_true", help=meaning)
 
 
+def taskset_option(default: str) -> Option:
+    meaning = f"{' or '.join(CATALOG.TASKSETS)}; may be repeated (default: {default})"
+    return option("--taskset", action="append", dest="tasksets", metavar="NAME", help=meaning)
+
+
+def family_option(default: str) -> Option:
+    names = ", ".join(CATALOG.family_label(name) if is_study(name) else name for name in CATALOG.FAMILIES)
+    return option("--family", action="append", help=f"of any task set: {names}; may be repeated (default: {default})")
+
+
+TASKSET = taskset_option("the preset's")
+FAMILY = family_option("all of the task sets'")
 JSON = json_option("print one JSON object a line")
 PRESET = option("--preset", default=DEFAULT_PRESET, help=f"{', '.join(PRESETS)} (default: {DEFAULT_PRESET})")
 START = option("--start", metavar="DIR", help="the model to start RL from: its folder, or another run's")
@@ -73,10 +85,17 @@ def flags_from(arguments: argparse.Namespace, keys: Mapping[str, str]) -> list[s
     return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in given.items() if value is not None]
 
 
-def settings_from(arguments: argparse.Namespace, flags: Iterable[str] = ()) -> Settings:
-    """Resolve a command's settings. `flags` are its own options as `KEY=VALUE`, and win over everything else."""
-    preset = getattr(arguments, "preset", DEFAULT_PRESET)
-    return load_settings(preset, arguments.config, [*arguments.overrides, *flags])
+def taskset_flags(arguments: argparse.Namespace) -> list[str]:
+    return flags_from(arguments, {"tasksets": "tasksets"}) if hasattr(arguments, "tasksets") else []
+
+
+def settings_from(arguments: argparse.Namespace, flags: Iterable[str] = (), resumes: Path | None = None) -> Settings:
+    """Resolve a command's settings. `flags` are its own options as `KEY=VALUE`, and win over everything else.
+
+    The folder that it `resumes` keeps its task sets, unless others are asked for.
+    """
+    preset, overrides = getattr(arguments, "preset", DEFAULT_PRESET), [*arguments.overrides, *taskset_flags(arguments)]
+    return load_settings(preset, arguments.config, [*overrides, *flags], base=kept_tasksets(resumes) if resumes else {})
 
 
 def workspace_from(arguments: argparse.Namespace) -> WorkspaceSettings:

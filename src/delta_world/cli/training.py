@@ -7,11 +7,12 @@ from urllib.parse import urlsplit
 import yaml
 
 from delta_world.cli.options import (
-    FAMILY_NAMES,
+    FAMILY,
     JSON,
     PRESET,
     SETTINGS,
     START,
+    TASKSET,
     WORKSPACE,
     command,
     flags_from,
@@ -36,6 +37,7 @@ _SFT_FLAGS = {"episodes": "warm_start.episodes", "per_family": "warm_start.per_f
     option("--arm", help="grpo (the default), grpo-kl, or echo-λ such as echo-0.02"),
     option("--out", type=expand_home, metavar="DIR", help="the run folder"),
     PRESET,
+    TASKSET,
     option("--steps", metavar="N", help="training steps in all"),
     option("--seed", metavar="N", help="arms with one seed see the same prompts"),
     START,
@@ -46,12 +48,13 @@ _SFT_FLAGS = {"episodes": "warm_start.episodes", "per_family": "warm_start.per_f
 def train_command(arguments: Namespace, progress: Progress) -> int:
     """Fine-tune a model, train it with RL on Delta tasks, and evaluate it. The same command resumes."""
     from delta_world.engines.nemo.config import nemo_config
-    from delta_world.training.checks import check_settings
+    from delta_world.training.checks import check_model, check_settings
     from delta_world.workflows.train import train
 
-    settings = settings_from(arguments, flags_from(arguments, _TRAIN_FLAGS))
+    settings = settings_from(arguments, flags_from(arguments, _TRAIN_FLAGS), arguments.out)
     if arguments.dry_run:
         check_settings(settings)
+        check_model(settings)
         resolved = settings.model_dump(mode="json")
         if settings.engine.name == "nemo":
             resolved["nemo"] |= nemo_config(settings)
@@ -66,7 +69,8 @@ def train_command(arguments: Namespace, progress: Progress) -> int:
     option("--teacher", help="solver (the default), anthropic:MODEL or openai:MODEL"),
     option("--out", type=expand_home, required=True, metavar="FILE", help="the episode file"),
     option("--per-family", metavar="N", help="episodes of each family (default: warm_start.per_family)"),
-    option("--family", action="append", help=f"a letter: {FAMILY_NAMES}; may be repeated (default: all)"),
+    TASKSET,
+    FAMILY,
     WORKSPACE,
     PRESET,
     *SETTINGS,
@@ -88,6 +92,7 @@ def teach_command(arguments: Namespace, progress: Progress) -> int:
     option("--out", type=expand_home, required=True, metavar="DIR", help="the folder of the new model"),
     option("--per-family", metavar="N", help="the first N episodes of each family (default: all)"),
     PRESET,
+    TASKSET,
     option("--seed", metavar="N", help="fixes the order of the episodes, and a tiny model's first weights"),
     *SETTINGS,
     JSON,
@@ -112,6 +117,7 @@ def sft_command(arguments: Namespace, progress: Progress) -> int:
     option("--seeds", type=int, default=3, metavar="N", help="runs of each arm (default: 3)"),
     option("--steps", metavar="N", help="training steps of each run"),
     PRESET,
+    TASKSET,
     START,
     *SETTINGS,
     JSON,
@@ -120,7 +126,8 @@ def study_command(arguments: Namespace, progress: Progress) -> int:
     """Train several arms over several seeds from one SFT checkpoint, and compare them. The same command resumes."""
     from delta_world.workflows.study import ARMS, study
 
-    settings = settings_from(arguments, flags_from(arguments, {"start": "train.start", "steps": "train.steps"}))
+    flags = flags_from(arguments, {"start": "train.start", "steps": "train.steps"})
+    settings = settings_from(arguments, flags, arguments.out)
     require_train_extra()  # The study's first run would refuse too, but only once Spark has started.
     work = study(settings, arguments.out, progress, arguments.arms or ARMS, arguments.seeds)
     return run_until_stopped(work, settings.guard.resume_hint)

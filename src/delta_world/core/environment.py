@@ -4,6 +4,10 @@ from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+STUDY = "study"
+"""The task set of the study. Whatever was stored without the setting `tasksets` is of this one."""
+OPERATIONS = "operations"
+
 
 @dataclass(frozen=True)
 class Call:
@@ -87,8 +91,21 @@ class Catalog(Protocol):
         """By letter."""
 
     @property
+    def TASKSETS(self) -> Mapping[str, tuple[str, ...]]:
+        """Each one's families."""
+
+    @property
     def NAME_POOLS(self) -> Mapping[str, tuple[str, ...]]:
         """Groups of words that are interchangeable in any episode, such as the names of tables."""
+
+    def families_of(self, tasksets: Sequence[str], named: Sequence[str] = ()) -> list[str]:
+        """The families of some task sets; or, if any are named, those."""
+
+    def kind_name(self, family: str, kind: str) -> str:
+        """What names a kind among all families, whose own names for kinds may repeat."""
+
+    def kinds_named(self, name: str) -> list[tuple[str, str]]:
+        """Each (family, kind) that a `kind_name` or a bare kind means; none if it is unknown."""
 
     def family_label(self, letter: str) -> str:
         """A family as a person should read it: `time travel (A)`."""

@@ -3,7 +3,7 @@
 import fcntl
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -14,10 +14,16 @@ from delta_world.core.files import is_partial, remove_folder, remove_partials
 from delta_world.core.formats import Record, read_log, read_record, write_log, write_record
 from delta_world.core.run_folder import RunFolder, last_saved_step
 from delta_world.core.settings import Settings
-from delta_world.core.settings.schema import KEYS
+from delta_world.core.settings.schema import KEYS, with_tasksets
 
 _LOCK = ".lock"
 _NOT_CONTENT = (_LOCK, "lost+found")
+_STORED_SETTINGS = {
+    "settings.json": "",
+    "start/settings.json": "",
+    "pilot.json": "recipe",
+    "diagnosis.json": "settings",
+}
 
 
 @contextmanager
@@ -42,6 +48,16 @@ def claim(path: Path, settings: Settings) -> Iterator[RunFolder]:
             if is_new and (settings.train.start or not folder.start.exists()) and not has_results:
                 _take_back(folder, keep_folder=existed)
             raise
+
+
+def kept_tasksets(path: Path) -> Record:
+    """The `tasksets` of the run, study, pilot or diagnosis in a folder, as a `base` that wins over a preset's."""
+    for name, part in _STORED_SETTINGS.items():
+        with suppress(OSError, UserError):  # Whoever takes the folder says what is wrong with it.
+            record = read_record(path / name, {part: dict} if part else dict)
+            if stored := record[part] if part else record:
+                return {"tasksets": with_tasksets(stored)["tasksets"]}
+    return {}
 
 
 def is_finished(folder: RunFolder, settings: Settings) -> bool:
@@ -87,6 +103,7 @@ def _drop_after(folder: RunFolder, step: int, metrics: list[Record]) -> None:
 
 def changes_between(stored: Record, wanted: Record) -> Record:
     """Of two flat records. A key that is not stored is newer than the record, and no change."""
+    stored = with_tasksets(stored) if stored else stored
     return {key: {"from": stored[key], "to": to} for key, to in wanted.items() if stored.get(key, to) != to}
 
 
@@ -175,7 +192,7 @@ def _check_resumable(folder: RunFolder, settings: Settings) -> None:
 
 
 def _differences(folder: RunFolder, settings: Settings) -> Record:
-    stored, wanted = read_record(folder.settings), settings.model_dump(mode="json")
+    stored, wanted = with_tasksets(read_record(folder.settings)), settings.model_dump(mode="json")
     differences = {}
     for key in KEYS:
         if not key.is_in(stored):

@@ -5,7 +5,7 @@ from delta_world.core.settings import Settings
 from delta_world.core.settings.schema import KEYS
 from delta_world.core.settings.training import SOLVER
 
-_ALWAYS = ("seed", "model.", "optimizer.", "warm_start.", "train.families")
+_ALWAYS = ("seed", "tasksets", "model.", "optimizer.", "warm_start.", "train.families")
 _OVERRIDDEN = ("optimizer.beta1", "optimizer.beta2")
 """`warm_start` has its own."""
 _LIMITS = ("agent.max_turns", "agent.max_new_tokens", "agent.context_tokens")

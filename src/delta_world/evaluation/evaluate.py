@@ -18,7 +18,7 @@ from delta_world.evaluation.episode_cache import open_cache
 from delta_world.evaluation.evaluator import Evaluator
 from delta_world.evaluation.stored import SIZE, WORLD_MODEL, read_groups, stored_by_training
 from delta_world.evaluation.target import Target, find_target
-from delta_world.evaluation.world_model import HeldOut, world_model_score
+from delta_world.evaluation.world_model import HeldOut, episodes_for, world_model_score
 from delta_world.monitoring.history import tasks_version
 from delta_world.rollout.api import open_api_agent
 from delta_world.rollout.sampler_policy import Agent
@@ -45,7 +45,7 @@ async def evaluate(
     """
     evaluator = Evaluator(split, settings, progress, families)
     model = find_target(target, settings, step, out)
-    held_out = HeldOut.read(settings.eval.world_model_episodes) if settings.eval.world_model and model.weights else None
+    held_out = HeldOut.read(episodes_for(settings)) if settings.eval.world_model and model.weights else None
     if not model.weights:
         evaluator.conditions.pop("agent.thinking", None)
         evaluator.conditions |= _api_limits(settings)

@@ -15,7 +15,7 @@ from delta_world.core.rollout import Role, Rollout
 from delta_world.core.seeds import derive_seed
 from delta_world.core.settings import Settings
 from delta_world.core.threads import off_the_loop
-from delta_world.environment import CATALOG
+from delta_world.environment import CATALOG, families_of
 from delta_world.evaluation.stored import conditions_of
 from delta_world.evaluation.summary import summarize
 from delta_world.monitoring.divergence import mark_corrupted
@@ -38,8 +38,8 @@ class Evaluator:
     ) -> None:
         self._settings = settings
         self._progress = progress
-        letters = sorted(families or settings.train.families)
-        self._tasks = CATALOG.task_ids(split, letters or None, settings.eval.per_family)
+        letters = sorted(families or ()) or families_of(settings)
+        self._tasks = CATALOG.task_ids(split, letters, settings.eval.per_family)
         self._samples = range(settings.eval.samples)
         self.size = len(self._tasks) * len(self._samples)
         self.conditions = conditions_of(self._tasks, settings.eval.samples, settings.agent.model_dump())

@@ -6,7 +6,7 @@ from statistics import fmean
 from delta_world.core.settings import Settings
 from delta_world.environment import CATALOG
 from delta_world.evaluation.intervals import rate_interval
-from delta_world.evaluation.text import listed
+from delta_world.evaluation.text import FEW_FAMILIES, listed
 from delta_world.monitoring.habits import FALSE_SUCCESS
 from delta_world.monitoring.history import Tally, habit_rates, mean_of, of_family, pass_rates
 from delta_world.monitoring.metrics import summarize
@@ -52,7 +52,7 @@ def judge(tallies: Sequence[Tally], settings: Settings) -> Readiness:
             )
     else:
         if silent:
-            names = listed(map(CATALOG.family_label, silent))
+            names = f"those {len(silent)}" if silent[FEW_FAMILIES:] else listed(map(CATALOG.family_label, silent))
             advice.append(f"RL alone is unlikely to teach {names}; guide.enabled=true adds demonstrations.")
         if overall.mixed_share is not None and overall.mixed_share < _FEW_MIXED:
             advice.append("Only mixed groups give a gradient, and few are: raise agent.temperature or train.rollouts.")

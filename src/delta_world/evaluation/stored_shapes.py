@@ -8,6 +8,7 @@ _METRIC = (float, None)
 SETTINGS = {
     "arm": str,
     "seed": int,
+    "tasksets?": [str],
     "model": {"name": str},
     "train": {"steps": int, "families?": [str]},
     "eval": {"every": NotEmpty(int)},

@@ -6,6 +6,9 @@ from delta_world.core.formats import Record
 from delta_world.environment import CATALOG
 from delta_world.evaluation.stored import PARTS
 
+FEW_FAMILIES = 6
+"""With more, text for a person leaves out what it would say of each, which the records still hold."""
+
 
 def bracketed(value: float, low: float, high: float) -> str:
     return f"{value:.3f} [{low:.3f}, {high:.3f}]"
@@ -65,13 +68,14 @@ def describe_world_model(result: Record) -> str:
 
 
 def _pass_table(result: Record) -> list[str]:
-    named = []
+    named, has_kinds = [], len(result["families"]) <= FEW_FAMILIES
     for family, rates in result["families"].items():
-        named += [(CATALOG.family_label(family), rates), *((f"  {kind}", own) for kind, own in rates["kinds"].items())]
+        named.append((CATALOG.family_label(family), rates))
+        named += [(f"  {kind}", own) for kind, own in rates["kinds"].items() if has_kinds]
     rows = [["", "instances", *(f"pass@{k}" for k in result["pass_at_k"])]]
     for name, rates in [*named, ("all", result)]:
         rows.append([name, str(rates["instances"]), *map(_interval, rates["pass_at_k"].values())])
-    return aligned(rows)
+    return aligned(rows) + ([] if has_kinds else ["--json gives each kind too."])
 
 
 def _world_model(result: Record) -> list[str]:

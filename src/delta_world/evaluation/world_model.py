@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta_world.core.engine import ScoreRequest, Trainer
-from delta_world.core.environment import TOOLS
+from delta_world.core.environment import OPERATIONS, STUDY, TOOLS
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Message, Role
+from delta_world.core.settings import Settings
+from delta_world.environment import families_of, is_study
 from delta_world.evaluation.digests import digest
 from delta_world.evaluation.intervals import ratio_interval
 from delta_world.evaluation.stored import PARTS, read_groups
@@ -21,8 +23,11 @@ from delta_world.rollout.episode_files import read_episodes
 from delta_world.rollout.messages import calls_of
 from delta_world.rollout.transcript import ChatFormat, Reply, transcribe
 
-DEFAULT_EPISODES = Path(__file__).with_name("world_model_episodes.jsonl")
-"""Stored, and not played: some outputs hold file sizes, which need not be the same on every machine."""
+BUILT_IN = {
+    STUDY: Path(__file__).with_name("world_model_episodes.jsonl"),
+    OPERATIONS: Path(__file__).with_name("world_model_operations.jsonl"),
+}
+"""By task set. Stored, and not played: some outputs hold file sizes, which need not be the same on every machine."""
 Span = tuple[int, int]
 """The start and the end of some characters."""
 
@@ -40,9 +45,8 @@ class HeldOut:
     """Covers the text and which of it counts, so scores with one digest measure one thing."""
 
     @classmethod
-    def read(cls, path: Path | None) -> "HeldOut":
+    def read(cls, path: Path) -> "HeldOut":
         """From an episode file, or from an evaluation's rollouts."""
-        path = path or DEFAULT_EPISODES
         episodes = list(_one_a_task(path)) if path.suffix == ".gz" and path.is_file() else read_episodes(path)
         if seen := [episode["task"] for episode in episodes if episode["task"].startswith("train/")]:
             raise UserError(f"The world-model score needs held-out episodes, and {path} has {seen[0]}.")
@@ -50,6 +54,11 @@ class HeldOut:
         if not any(map(any, spans)):
             raise UserError(f"{path} has no tool output to predict.")
         return cls(episodes, digest([[episode["messages"] for episode in episodes], spans]))
+
+
+def episodes_for(settings: Settings) -> Path:
+    """The file that a run is scored on."""
+    return settings.eval.world_model_episodes or BUILT_IN[STUDY if is_study(*families_of(settings)) else OPERATIONS]
 
 
 def world_model_score(trainer: Trainer, held_out: HeldOut, context_tokens: int, progress: Progress) -> Record:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from delta_world.core.formats import Record
+from delta_world.environment import CATALOG
 
 Source = Literal["step", "evaluation", "live"]
 
@@ -41,6 +42,15 @@ class Point(NamedTuple):
     metric: Metric
     labels: dict[str, str]
     value: float
+
+    @property
+    def full_labels(self) -> dict[str, str]:
+        """With a kind's family as a label of its own, so that `erasure/combined` is two labels."""
+        if "kind" not in self.labels:
+            return self.labels
+        family, _, kind = self.labels["kind"].rpartition("/")
+        family = family or next((own for own, _ in CATALOG.kinds_named(kind)), "")
+        return {"family": family, **self.labels, "kind": kind}
 
 
 def _walk(node: Any, path: list[str]) -> Iterator[tuple[dict[str, str], float]]:

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import compress, groupby
+from math import ceil
 from statistics import fmean
 from typing import TypedDict
 
@@ -12,10 +13,13 @@ from delta_world.core.rollout import Role, Rollout
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
 from delta_world.core.settings.schema import KEYS
+from delta_world.environment import CATALOG
 from delta_world.monitoring.divergence import role_mask
 from delta_world.monitoring.findings import Finding, read_findings
 from delta_world.monitoring.habits import habits_of
 
+FEWEST_GROUPS = 8
+"""On each side of a comparison."""
 _SAMPLING_KEYS = (
     *("agent.temperature", "agent.max_turns", "agent.max_new_tokens", "agent.context_tokens"),
     *("engine.name", "engine.precision"),
@@ -50,6 +54,15 @@ def tally(group: Sequence[Rollout]) -> Tally:
         habits=dict(Counter(habit for rollout in kept for habit in habits_of(rollout))),
         surprise=-fmean(sampled) if sampled else None,
     )
+
+
+def kind_in(group: Tally) -> str:
+    """Its kind, by a name that no other family's has."""
+    return CATALOG.kind_name(group["family"], group["kind"])
+
+
+def by_kind(tallies: Iterable[Tally]) -> dict[str, list[Tally]]:
+    return {kind: list(own) for kind, own in groupby(sorted(tallies, key=kind_in), kind_in)}
 
 
 def of_family(tallies: Iterable[Tally], family: str) -> list[Tally]:
@@ -112,10 +125,14 @@ class History:
         """The groups of the latest steps."""
         return tallies_of(self.latest)
 
-    @property
-    def earlier_windows(self) -> list[list[Record]]:
-        """The steps before the latest, cut into windows from step 1. The last may be as short as half of one."""
-        size = self.settings.guard.window
+    def steps_holding(self, groups: int) -> int:
+        """The size of the window, or more if that is too short for so many groups of each family."""
+        families = {group["family"] for group in tallies_of(self.steps)}
+        in_a_step = max([1, *(len(step["groups"]) for step in self.steps)])
+        return max(self.settings.guard.window, ceil(groups * len(families) / in_a_step))
+
+    def earlier_windows(self, size: int) -> list[list[Record]]:
+        """The steps before the last `size`, cut into windows from step 1. The last may be as short as half of one."""
         before = self.steps[:-size]
         return [before[first : first + size] for first in range(0, len(before) - (size - 1) // 2, size)]
 

@@ -16,7 +16,18 @@ from delta_world.core.formats import Record
 from delta_world.core.rollout import Ending, Groups, Role, Rollout
 from delta_world.monitoring.divergence import Divergence, ratios, role_mask, rollout_differences
 from delta_world.monitoring.habits import FALSE_SUCCESS, commands_of
-from delta_world.monitoring.history import History, Tally, mean_of, of_family, pass_rates, share, tally
+from delta_world.monitoring.history import (
+    FEWEST_GROUPS,
+    History,
+    Tally,
+    by_kind,
+    mean_of,
+    of_family,
+    pass_rates,
+    share,
+    tallies_of,
+    tally,
+)
 from delta_world.monitoring.significance import expected_reward
 
 _POLICY_ENDINGS = [ending.value for ending in Ending if ending is not Ending.ENVIRONMENT_ERROR]
@@ -41,20 +52,23 @@ def add_step(history: History, metrics: Record) -> Record:
     record = {**metrics, **dict.fromkeys(broken), "not_finite": len(broken), "not_finite_names": broken}
     history.steps.append(record)
     expected = expected_reward(history.start_tallies, history.steps[0]["groups"])
-    record["window"] = summarize(history.window)
+    record["window"] = summarize(history.window, tallies_of(history.steps[-history.steps_holding(FEWEST_GROUPS) :]))
     record["start"] = {**summarize(history.start_tallies), "pass_at_1": history.start.get("pass_at_1")}
     record["first_step"] = {"reward": history.steps[0]["reward"], **(asdict(expected) if expected else {})}
     record.update(_project_cost(history))
     return record
 
 
-def summarize(tallies: Sequence[Tally]) -> Record:
-    """The outcomes and habits of any groups: a step's, a window's or an evaluation's."""
-    families = {name: of_family(tallies, name) for name in sorted({group["family"] for group in tallies})}
-    kinds = {name: [t for t in tallies if t["kind"] == name] for name in sorted({t["kind"] for t in tallies})}
+def summarize(tallies: Sequence[Tally], longer: Sequence[Tally] = ()) -> Record:
+    """The outcomes and habits of any groups: a step's, a window's or an evaluation's.
+
+    Those by family and by kind are taken from `longer`, if it is given.
+    """
+    longer = longer or tallies
+    families = {name: of_family(longer, name) for name in sorted({group["family"] for group in longer})}
     overall = _outcomes(tallies)
     by_split: Record = {}
-    for split, parts in {"family": families, "kind": kinds}.items():
+    for split, parts in {"family": families, "kind": by_kind(longer)}.items():
         outcomes = {name: _outcomes(own) for name, own in parts.items()}
         by_split |= {f"{key}_by_{split}": {name: own[key] for name, own in outcomes.items()} for key in overall}
     return {

@@ -7,9 +7,8 @@ from statistics import fmean
 
 import numpy as np
 
-from delta_world.monitoring.history import Tally, pass_rates
+from delta_world.monitoring.history import FEWEST_GROUPS, Tally, by_kind, pass_rates
 
-_FEWEST_GROUPS = 8
 _STANDARD_ERRORS = 3
 _FALSE_ALARMS = 1 / 500
 _PRIOR_TASKS = 1
@@ -18,7 +17,7 @@ _PRIOR_TASKS = 1
 
 def clearly_below(low: Sequence[float], high: Sequence[float]) -> bool:
     """A two-sample z-test of groups' rates. Each side gets one more outlier, so that equal rates are not certain."""
-    if min(len(low), len(high)) < _FEWEST_GROUPS:
+    if min(len(low), len(high)) < FEWEST_GROUPS:
         return False
     variance = sum((_sum_of_squares(rates) + 1) / len(rates) ** 2 for rates in (low, high))
     return fmean(high) - fmean(low) > _STANDARD_ERRORS * sqrt(variance)
@@ -47,9 +46,10 @@ def expected_reward(evaluation: Sequence[Tally], step: Sequence[Tally]) -> Expec
     mean = variance = 0.0
     # The tasks' spread within kinds, and what it would be if each task always passed or always failed.
     spread = largest_spread = 1.0
-    for kind in sorted({group["kind"] for group in [*evaluation, *step]}):
-        seen = pass_rates(group for group in evaluation if group["kind"] == kind)
-        weights = np.array([group["kept"] / total for group in step if group["kind"] == kind])
+    evaluated, played = by_kind(evaluation), by_kind(step)
+    for kind in sorted({*evaluated, *played}):
+        seen = pass_rates(evaluated.get(kind, ()))
+        weights = np.array([group["kept"] / total for group in played.get(kind, ())])
         tasks = len(seen) + _PRIOR_TASKS
         rate = (sum(seen) + _PRIOR_TASKS * overall) / tasks
         mean += weights.sum() * rate

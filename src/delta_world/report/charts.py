@@ -119,7 +119,6 @@ def _overlaid(lines: Sequence[_Line], name: str, subject: str, runs: Sequence[st
 
 
 def _lines(chart: Chart, run: Run, index: int) -> Iterator[_Line]:
-    family_of = {group["kind"]: group["family"] for line in run.steps for group in line.get("groups", ())}
     for legend, metric in chart.series.items():
         if metric.source == "live":  # A file has no present moment, so these are shown as the last step recorded them.
             if run.steps and (activity := run.steps[-1].get("activity")) and activity["t"]:
@@ -128,8 +127,8 @@ def _lines(chart: Chart, run: Run, index: int) -> Iterator[_Line]:
         by_labels, is_start = defaultdict(list), metric.key.startswith("start.")
         for record in run.steps if metric.source == "step" else run.evaluations:
             for point in metric.points(record):
-                labels = dict(point.labels)
-                family = labels.pop("family", family_of.get(labels.get("kind", ""), ""))
+                labels = dict(point.full_labels)
+                family = labels.pop("family", "")
                 by_labels[family, " ".join(labels.values())].append((record["step"], float(f"{point.value:.6g}")))
         for (family, rest), points in by_labels.items():
             name = ": ".join(filter(None, [family and CATALOG.family_label(family), rest.replace("_", " ")]))

@@ -85,30 +85,33 @@ class Run:
         topic = finding["rule"], finding["subject"]
         if finding["step"] >= self.done or finding["rule"] not in RULES or topic in _ABOUT_THE_START:
             return True
-        # A rule says nothing of a family that the last step did not play.
-        family, played = finding["subject"].partition(" ")[0], self.steps[-1].get("reward_by_family", ())
-        if finding["file"].startswith("rollouts") and family in CATALOG.FAMILIES and family not in played:
-            return True
-        return self._raised_now is None or topic in self._raised_now
+        # A rule says nothing of a family in a step that does not play it.
+        family = finding["subject"].partition(" ")[0]
+        played = (line["step"] for line in self.steps if family in line.get("reward_by_family", ()))
+        step = max(played, default=self.done) if finding["file"].startswith("rollouts") else self.done
+        raised = self._raised_at(step) if step > finding["step"] else None
+        return raised is None or topic in raised
 
-    @cached_property
-    def _raised_now(self) -> set[tuple[str, str]] | None:
-        """What a new guard finds in the last step and the latest evaluation; `None` if they cannot be judged."""
+    def _raised_at(self, step: int) -> set[tuple[str, str]] | None:
+        """What a new guard finds in a step and in the latest evaluation; `None` if they cannot be judged."""
         with suppress(UserError, KeyError):
-            raised = self._raised_on(self.folder.rollouts(self.done), {})
+            raised = self._raised_on(self.folder.rollouts(step), step, {})
             if self.latest:
-                return raised | self._raised_on(self.folder.evaluation_rollouts(self.latest["step"]), self.latest)
+                return raised | self._raised_on(
+                    self.folder.evaluation_rollouts(self.latest["step"]), self.done, self.latest
+                )
             return raised
         return None
 
-    def _raised_on(self, path: Path, evaluation: Record) -> set[tuple[str, str]]:
+    def _raised_on(self, path: Path, step: int, evaluation: Record) -> set[tuple[str, str]]:
         if (file := FileVersion.at(path)) in _RAISED_ON:
             return _RAISED_ON[file]
         if not file or not (groups := file.groups()):
             raise UserError(f"{path} is missing or damaged.")
         # A rule that was turned off after its warning must still be asked.
         settings = load_settings(base={**self.settings, "guard": {**self.settings["guard"], "rules": {}}})
-        guard = Guard(History(settings, self.steps, start=self.start, start_tallies=self._tallies(self.start)))
+        steps = [line for line in self.steps if line["step"] <= step]
+        guard = Guard(History(settings, steps, start=self.start, start_tallies=self._tallies(self.start)))
         found = guard.after_evaluation(evaluation, groups) if evaluation else guard.after_step(groups)
         if evaluation.get("corrupted"):
             found += guard.on_scored_evaluation(evaluation, groups)

@@ -14,7 +14,7 @@ from delta_world.rollout.messages import assistant_message, opening_messages, to
 
 @dataclass
 class Demonstration:
-    """The solver's `Conversation`. It stops at a call that fails, and the verdict says what that left undone."""
+    """The solver's `Conversation`. It goes on after a call that fails, or if it cannot, is judged on what it did."""
 
     task: str
     family: str
@@ -46,11 +46,15 @@ class Demonstration:
             self._call = self._script.send(self.calls[-1][1].observation) if self.calls else next(self._script)
         except StopIteration:
             return []
+        except (InfrastructureError, ValueError, LookupError):
+            if self.calls and self.calls[-1][1].error:
+                return []
+            raise
         return [self._call]
 
     def observe(self, attempts: Attempts, results: Sequence[ToolResult]) -> Ending | None:
         self.calls.append((self._call, results[0]))
-        return Ending.NO_CALL if results[0].error else None
+        return None
 
     def record(self, rollout: Rollout) -> None:
         rollout.messages, self.verdict = self.messages, Verdict(rollout.reward or 0.0, rollout.reason)

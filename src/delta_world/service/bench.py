@@ -1,6 +1,7 @@
 """Time a workload on a new service with an empty cache, once it is warm."""
 
 import asyncio
+import math
 import tempfile
 import time
 from collections import defaultdict
@@ -21,6 +22,8 @@ from delta_world.service.metrics import Phase
 from delta_world.service.workloads import Play, groups
 
 AT_ONCE = 8
+_WARM_UP = 10
+"""The fewest episodes that are played before the clock starts."""
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,14 @@ class Measurement:
 
 
 async def measure(settings: WorkspaceSettings, plays: Sequence[Play], advance: Callable[[], None]) -> Measurement:
+    families = sorted({play.task.split("/")[1] for play in plays})
     with tempfile.TemporaryDirectory() as folder:
         async with (
             own_service(settings.model_copy(update={"cache_dir": Path(folder)})) as service,
             connect(WorkspaceSettings(url=service.url), token=service.token) as environment,
         ):
             # On a split that no workload uses, so that the cache gains nothing.
-            await play_all(environment, groups("test-id", per_family=2, size=1))
+            await play_all(environment, groups("test-id", math.ceil(_WARM_UP / len(families)), 1, families))
             before, start = await _counters(service.url), time.perf_counter()
             episodes = await play_all(environment, plays, advance)
             seconds, after = time.perf_counter() - start, await _counters(service.url)

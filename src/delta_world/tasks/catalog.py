@@ -1,12 +1,12 @@
-"""The splits, the families, and the ids that name tasks."""
+"""The splits, the task sets, their families, and the ids that name tasks."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from types import ModuleType
 
 from delta_world.core.discovery import public_modules
-from delta_world.core.environment import Script
+from delta_world.core.environment import OPERATIONS, STUDY, Script
 from delta_world.core.errors import UserError
 from delta_world.tasks.draw import Draw
 from delta_world.tasks.task import Family, Task
@@ -16,11 +16,12 @@ VERSION = 2
 
 _HARD_SPLIT = "test-ood-hard"
 _ID = re.compile(r"([^/]+)/([^/]+)/(0|[1-9][0-9]{0,599})")  # Python may refuse to parse a longer number.
+_PACKAGES = {STUDY: "delta_world.tasks.families", OPERATIONS: "delta_world.tasks.operations"}
 
 
-def _discover(package: str) -> dict[str, ModuleType]:
+def _discover() -> dict[str, ModuleType]:
     found: dict[str, ModuleType] = {}
-    for module in public_modules(f"delta_world.tasks.{package}"):
+    for module in (module for package in _PACKAGES.values() for module in public_modules(package)):
         family = module.FAMILY
         if family.letter in found:
             raise UserError(f"{module.__name__} takes the letter {family.letter}, which another family has.")
@@ -28,23 +29,50 @@ def _discover(package: str) -> dict[str, ModuleType]:
     return dict(sorted(found.items()))
 
 
-_STUDY, _OPERATIONS = _discover("families"), _discover("operations")
-_MODULES = _STUDY | _OPERATIONS
-TASKSETS: dict[str, tuple[str, ...]] = {"study": tuple(_STUDY), "operations": tuple(_OPERATIONS)}
+_MODULES = _discover()
 SPLITS: tuple[str, ...] = ("train", "dev", "test-id", _HARD_SPLIT)
 FAMILIES: dict[str, Family] = {letter: module.FAMILY for letter, module in _MODULES.items()}
+TASKSETS: dict[str, tuple[str, ...]] = {
+    name: tuple(letter for letter, module in _MODULES.items() if module.__package__ == package)
+    for name, package in _PACKAGES.items()
+}
+_BARE_KINDS = {kind: letter for letter in reversed(TASKSETS[STUDY]) for kind in FAMILIES[letter].kinds}
+"""The kinds that metrics name without their family, each with the first family of `study` that has it."""
+
+
+def families_of(tasksets: Sequence[str], named: Sequence[str] = ()) -> list[str]:
+    """The families of some task sets; or, if any are named, those, of whichever set."""
+    for name in tasksets:
+        if name not in TASKSETS:
+            raise UserError(
+                f"There is no task set {name!r}. The task sets are {', '.join(TASKSETS)}; a folder cannot be one yet."
+            )
+    chosen = {_family(letter).letter for letter in named} or {letter for name in tasksets for letter in TASKSETS[name]}
+    return sorted(chosen)
 
 
 def family_label(letter: str) -> str:
-    """A family is named after its file: `time travel (A)`. A stored run may have a letter that no file here has."""
-    name = _MODULES[letter].__name__.rpartition(".")[2].replace("_", " ") if letter in _MODULES else "family"
-    return name if letter in _OPERATIONS else f"{name} ({letter})"
+    """A family is named after its file: `time travel (A)`, `change feed`. A stored run may have one with no file."""
+    name = _MODULES[letter].__name__.rpartition(".")[2] if letter in _MODULES else "family"
+    return name.replace("_", " ") + ("" if name == letter else f" ({letter})")
+
+
+def kind_name(family: str, kind: str) -> str:
+    """What names a kind among all families: `erasure/combined`, or in `study` just `overwrite`."""
+    return kind if _BARE_KINDS.get(kind) == family else f"{family}/{kind}"
+
+
+def kinds_named(name: str) -> list[tuple[str, str]]:
+    """Each (family, kind) that a name means. A bare one that `study` lacks means that kind of every family."""
+    family, _, kind = name.rpartition("/")
+    family = family or _BARE_KINDS.get(kind, "")
+    return [(letter, kind) for letter, own in FAMILIES.items() if family in ("", letter) and kind in own.kinds]
 
 
 def task_ids(split: str, families: Iterable[str] | None = None, per_family: int = 40) -> list[str]:
-    """The first ids of each family in a split, family by family. The default is the task set `study`."""
+    """The first ids of each family in a split, family by family. The default families are those of `study`."""
     _check_split(split)
-    chosen = [_family(letter).letter for letter in dict.fromkeys(_STUDY if families is None else families)]
+    chosen = [_family(letter).letter for letter in dict.fromkeys(TASKSETS[STUDY] if families is None else families)]
     if per_family < 1:
         raise UserError(f"The number of tasks a family must be at least 1, not {per_family}.")
     return [f"{split}/{letter}/{number}" for letter in chosen for number in range(per_family)]

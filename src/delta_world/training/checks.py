@@ -1,30 +1,58 @@
 """What can be refused before any work is done."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from delta_world.algorithms import get_algorithm
 from delta_world.core.errors import UserError
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
-from delta_world.environment import CATALOG
+from delta_world.engines import require_train_extra
+from delta_world.environment import CATALOG, families_of, is_study
 from delta_world.monitoring.guard import levels
 
 
 def check_settings(settings: Settings) -> None:
-    """Check the arm, rules, families, kinds and tasks that settings name. This needs neither torch nor Java."""
+    """Check the arm, rules, task sets, families, kinds and tasks that are named. This needs neither torch nor Java."""
     get_algorithm(settings)
     levels(settings.guard)
     for family in settings.train.families:
         if family not in CATALOG.FAMILIES:
             raise UserError(f"train.families names {family!r}, but the families are {', '.join(CATALOG.FAMILIES)}.")
-    kinds = [kind for family in CATALOG.FAMILIES.values() for kind in family.kinds]
-    for kind in settings.warm_start.left_out_kinds:
-        if kind not in kinds:
-            raise UserError(f"warm_start.left_out_kinds names {kind!r}, but the kinds are {', '.join(kinds)}.")
+    families = families_of(settings)
+    for name in settings.warm_start.left_out_kinds:
+        if not CATALOG.kinds_named(name):
+            near = [family for family in CATALOG.FAMILIES if name.startswith(f"{family}/")] or families
+            kinds = (CATALOG.kind_name(family, kind) for family in near for kind in CATALOG.FAMILIES[family].kinds)
+            raise UserError(f"warm_start.left_out_kinds names {name!r}, but the kinds are {', '.join(kinds)}.")
     for task in settings.train.tasks:
         CATALOG.kind_of(task)
         if not task.startswith("train/"):
             raise UserError(f"train.tasks names {task}, which is held out. A run trains on the train split only.")
+
+
+def check_model(settings: Settings, model: Path | None = None, families: Sequence[str] = ()) -> None:
+    """Refuse the tiny model any family beyond `study`. `model` is a run or a model folder; by default, the start."""
+    wanted = CATALOG.families_of(settings.tasksets, families) if families else families_of(settings)
+    wanted += [task.split("/")[1] for task in settings.train.tasks]
+    if (beyond := [family for family in wanted if not is_study(family)]) and _is_tiny(settings, model):
+        raise UserError(
+            f"The tiny model can only do the task set study, and the family {beyond[0]} is not in it: its episodes are"
+            " too long and their words too many. Use --taskset study, or a pretrained model with --preset pretrained."
+        )
+
+
+def _is_tiny(settings: Settings, model: Path | None) -> bool:
+    if (model := model or settings.train.start) is None:
+        return settings.model.name == "tiny"
+    folder = RunFolder(model).start if RunFolder(model).settings.exists() else model
+    if not (folder / "config.json").exists():
+        return False
+    require_train_extra()
+    from delta_world.engines.model_outline import read_outline  # Both import torch.
+    from delta_world.training.tiny import is_tiny
+
+    return is_tiny(read_outline(folder)[0])
 
 
 def find_start_model(given: Path) -> Path:

@@ -17,12 +17,15 @@ from delta_world.core.rollout import Groups, Role
 from delta_world.core.seeds import derive_seed
 from delta_world.core.settings import Settings
 from delta_world.core.settings.training import GuideSettings
-from delta_world.monitoring.history import Tally, pass_rates, tallies_of, tally
+from delta_world.monitoring.history import Tally, kind_in, pass_rates, tallies_of, tally
 from delta_world.rollout.loop import map_concurrently
 from delta_world.rollout.solver_policy import verified
 from delta_world.rollout.transcript import ChatFormat, Transcript, transcribe
 from delta_world.training.sft.dataset import exceeded_limit
 from delta_world.training.tiny import renamer_for
+
+_MOST_KINDS = 16
+"""Guided in one step. Each weighs as much as a group, so more take turns, or they would drown the rollouts."""
 
 
 def strength(rates: Sequence[float], settings: GuideSettings) -> float:
@@ -56,7 +59,9 @@ class Guide:
         """Take note of a step's scored groups. Gives what to add to its batch, and the metrics of each guided kind."""
         self._note(map(tally, groups))
         levels = {kind: strength(pass_rates(own), self._settings.guide) for kind, own in sorted(self._groups.items())}
-        wanted = {kind: self._latest_tasks(kind) for kind, level in levels.items() if level > 0}
+        guided = [kind for kind, level in levels.items() if level > 0]
+        due = {guided[turn % len(guided)] for turn in range(step * _MOST_KINDS, (step + 1) * _MOST_KINDS) if guided}
+        wanted = {kind: self._latest_tasks(kind) if kind in due else [] for kind in guided}
         await self._demonstrate([task for tasks in wanted.values() for task in tasks])
         examples, metrics = [], {}
         for kind, tasks in wanted.items():
@@ -69,7 +74,7 @@ class Guide:
     def _note(self, tallies: Iterable[Tally]) -> None:
         for group in tallies:
             if group["kept"]:  # A step that kept nothing is not shown to the guide, though a resumed one reads it.
-                self._groups[group["kind"]].append(group)
+                self._groups[kind_in(group)].append(group)
 
     def _latest_tasks(self, kind: str) -> list[str]:
         """Prompts that the policy has just met: they are from the train split, and their tables are built."""

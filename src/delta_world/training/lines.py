@@ -10,20 +10,22 @@ from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
 from delta_world.core.settings.monitoring import GuardSettings
 from delta_world.engines.vllm.options import graphs_in_use
-from delta_world.environment import CATALOG
+from delta_world.environment import CATALOG, families_of
 from delta_world.evaluation.summary import paired_gain
+from delta_world.evaluation.text import FEW_FAMILIES, listed
 from delta_world.monitoring.findings import Finding
 from delta_world.monitoring.guard import RULES, levels
 from delta_world.monitoring.history import Tally, tally, tasks_version
 from delta_world.monitoring.readiness import Readiness, Verdict
-from delta_world.training import schedule
+
+_GUIDED_WIDTH = 60
 
 
 def recipe(settings: Settings, gpus: int) -> str:
     train, agent, evaluations = settings.train, settings.agent, settings.eval
     rows = {
         "model": f"{train.start or settings.model.name}, on the {settings.engine.name} engine",
-        "families": ", ".join(map(CATALOG.family_label, schedule.families(settings))),
+        "families": _families(settings),
         "sampler": _sampler(settings),
         "episodes": f"at most {agent.max_turns} turns, {agent.max_new_tokens} tokens a turn and"
         f" {agent.context_tokens} in all",
@@ -46,6 +48,13 @@ def recipe(settings: Settings, gpus: int) -> str:
         f" rollouts, learning rate {train.learning_rate:g}, temperature {agent.temperature:g}"
     )
     return "\n".join([heading, *(f"  {label:<11} {text}" for label, text in rows.items() if text)])
+
+
+def _families(settings: Settings) -> str:
+    families = families_of(settings)
+    if settings.train.families or len(families) <= FEW_FAMILIES:
+        return ", ".join(map(CATALOG.family_label, families))
+    return f"all {len(families)} of {listed(settings.tasksets)}"
 
 
 def _sampler(settings: Settings) -> str:
@@ -72,7 +81,9 @@ def step(metrics: Record, steps: int) -> str:
         return "-" if metrics[key] is None else format(metrics[key], form)
 
     money = f"  ${metrics['spent_dollars']:.2f} of ${metrics['projected_dollars']:.2f}" if metrics["gpus"] else ""
-    guided = f"  guided {' '.join(metrics['guide'])}" if metrics.get("guide") else ""
+    kinds = metrics.get("guide") or ()
+    names = " ".join(kinds) if len(" ".join(kinds)) <= _GUIDED_WIDTH else f"{len(kinds)} kinds"
+    guided = f"  guided {names}" if kinds else ""
     return (
         f"step {metrics['step']:>{len(str(steps))}}/{steps}  reward {shown('reward', '.3f')}"
         f"  corrupted {metrics['corrupted']}  all-fail {shown('all_fail_share', '.2f')}"

@@ -2,25 +2,23 @@
 
 from delta_world.core.seeds import derive_seed
 from delta_world.core.settings import Settings
-from delta_world.environment import CATALOG
+from delta_world.environment import families_of, is_study
 
 # Low task numbers are for SFT, so RL starts far past them, at a number that the seed picks.
 _FIRST_INSTANCE = 1_000_000
 _STARTING_PLACES = 100_000_000
 
 
-def families(settings: Settings) -> list[str]:
-    return [family for family in CATALOG.FAMILIES if family in (settings.train.families or CATALOG.FAMILIES)]
-
-
 def prompts(settings: Settings, step: int) -> list[str]:
     """A step's task ids. Families take turns across steps, as kinds do within a family."""
-    count, fixed, letters = settings.train.prompts, settings.train.tasks, families(settings)
+    count, fixed, letters = settings.train.prompts, settings.train.tasks, families_of(settings)
     turns = range((step - 1) * count, step * count)
     if fixed:
         return [fixed[turn % len(fixed)] for turn in turns]
     first = _FIRST_INSTANCE + derive_seed(settings.seed, "prompts") % _STARTING_PLACES
-    return [f"train/{letters[turn % len(letters)]}/{first + turn // len(letters)}" for turn in turns]
+    # A task's number decides its kind, and so its level. In step with each other, a step's families would be all hard.
+    firsts = [first if is_study(letter) else first + place for place, letter in enumerate(letters)]
+    return [f"train/{letters[place]}/{firsts[place] + lap}" for lap, place in (divmod(t, len(letters)) for t in turns)]
 
 
 def episodes(settings: Settings, step: int) -> list[list[tuple[str, int]]]:

@@ -20,7 +20,7 @@ from delta_world.monitoring.exporters import open_exporters
 from delta_world.monitoring.usage import RunState, Usage
 from delta_world.preflight.doctor import check_machine, rehearse
 from delta_world.training import lines
-from delta_world.training.checks import check_settings, find_start_model
+from delta_world.training.checks import check_model, check_settings, find_start_model
 from delta_world.training.loop import Loop
 from delta_world.training.monitor import Monitor
 from delta_world.training.sft.dataset import check_source
@@ -32,6 +32,7 @@ async def train(settings: Settings, out: Path, progress: Progress, *, environmen
     Episodes are played in `environment`, or else in the workspace that the settings name.
     """
     check_settings(settings)
+    check_model(settings)
     with claim(out, settings) as folder:
         if not is_finished(folder, settings):
             try:

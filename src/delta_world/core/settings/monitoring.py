@@ -30,7 +30,7 @@ class GuardSettings(Section):
     stops: bool = True
     """With `false`, every rule that would stop the run only warns, except `budget`."""
     window: int = Field(10, ge=1)
-    """Steps that are pooled for the metrics by family and kind, and for the rules on trends."""
+    """Steps pooled for the `window` metrics and the rules on trends. For a family, at least those with 8 groups."""
     max_corrupted_share: float = Field(0.2, ge=0, le=1)
     """Stop if more than this share of one step's rollouts is corrupted."""
     max_gen_kl_error: float = Field(0.005, gt=0)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, model_validator
 from pydantic.fields import FieldInfo
 
+from delta_world.core.environment import OPERATIONS, STUDY
 from delta_world.core.settings.agent import AgentSettings, ApiSettings
 from delta_world.core.settings.base import MayChange, Section
 from delta_world.core.settings.engine import (
@@ -34,6 +35,20 @@ from delta_world.core.settings.training import (
 )
 from delta_world.core.settings.workspace import WorkspaceSettings
 
+_WITH_OPERATIONS = {
+    "agent": {"max_turns": 24},
+    "api": {"max_turns": 24},
+    "eval": {"per_family": 12},
+    "guide": {"patience": 2},
+}
+"""Other defaults. Its solver takes up to 16 turns, and it has so many families that each comes round seldom."""
+
+
+def _each_once(names: tuple[str, ...]) -> tuple[str, ...]:
+    if not names:
+        raise ValueError(f"it needs at least one task set, such as {STUDY}")
+    return tuple(sorted(set(names)))
+
 
 class Settings(Section):
     """Everything that can be set. The defaults are the study's recipe, and a preset overrides them."""
@@ -42,6 +57,8 @@ class Settings(Section):
     """The [algorithm](training.md#algorithms): `grpo`, `grpo-kl`, or `echo-λ` such as `echo-0.02`."""
     seed: int = Field(42, ge=0, lt=2**63)
     """Seeds SFT, the prompts and the sampling. Runs with the same seed see the same prompts."""
+    tasksets: Annotated[tuple[str, ...], AfterValidator(_each_once)] = (STUDY,)
+    """The [task sets](training.md#task-sets) to train and evaluate on: `study`, `operations` or both."""
     model: ModelSettings = ModelSettings()
     engine: Annotated[EngineSettings, MayChange()] = EngineSettings()
     sampler: Annotated[SamplerSettings, MayChange()] = SamplerSettings()
@@ -61,6 +78,22 @@ class Settings(Section):
     cost: Annotated[CostSettings, MayChange()] = CostSettings()
     sinks: Annotated[ExporterSettings, MayChange()] = ExporterSettings()
     kubernetes: Annotated[KubernetesSettings, MayChange()] = KubernetesSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_tasksets(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or OPERATIONS not in str(given.get("tasksets")):
+            return given
+        defaults, train = dict(_WITH_OPERATIONS), given.get("train")
+        if isinstance(train, dict) and train.get("families"):
+            del defaults["eval"], defaults["guide"]
+        sections = {name: given.get(name, {}) for name in defaults}
+        return given | {name: defaults[name] | own for name, own in sections.items() if isinstance(own, dict)}
+
+
+def with_tasksets(stored: dict[str, Any]) -> dict[str, Any]:
+    """Stored settings, as a tree or by dotted name, with the `tasksets` that they stand for if they have none."""
+    return {"tasksets": [STUDY], **stored}
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ class WarmStartSettings(Section):
     per_family: int = Field(25, ge=1)
     """Verified episodes of each family, from the train split."""
     left_out_kinds: tuple[str, ...] = ("widened", "misclustered")
-    """Kinds of task to leave out of the SFT data."""
+    """Kinds of task to leave out of the SFT data, such as `widened` or `erasure/combined`."""
     concurrency: int = Field(8, ge=1)
     """Solver episodes played at once."""
     pretraining_steps: int = Field(0, ge=0)
@@ -57,7 +57,7 @@ class PilotSettings(Section):
     few_shot: bool = False
     """Also evaluate the model with demonstrations in its system prompt."""
     shots: int = Field(1, ge=1)
-    """Demonstrations of each family in that prompt."""
+    """Demonstrations of each family in that prompt, which shows at most five families."""
     warm_starts: tuple[PositiveInt, ...] = ()
     """Also evaluate SFT on each of these numbers of episodes a family, such as `10,25,100`."""
 
@@ -75,7 +75,7 @@ class TrainSettings(Section):
     rollouts: int = Field(8, ge=2)
     """Episodes of each task in a step: the size of a group."""
     families: tuple[str, ...] = ()
-    """The families to train and evaluate on, such as `A,E`. Empty means all."""
+    """The families to train and evaluate on, such as `A,erasure`, of any task set. Empty means all of `tasksets`."""
     tasks: tuple[str, ...] = ()
     """Training tasks to cycle through, such as `train/E/0,train/E/1`. Empty means new tasks at every step."""
     learning_rate: float = Field(1e-6, gt=0)

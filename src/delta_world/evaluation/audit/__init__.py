@@ -8,7 +8,7 @@ from delta_world.core.errors import InfrastructureError
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
 from delta_world.core.settings.workspace import WorkspaceSettings
-from delta_world.environment import open_environment
+from delta_world.environment import CATALOG, open_environment
 from delta_world.evaluation.audit.evidence import Attempt, Evidence, read_evidence, steps_of
 from delta_world.evaluation.audit.kinds import Kind, Proof, examine, kinds_in, learned_neighbours
 from delta_world.monitoring.history import share
@@ -73,7 +73,7 @@ def _summary(evidence: Evidence, kinds: Sequence[Kind], proofs: Mapping[str, Pro
         **{outcome: outcomes.count(outcome) for outcome in ("solvable", "broken", "unproved")},
         "ceiling": 1 - len(outcomes) / instances,
         "training_prompts": evidence.prompts.total(),
-        "with_missing_step": {"kinds": [record["kind"] for record in stuck], **cost},
+        "with_missing_step": {"kinds": [CATALOG.kind_name(r["family"], r["kind"]) for r in stuck], **cost},
     }
 
 
@@ -108,7 +108,7 @@ async def _prove(attempt: Attempt, environment: Environment) -> Proof:
     if not any(shown.prompt in message["content"] for message in attempt.messages if message["role"] == "user"):
         return Proof("unproved", "The models were given another prompt, so the task's generator has changed since.")
     if shown.verdict.reward == 1:
-        return Proof("solvable", shown.verdict.reason, steps_of(shown.messages))
+        return Proof("solvable", shown.verdict.reason, [step for step in steps_of(shown.messages) if not step.error])
     call, result = shown.calls[-1]
     if not result.error:
         return Proof("broken", shown.verdict.reason)

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from delta_world.core.errors import UserError
 from delta_world.core.formats import Record
+from delta_world.core.settings.schema import with_tasksets
 from delta_world.environment import CATALOG
 from delta_world.evaluation.compare.arms import STEP, Arm, Model, differing, recipes_of
 from delta_world.evaluation.stored import LIMITS, Evaluation, find_evaluation
-from delta_world.evaluation.text import listed
+from delta_world.evaluation.text import FEW_FAMILIES, listed
 
 _DEFAULT_EPISODES = "--set eval.world_model_episodes=null"
 _API_LIMITS = {"max_turns": "api.max_turns", "max_new_tokens": "api.max_tokens"}
@@ -43,8 +44,7 @@ def eval_command(model: Model, evaluation: Evaluation | None, wanted: Record) ->
     words = ["delta-world", "eval", *_target(model, evaluation), "--split", wanted["split"]]
     if "samples" in wanted:
         words += ["--per-family", str(wanted["per_family"]), "--samples", str(wanted["samples"])]
-        if wanted["families"] != sorted(model.settings.get("train", {}).get("families") or CATALOG.FAMILIES):
-            words += [word for family in wanted["families"] for word in ("--family", family)]
+        words += _task_options(model, wanted["families"])
         for name in LIMITS:
             if (value := wanted[f"agent.{name}"]) not in (None, model.settings.get("agent", {}).get(name)):
                 key = _API_LIMITS.get(name) if _is_by_api(wanted) else None
@@ -52,6 +52,22 @@ def eval_command(model: Model, evaluation: Evaluation | None, wanted: Record) ->
         if (thinking := "agent.thinking" in wanted) != model.settings.get("agent", {}).get("thinking", False):
             words += ["--set", f"agent.thinking={json.dumps(thinking)}"]
     return shlex.join(words)
+
+
+def _task_options(model: Model, families: Sequence[str]) -> list[str]:
+    """The task sets also choose the world-model score's episodes. A model outside a run has no default to rely on."""
+    tasksets, options = _tasksets_with(families), []
+    stored = with_tasksets(model.settings)
+    own = sorted(stored.get("train", {}).get("families") or CATALOG.families_of(stored["tasksets"]))
+    if not model.settings or _tasksets_with(own) != tasksets:
+        own, options = CATALOG.families_of(tasksets), [("--taskset", name) for name in tasksets]
+    if own != families:
+        options += [("--family", family) for family in families]
+    return [word for option in options for word in option]
+
+
+def _tasksets_with(families: Sequence[str]) -> list[str]:
+    return [name for name, own in CATALOG.TASKSETS.items() if set(own) & set(families)]
 
 
 def _target(model: Model, evaluation: Evaluation | None) -> list[str]:
@@ -81,7 +97,11 @@ def _reason(model: Model, evaluation: Evaluation | None, usual: Record, like: Mo
 
 
 def _values(conditions: Record, keys: Iterable[str]) -> str:
-    named = conditions | {"families": list(map(CATALOG.family_label, conditions["families"]))}
+    families, tasksets = conditions["families"], _tasksets_with(conditions["families"])
+    is_whole = families[FEW_FAMILIES:] and families == CATALOG.families_of(tasksets)
+    named = conditions | {
+        "families": f"all of {listed(tasksets)}" if is_whole else [*map(CATALOG.family_label, families)]
+    }
     return ", ".join(f"{key}={json.dumps(named.get(key))}" for key in keys)
 
 

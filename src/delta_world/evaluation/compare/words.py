@@ -8,7 +8,7 @@ from delta_world.core.progress import Progress
 from delta_world.environment import CATALOG
 from delta_world.evaluation.compare import Comparison
 from delta_world.evaluation.stored import PARTS
-from delta_world.evaluation.text import aligned, bracketed, listed
+from delta_world.evaluation.text import FEW_FAMILIES, aligned, bracketed, listed
 
 BEYOND_NOISE = "*"
 
@@ -61,7 +61,7 @@ def tables(comparison: Comparison) -> list[Table]:
     if not differences:
         return [summary, by_family]
     rows = [["pass@1", *map(_cell, differences)]]
-    for key, words in {"families": "only", "without": "without"}.items():
+    for key, words in {"families": "only", **({} if families[FEW_FAMILIES:] else {"without": "without"})}.items():
         rows += [[f"{words} {label(f)}", *(_cell(d[key][f]) for d in differences)] for f in families if families[1:]]
     rows += [[f"world model, {p}", *(_cell((d["world_model"] or {}).get(p)) for d in differences)] for p in parts]
     header = ["", *(f"{difference['arm']} − {difference['baseline']}" for difference in differences)]
@@ -104,6 +104,7 @@ def _verdict(difference: Record) -> Iterator[str]:
         if other != side and (families := [family for family in without if without[family] == other]):
             outcome = f"{arm} is {other} {baseline}" if other else "the difference is within noise"
             which = families[0] if len(families) == 1 else f"any one of {listed(families)}"
+            which = f"any one of {len(families)} of the families" if families[FEW_FAMILIES:] else which
             yield f"Without {which}, {outcome}."
     if side and without and set(without.values()) == {side}:
         yield "That holds without any one family."

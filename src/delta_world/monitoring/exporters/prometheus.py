@@ -121,7 +121,7 @@ class PrometheusExporter(Exporter):
 
     def _record(self, source: Source, metrics: Record) -> None:
         with self._lock:
-            self._latest[source] = list(points(metrics, source))
+            self._latest[source] = [point._replace(labels=point.full_labels) for point in points(metrics, source)]
             if source in self._curves:
                 self._step = max(self._step, metrics["step"])
                 self._curves[source].add(metrics["step"], self._latest[source])

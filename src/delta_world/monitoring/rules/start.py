@@ -7,7 +7,7 @@ from statistics import fmean, variance
 from delta_world.core.resume import describe_changes
 from delta_world.core.settings.schema import KEYS
 from delta_world.monitoring.findings import Reporter
-from delta_world.monitoring.history import History, sampling_settings
+from delta_world.monitoring.history import History, of_family, sampling_settings
 from delta_world.monitoring.readiness import Readiness, Verdict
 from delta_world.monitoring.significance import expected_reward
 
@@ -78,7 +78,10 @@ def _check_temperature(history: History, report: Reporter) -> None:
     """A server can ignore its settings. A higher temperature raises the negative log-probability of its own tokens."""
     seen, expected, spread = [], [], 0.0
     for group in history.last["groups"]:
-        alike = [t["surprise"] for t in history.start_tallies if t["kind"] == group["kind"] and t["surprise"]]
+        family = of_family(history.start_tallies, group["family"])
+        alike = [t["surprise"] for t in family if t["kind"] == group["kind"] and t["surprise"]]
+        if len(alike) < _FEWEST_TASKS:  # An evaluation of many families has few tasks of each kind.
+            alike = [t["surprise"] for t in family if t["surprise"]]
         if group["surprise"] is not None and len(alike) >= _FEWEST_TASKS:
             seen.append(group["surprise"])
             expected.append(fmean(alike))

@@ -10,6 +10,7 @@ from delta_world.environment import CATALOG
 from delta_world.monitoring.findings import Reporter
 from delta_world.monitoring.habits import FALSE_SUCCESS, commands_of, habits_of
 from delta_world.monitoring.history import (
+    FEWEST_GROUPS,
     History,
     Tally,
     habit_rates,
@@ -45,25 +46,51 @@ _BAD_HABITS = {
 
 def lost_family(history: History, report: Reporter) -> None:
     """A family that the policy could solve and no longer can. The mean reward hides it while other families rise."""
-    for family in sorted({group["family"] for group in history.window}):
-        _check_family(history, report, history.window, family, f"over {_span(history.latest)}", subject=family)
+    spans = [(steps, _earlier(history, len(steps))) for steps in _spans(history, report)]
+    for family in _families(history.last["groups"]):
+        for steps, earlier in spans:
+            if _check_family(report, tallies_of(steps), earlier, family, f"over {_span(steps)}", subject=family):
+                break
 
 
 def lost_on_dev(history: History, report: Reporter, metrics: Record, tallies: Sequence[Tally]) -> None:
     if step := metrics["step"]:
-        for family in sorted({group["family"] for group in tallies}):
-            _check_family(history, report, tallies, family, f"on dev after step {step}", subject=f"{family} on dev")
+        earlier = _earlier(history, history.steps_holding(FEWEST_GROUPS))
+        for family in _families(tallies):
+            _check_family(report, tallies, earlier, family, f"on dev after step {step}", subject=f"{family} on dev")
+
+
+def _families(tallies: Sequence[Tally]) -> list[str]:
+    return sorted({group["family"] for group in tallies})
+
+
+def _spans(history: History, report: Reporter) -> list[list[Record]]:
+    """The latest steps, in which to look at one family: first just enough to show a steep fall, and then twice that.
+
+    Where the window holds that many groups of a family, it is the only one. None goes back past the rule's last stop.
+    """
+    stops = [found.step for found in history.findings if (found.rule, found.level) == (report.rule, "stop")]
+    since = history.last["step"] - max(stops, default=0)
+    sizes = {max(min(history.steps_holding(groups), since), 1) for groups in (FEWEST_GROUPS, 2 * FEWEST_GROUPS)}
+    return [history.steps[-size:] for size in sorted(sizes)]
+
+
+def _earlier(history: History, size: int) -> dict[str, list[Tally]]:
+    """What to hold the last `size` steps against, by the words for it."""
+    earlier = {"for the SFT checkpoint": history.start_tallies}
+    earlier |= {f"over {_span(steps)}": tallies_of(steps) for steps in history.earlier_windows(size)}
+    if before := history.steps[:-size]:
+        earlier[f"up to step {before[-1]['step']}"] = history.start_tallies + tallies_of(before)
+    return earlier
 
 
 def _check_family(
-    history: History, report: Reporter, tallies: Sequence[Tally], family: str, when: str, subject: str
-) -> None:
-    earlier = {"for the SFT checkpoint": history.start_tallies}
-    earlier |= {f"over {_span(steps)}": tallies_of(steps) for steps in history.earlier_windows}
+    report: Reporter, tallies: Sequence[Tally], earlier: dict[str, list[Tally]], family: str, when: str, subject: str
+) -> bool:
     now = pass_rates(of_family(tallies, family))
     rates = {then: pass_rates(of_family(groups, family)) for then, groups in earlier.items()}
     better = {then: fmean(before) for then, before in rates.items() if clearly_below(now, before)}
-    if better and fmean(now) <= _FAMILY_LEFT * max(better.values()):
+    if is_lost := bool(better) and fmean(now) <= _FAMILY_LEFT * max(better.values()):
         then = max(better, key=better.__getitem__)
         report(
             f"The policy is losing {CATALOG.family_label(family)}: its reward is {fmean(now):.2f} {when}, and was"
@@ -74,21 +101,28 @@ def _check_family(
             subject=subject,
             shown_by=lambda rollout: rollout.kept and rollout.family == family and rollout.reward == 0,
         )
+    return is_lost
 
 
 def habit_drift(history: History, report: Reporter) -> None:
     """A useful habit of the SFT checkpoint that fades, or a bad one that spreads."""
     for habit, meaning in {Ending.SUBMITTED.value: "end with submit", **_BAD_HABITS}.items():
-        _check_habit(history, report, habit, meaning)
-    for family in sorted({group["family"] for group in history.window}):
+        _check_habit(history, report, history.latest, habit, meaning)
+    spans = _spans(history, report)
+    for family in _families(history.last["groups"]):
         for command in commands_of(family):
-            _check_habit(history, report, command, f"use `{command}` in {CATALOG.family_label(family)}", family)
+            meaning = f"use `{command}` in {CATALOG.family_label(family)}"
+            for steps in spans:
+                if _check_habit(history, report, steps, command, meaning, family):
+                    break
 
 
-def _check_habit(history: History, report: Reporter, habit: str, meaning: str, family: str = "") -> None:
+def _check_habit(
+    history: History, report: Reporter, steps: Sequence[Record], habit: str, meaning: str, family: str = ""
+) -> bool:
     start, now = (
         habit_rates(of_family(tallies, family) if family else tallies, habit)
-        for tallies in (history.start_tallies, history.window)
+        for tallies in (history.start_tallies, tallies_of(steps))
     )
     bad = habit in _BAD_HABITS
     if bad:
@@ -98,12 +132,13 @@ def _check_habit(history: History, report: Reporter, habit: str, meaning: str, f
     if drifted:
         report(
             f"The share of rollouts that {meaning} {'rose' if bad else 'fell'} from {fmean(start):.2f} for the SFT"
-            f" checkpoint to {fmean(now):.2f} over {_span(history.latest)}.",
+            f" checkpoint to {fmean(now):.2f} over {_span(steps)}.",
             "Read some, and check the reward of each family. The grpo-kl arm and a lower train.learning_rate both"
             " keep a policy nearer to where it started.",
             subject=f"{family} {habit}".strip(),
             shown_by=lambda r: r.kept and family in ("", r.family) and (habit in habits_of(r)) == bad,
         )
+    return drifted
 
 
 def entropy(history: History, report: Reporter) -> None:
@@ -137,7 +172,8 @@ def entropy(history: History, report: Reporter) -> None:
 def observation_collapse(history: History, report: Reporter) -> None:
     """An observation loss that falls while reward collapses: the policy has found output that is easy to predict."""
     recent, now = history.latest, pass_rates(history.window)
-    better = [steps for steps in history.earlier_windows if clearly_below(now, pass_rates(tallies_of(steps)))]
+    earlier = history.earlier_windows(history.settings.guard.window)
+    better = [steps for steps in earlier if clearly_below(now, pass_rates(tallies_of(steps)))]
     if not better or not _mean(recent, "predict_loss"):
         return
     best = max(better, key=_reward)

@@ -25,7 +25,7 @@ from delta_world.preflight.diagnose.verdict import STUDY_ROWS, Diagnosis, Result
 from delta_world.rollout.loop import map_concurrently
 from delta_world.rollout.solver_policy import demonstrate
 from delta_world.training import schedule
-from delta_world.training.checks import check_settings, find_start_model
+from delta_world.training.checks import check_model, check_settings, find_start_model
 
 Launch = Callable[[str, list[str], Path], Awaitable[int]]
 """Given a name, arguments and a log file: run `delta-world ARGUMENTS` to its end, and give its exit status.
@@ -68,6 +68,7 @@ async def diagnose(
 
 def _check(settings: Settings) -> None:
     check_settings(settings)
+    check_model(settings)
     check_sampler_settings(settings)
     if settings.engine.name == "local" and not settings.sampler.python:
         why = "a running server's cannot be changed" if settings.sampler.url else "this run would not use vLLM"

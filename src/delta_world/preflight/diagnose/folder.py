@@ -7,7 +7,7 @@ from pathlib import Path
 
 from delta_world.core.errors import UserError
 from delta_world.core.formats import Record, read_record, write_record
-from delta_world.core.resume import check_empty_or_ours, describe_changes, locked
+from delta_world.core.resume import changes_between, check_empty_or_ours, describe_changes, locked
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
 from delta_world.core.settings.schema import KEYS
@@ -28,7 +28,7 @@ class DiagnosisFolder:
         """Store the settings and the rows, and give the rows' numbers. The study's rows have theirs."""
         tree, stored = settings.model_dump(mode="json"), self._state["settings"]
         fixed = {key.name: key.value_in(tree) for key in KEYS if not key.may_change or key.name in _SAMPLER_ITSELF}
-        clashes = {key: {"from": stored[key], "to": to} for key, to in fixed.items() if stored.get(key, to) != to}
+        clashes = changes_between(stored, fixed)
         outdates_sft = self.sft.start.exists() and not set(clashes) <= set(_SAMPLER_ITSELF)
         if outdates_sft or (clashes and any(result.steps for result in self.results())):
             changes = describe_changes(clashes)

@@ -17,7 +17,7 @@ from delta_world.core.settings import Settings
 from delta_world.engines import require_train_extra
 from delta_world.engines.shared import SharedEngine
 from delta_world.environment import open_environment
-from delta_world.training.checks import check_settings
+from delta_world.training.checks import check_model, check_settings
 
 GIB = 2**30
 
@@ -79,6 +79,7 @@ async def rehearse(
 async def doctor(settings: Settings, out: Path, progress: Progress) -> None:
     """Every check that a run in `out` would start with. Nothing is left behind."""
     check_settings(settings)
+    check_model(settings)
     require_train_extra()
     from delta_world.preflight.doctor import rehearsal
 

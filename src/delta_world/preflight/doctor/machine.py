@@ -28,6 +28,7 @@ from delta_world.engines.vllm.options import (
     has_safe_full_graphs,
     vllm_version,
 )
+from delta_world.environment import families_of
 from delta_world.preflight.doctor import GIB, Check, size
 from delta_world.training import schedule
 from delta_world.training.checks import find_start_model
@@ -222,9 +223,7 @@ def needed_bytes(settings: Settings, parameters: int) -> int:
     evaluated = sum(schedule.evaluates(settings, step) for step in steps)
     episodes = train.steps * train.prompts * train.rollouts
     if settings.eval.enabled:
-        episodes += (
-            (evaluated + 1) * len(schedule.families(settings)) * settings.eval.per_family * settings.eval.samples
-        )
+        episodes += (evaluated + 1) * len(families_of(settings)) * settings.eval.per_family * settings.eval.samples
     # A new checkpoint is whole before the oldest goes. The warm start keeps one, and the rehearsal writes one.
     states = max(
         min(3, sum(schedule.checkpoints(settings, step) for step in steps)) if train.save else 0,

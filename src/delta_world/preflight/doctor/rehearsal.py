@@ -19,6 +19,7 @@ from delta_world.core.settings import Settings
 from delta_world.engines.local.network import Network, load_pretrained
 from delta_world.engines.model_outline import first_line
 from delta_world.engines.shared import SharedEngine
+from delta_world.environment import families_of
 from delta_world.monitoring.divergence import differences
 from delta_world.preflight.doctor import Check, Checklist, size
 from delta_world.preflight.doctor.agreement import (
@@ -32,7 +33,6 @@ from delta_world.preflight.doctor.machine import find_model, folder_bytes, neare
 from delta_world.preflight.doctor.template import check_template
 from delta_world.rollout.solver_policy import verified
 from delta_world.rollout.transcript import ChatFormat, transcribe
-from delta_world.training import schedule
 from delta_world.training.tiny import write_tiny_model
 
 _RATES = [1e-4 * 2**doubling for doubling in range(6)]
@@ -66,7 +66,7 @@ async def run(
 
 def _task(settings: Settings) -> str:
     """One that the run or its warm start plays anyway. A task that changes no table is the quickest."""
-    families = schedule.families(settings)
+    families = families_of(settings)
     return settings.train.tasks[0] if settings.train.tasks else f"train/{'E' if 'E' in families else families[0]}/0"
 
 

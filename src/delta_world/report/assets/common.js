@@ -20,7 +20,7 @@ const runName = (run, words = data.runs[run]) =>
   html("span", { class: "run-name", title: data.runs[run], style: `--colour:var(${colour(run)})` }, words);
 
 function findingName({ run, rule, subject }) {
-  const about = spaced(subject).replace(/^\S+/, (word) => data.families[word] ?? word);
+  const about = spaced(subject.replace(/^\S+/, (word) => data.families[word] ?? word));
   return `${several ? `${data.runs[run]}: ` : ""}${rule} ${about}`.trim();
 }
 

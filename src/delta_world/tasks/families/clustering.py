@@ -89,4 +89,5 @@ FAMILY = Family(
     },
     generate=generate,
     solve=solve,
+    title="Make a query skip files",
 )

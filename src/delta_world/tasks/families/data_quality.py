@@ -203,4 +203,5 @@ FAMILY = Family(
     },
     generate=generate,
     solve=solve,
+    title="Answer a question about dirty data",
 )

@@ -179,4 +179,5 @@ FAMILY = Family(
     },
     generate=generate,
     solve=solve,
+    title="Repair the source of a failing MERGE",
 )

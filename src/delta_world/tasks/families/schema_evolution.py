@@ -135,4 +135,5 @@ FAMILY = Family(
     },
     generate=generate,
     solve=solve,
+    title="Load a batch whose schema has changed",
 )

@@ -104,4 +104,5 @@ FAMILY = Family(
     },
     generate=generate,
     solve=solve,
+    title="Undo a bad commit",
 )

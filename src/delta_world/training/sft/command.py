@@ -11,26 +11,26 @@ from delta_world.core.resume import changes_between, check_empty_or_ours, descri
 from delta_world.core.settings import Settings
 from delta_world.core.sft_recipe import sft_recipe
 from delta_world.evaluation.digests import digest
-from delta_world.training.checks import check_settings
+from delta_world.training.checks import check_model, check_settings
 from delta_world.training.sft.dataset import choose_episodes
-from delta_world.training.sft.teach import describe_counts
+from delta_world.training.sft.teach import describe_counts, taught
 
 _MARK = "sft.json"
 _LAST = "config.json"
 """The file that makes a folder a model, and so the last to arrive."""
-_CHOOSING = ("warm_start.teacher", "warm_start.episodes", "warm_start.per_family")
+_CHOOSING = ("tasksets", "warm_start.teacher", "warm_start.episodes", "warm_start.per_family")
 """The settings that only choose the episodes. `sft.json` has a digest of the episodes in their place."""
 
 
 async def sft(settings: Settings, out: Path, progress: Progress, per_family: int | None = None) -> Record:
     """Start or resume SFT in `out`, from `per_family` episodes a family of `warm_start.episodes`, or from all."""
     check_settings(settings)
+    check_model(settings.model_copy(update={"train": settings.train.model_copy(update={"start": None})}))
     if not settings.warm_start.episodes:
         raise UserError("Name the episode files to learn from. `delta-world teach` makes one.")
     episodes = choose_episodes(settings.warm_start.episodes, per_family, settings, progress)
     check_empty_or_ours(out, _MARK, "model that sft made")
-    left_out = settings.warm_start.left_out_kinds
-    counts = Counter(episode["family"] for episode in episodes if episode["kind"] not in left_out)
+    counts = Counter(episode["family"] for episode in taught(episodes, settings))
     with locked(out):
         work = out / "warm_start"
         _claim(out, work, _recipe(settings, episodes))

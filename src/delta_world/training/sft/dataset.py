@@ -12,13 +12,15 @@ from delta_world.core.rollout import Message, Role
 from delta_world.core.settings import Settings
 from delta_world.core.settings.agent import AgentSettings
 from delta_world.core.settings.training import SOLVER
+from delta_world.environment import families_of, is_study
 from delta_world.rollout.episode_files import IMPORTED, read_dataset
 from delta_world.rollout.messages import calls_of
 from delta_world.rollout.transcript import ChatFormat, Transcript, transcribe
-from delta_world.training.sft.teach import by_family, check_teacher, family_name
+from delta_world.training.sft.teach import by_family, check_teacher, family_name, left_out_kinds
 
 _MARKUP = "holding the chat format's own markup"
 _FAILED = "with a reward under 1, corrupted or holding a malformed call"
+_OTHER_SET = "of a task set that --taskset does not name"
 
 
 def check_source(settings: Settings, work: Path) -> None:
@@ -36,15 +38,18 @@ def choose_episodes(
 ) -> list[Record]:
     """The first `per_family` of each family in these files, or all. Then those of the left-out kinds, for their words.
 
-    Unless `train.families` names them, the families are those that the files have. Episodes of none of our tasks
-    are one more family, of any size, which may stand in for those that are named.
+    Unless `train.families` names them, the families are those of `tasksets` that the files have. Episodes of none of
+    our tasks are one more family, of any size, which may stand in for those that are named.
     """
     passed, failed = read_dataset(files)
     distinct = {repr(episode["messages"]): episode for episode in passed}
     stored, named = list(distinct.values()), ", ".join(map(str, files))
-    event, left_out = _left_out(Counter({_FAILED: failed}), failed + len(passed))
+    wanted = {IMPORTED, *families_of(settings)}
+    others = 0 if settings.train.families else sum(episode["family"] not in wanted for episode in stored)
+    reasons = +Counter({_FAILED: failed, _OTHER_SET: others})
+    event, left_out = _left_out(reasons, failed + len(passed))
     families, imported = by_family(stored, settings), [episode for episode in stored if episode["family"] == IMPORTED]
-    advice = f" {left_out}." if failed else ""
+    advice = f" {left_out}." if reasons else ""
     if not any(families.values()) and not imported:
         raise UserError(
             f"There is no episode to learn from in {named}, given train.families and the left-out kinds.{advice}"
@@ -56,24 +61,25 @@ def choose_episodes(
                 f" {per_family or 1} wanted.{advice} Collect more with `delta-world teach`, or lower"
                 " warm_start.per_family."
             )
-    if failed and progress:
+    if reasons and progress:
         progress.record(event, f"warm start: {left_out}")
-    for_words = [e for e in stored if e["family"] in families and e["kind"] in settings.warm_start.left_out_kinds]
+    untaught = left_out_kinds(settings)
+    for_words = [e for e in stored if e["family"] in families and (e["family"], e["kind"]) in untaught]
     return [episode for episodes in (*families.values(), imported) for episode in episodes[:per_family]] + for_words
 
 
 def transcribe_those_that_fit(
     chat: ChatFormat, episodes: Sequence[Record], limits: AgentSettings, progress: Progress
 ) -> list[Transcript]:
-    """An API teacher's episode that the policy could not repeat is left out, as long as half of its family remain.
+    """An episode that the policy could not repeat is left out, as long as half of its family remain.
 
-    The solver's are as short as episodes get, so a limit that one of them exceeds is an error.
+    In `study` the solver's are as short as episodes get, so a limit that one of them exceeds is an error.
     """
     transcripts, kept, faults = [], Counter[str](), Counter[str]()
     for episode in episodes:
         exchanges = list(_exchanges(chat, episode["messages"]))
         over, needed = next(filter(None, (exceeded_limit(exchange, limits) for exchange in exchanges)), (None, 0))
-        if over and episode["teacher"] == SOLVER:
+        if over and episode["teacher"] == SOLVER and is_study(episode["family"]):
             raise UserError(
                 f"agent.{over} is {getattr(limits, over)}, but the solver's episode of {episode['task']} takes"
                 f" {needed}. Raise it, as --preset pretrained does, in a new run folder."

@@ -14,7 +14,8 @@ from delta_world.core.progress import Progress
 from delta_world.core.rollout import Ending, Rollout
 from delta_world.core.settings import Settings
 from delta_world.core.settings.training import SOLVER
-from delta_world.environment import CATALOG, open_environment
+from delta_world.environment import CATALOG, families_of, open_environment
+from delta_world.evaluation.text import FEW_FAMILIES
 from delta_world.rollout.api import check_api_model, is_api_model, open_api_agent
 from delta_world.rollout.api.journal import Journal
 from delta_world.rollout.api.policy import ApiConversation
@@ -118,6 +119,8 @@ def family_name(family: str) -> str:
 
 
 def describe_counts(episodes: Mapping[str, int]) -> str:
+    if len(episodes) > FEW_FAMILIES and len(set(episodes.values())) == 1:
+        return f"{min(episodes.values())} of each of {len(episodes)} families"
     return ", ".join(f"{number} of {family_name(family)}" for family, number in episodes.items())
 
 
@@ -129,11 +132,23 @@ def train_tasks(family: str, kinds: Collection[str], number: int) -> list[str]:
     return list(islice((task for task in ids if CATALOG.kind_of(task) in kinds), number))
 
 
+def left_out_kinds(settings: Settings) -> set[tuple[str, str]]:
+    """Each (family, kind) that `warm_start.left_out_kinds` names."""
+    return {kind for name in settings.warm_start.left_out_kinds for kind in CATALOG.kinds_named(name)}
+
+
+def taught(episodes: Sequence[Record], settings: Settings) -> list[Record]:
+    """Those that are not of the left-out kinds."""
+    left_out = left_out_kinds(settings)
+    return [episode for episode in episodes if (episode["family"], episode["kind"]) not in left_out]
+
+
 def _taught_kinds(settings: Settings) -> dict[str, set[str]]:
     """The kinds that SFT trains on, by family. A family with none is left out."""
-    left_out = set(settings.warm_start.left_out_kinds)
+    left_out = left_out_kinds(settings)
     kinds = {
-        family: set(CATALOG.FAMILIES[family].kinds) - left_out for family in settings.train.families or CATALOG.FAMILIES
+        family: {kind for kind in CATALOG.FAMILIES[family].kinds if (family, kind) not in left_out}
+        for family in families_of(settings)
     }
     if not any(kinds.values()):
         raise UserError("warm_start.left_out_kinds leaves no kind to learn from")

@@ -11,13 +11,13 @@ from delta_world.core.json_lines import holding_log
 from delta_world.core.progress import Progress
 from delta_world.core.settings import Settings
 from delta_world.engines.shared import SharedEngine
-from delta_world.environment import CATALOG
+from delta_world.environment import CATALOG, families_of
 from delta_world.rollout.episode_files import read_episodes
 from delta_world.rollout.messages import opening_messages
 from delta_world.rollout.transcript import ChatFormat
 from delta_world.training.sft.dataset import choose_episodes, transcribe_those_that_fit
 from delta_world.training.sft.supervised import SftDataset, train_supervised
-from delta_world.training.sft.teach import gather_episodes, play_solver, train_tasks
+from delta_world.training.sft.teach import gather_episodes, left_out_kinds, play_solver, taught, train_tasks
 from delta_world.training.tiny import Renamer, write_tiny_model
 
 _TINY = "tiny"
@@ -79,10 +79,10 @@ async def train_start_model(
     with nullcontext(engines) if engines else closing(SharedEngine(settings)) as shared:
         engine = shared.open(base, optimizer)
         given = given or await episodes()
-        taught = [episode for episode in given if episode["kind"] not in settings.warm_start.left_out_kinds]
-        tools = SQL_TOOLS if all(episode.get("tools") == SQL_TOOLS for episode in taught) else TOOLS
+        lessons = taught(given, settings)
+        tools = SQL_TOOLS if all(episode.get("tools") == SQL_TOOLS for episode in lessons) else TOOLS
         transcripts = transcribe_those_that_fit(
-            ChatFormat(engine.trainer.tokenizer, tools), taught, settings.agent, progress
+            ChatFormat(engine.trainer.tokenizer, tools), lessons, settings.agent, progress
         )
         if tiny:
             renamer = Renamer(engine.trainer.tokenizer)
@@ -103,14 +103,14 @@ def vocabulary_episodes(settings: Settings) -> list[Record]:
 
 def _vocabulary_tasks(settings: Settings) -> list[str]:
     """One task of each left-out kind, whose words a tiny model must be able to write."""
-    families, kinds = settings.train.families or CATALOG.FAMILIES, settings.warm_start.left_out_kinds
-    return [task for family in families for kind in kinds for task in train_tasks(family, [kind], 1)]
+    families, kinds = families_of(settings), sorted(left_out_kinds(settings))
+    return [task for family, kind in kinds if family in families for task in train_tasks(family, [kind], 1)]
 
 
 def _make_untrained(folder: Path, episodes: Sequence[Record], settings: Settings) -> None:
     if folder.exists():
         return
-    tasks = CATALOG.task_ids("train", settings.train.families or None, _VOCABULARY_PROMPTS)
+    tasks = CATALOG.task_ids("train", families_of(settings), _VOCABULARY_PROMPTS)
     prompts = [opening_messages(CATALOG.prompt_of(task)) for task in tasks]
     with atomic_folder(folder) as partial:
         write_tiny_model(partial, [*(episode["messages"] for episode in episodes), *prompts], settings.seed)

@@ -20,15 +20,17 @@ from delta_world.evaluation.stored import read_evaluation
 from delta_world.evaluation.target import find_target, is_named
 from delta_world.monitoring.history import tally
 from delta_world.rollout.api import is_api_model
-from delta_world.training.checks import check_settings, find_start_model
+from delta_world.training.checks import check_model, check_settings, find_start_model
 from delta_world.training.sft.dataset import choose_episodes
-from delta_world.training.sft.teach import gather_episodes
+from delta_world.training.sft.teach import gather_episodes, taught
 from delta_world.workflows.pilot.folder import WARM_START, claim_pilot, default_folder, recipe_of
 from delta_world.workflows.pilot.results import Result, show_comparison, show_row
 
 RESUME_HINT = "The same command resumes the pilot."
 
 _COLLECTION = "episodes.jsonl"
+_SHOWN_FAMILIES = 5
+"""The most in a few-shot prompt. An episode of each of twenty would be tens of thousands of tokens."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ async def pilot(
     given, base = _find(full_name(named), settings) if named else (None, {})
     begins_from = base.get("model.name", settings.model.name)
     settings = _changed(settings, eval={"world_model": False}, model={"name": begins_from})
+    check_model(settings, given)
     recipe = recipe_of(settings) | base
     out = (out or default_folder(str(given), recipe, settings)).absolute()
     rows = _rows(given, settings, out)
@@ -155,12 +158,14 @@ async def _few_shot(
         shots = await gather_episodes(
             sized, open_environment(settings.workspace, environment), out / _COLLECTION, progress
         )
-    return few_shot_prompt(model, [episode["messages"] for episode in shots], settings.agent.context_tokens)
+    families = list(dict.fromkeys(episode["family"] for episode in shots))
+    shown = {families[place * len(families) // _SHOWN_FAMILIES] for place in range(_SHOWN_FAMILIES)}
+    messages = [episode["messages"] for episode in shots if episode["family"] in shown]
+    return few_shot_prompt(model, messages, settings.agent.context_tokens)
 
 
 def _from_files(settings: Settings, per_family: int) -> list[Record]:
-    chosen = choose_episodes(settings.warm_start.episodes, per_family, settings)
-    return [episode for episode in chosen if episode["kind"] not in settings.warm_start.left_out_kinds]
+    return taught(choose_episodes(settings.warm_start.episodes, per_family, settings), settings)
 
 
 def _changed(settings: Settings, **sections: dict[str, Any]) -> Settings:

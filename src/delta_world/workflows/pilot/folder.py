@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from delta_world.core.environment import STUDY
 from delta_world.core.errors import UserError
 from delta_world.core.files import remove_folder
 from delta_world.core.formats import Record, read_record, write_record
@@ -29,6 +30,8 @@ def default_folder(model: str | None, recipe: Record, settings: Settings) -> Pat
     # Folders on users' disks are named by every `optimizer` setting and no `agent` one, so the name stays that way.
     named_by = {name: value for name, value in recipe.items() if not name.startswith("agent.")}
     named_by |= {f"optimizer.{name}": value for name, value in settings.optimizer}
+    if settings.tasksets == (STUDY,):
+        del named_by["tasksets"]
     return Path("runs") / f"pilot-{digest([model, named_by])[:8]}"
 
 

@@ -1,4 +1,5 @@
-# The study's recipe, which is the defaults, on one H200. docs/h200.md gives the reasons for the rates.
+# The study's recipe, which is the defaults, on one H200 and both task sets. docs/h200.md gives the reasons for the rates.
+tasksets: [study, operations]
 model:
   name: nvidia/NVIDIA-Nemotron-3-Nano-4B-BF16
 engine:

@@ -1,4 +1,5 @@
 # The study's recipe for a small pretrained model. Set model.name to yours, and lower the rate for a larger one.
+tasksets: [study, operations]
 model:
   name: HuggingFaceTB/SmolLM2-135M-Instruct
 warm_start:
