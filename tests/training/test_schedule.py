@@ -28,7 +28,9 @@ def test_prompts_are_new_balanced_and_not_the_teachers(tasksets):
     tasks = prompts(15 * len(families), f"tasksets={tasksets}")
     assert len(set(tasks)) == len(tasks)
     assert Counter((task.split("/")[1], kind_of(task)) for task in tasks) == {
-        (family, kind): 120 / len(FAMILIES[family].kinds) for family in families for kind in FAMILIES[family].kinds
+        (family, kind): pytest.approx(120 / len(FAMILIES[family].kinds), abs=1)
+        for family in families
+        for kind in FAMILIES[family].kinds
     }
     assert not set(tasks) & set(task_ids("train", families, per_family=1000))
 

@@ -82,7 +82,8 @@ def test_sizes_follow_the_task_sets_unless_they_are_set():
 def test_the_same_command_resumes_a_released_run_of_a_gpu_preset_again_and_again(options):
     folder = released_run(Path("old"))
     for _ in range(2):
-        assert (settings := resolved(f"train {options} --out old")) == H200_OF_THE_STUDY
+        settings = resolved(f"train {options} --out old")
+        assert settings == H200_OF_THE_STUDY
         with claim(folder.path, settings):
             assert rewind(folder, settings) == {}
     assert resolved("train --preset h200 --config old/settings.json --out new") == H200_OF_THE_STUDY
