@@ -87,7 +87,8 @@ async def step(engine: Engine, player: Player, tasks: list[str], settings: Setti
 
 async def main(arguments: argparse.Namespace) -> None:
     def settings_of(row: str) -> Settings:
-        return load_settings("h200", overrides=[f"model.name={arguments.model}", *ROWS[row], *arguments.set])
+        overrides = ["tasksets=study", f"model.name={arguments.model}", *ROWS[row], *arguments.set]
+        return load_settings("h200", overrides=overrides)
 
     def show(**record: Any) -> None:
         print(json.dumps(record), flush=True)

@@ -17,7 +17,7 @@ def config(*overrides):
 
 
 def test_the_preset_is_the_study_s_recipe():
-    settings = load_settings("h200")
+    settings = load_settings("h200", overrides=["tasksets=study"])
     train, agent, generation = settings.train, settings.agent, config()["policy"]["generation"]
     assert (train.steps, train.prompts, train.rollouts, train.clip, train.checkpoint_every) == (90, 8, 8, 0.2, 10)
     assert (agent.max_turns, settings.warm_start.per_family, settings.seed) == (16, 25, 42)

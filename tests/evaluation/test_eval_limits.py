@@ -42,13 +42,14 @@ def model(folder, window, prefill=""):
 
 
 def test_a_pretrained_model_does_not_get_the_tiny_models_limits(limits):
-    assert limits("eval", f"hf:{SMOLLM}") == limits("pilot", SMOLLM) == (16, 1024, 8192)
+    assert limits("eval", f"hf:{SMOLLM}") == limits("pilot", SMOLLM) == (24, 1024, 8192)
+    assert limits("eval", f"hf:{SMOLLM}", "--taskset=study") == (16, 1024, 8192)
     assert limits("eval", f"hf:{SMOLLM}", "--preset=cpu", "--set=agent.max_turns=3") == (3, 1024, 8192)
 
 
 def test_limits_follow_a_models_context_and_its_thinking(limits, tmp_path):
-    assert limits("eval", model(tmp_path / "short", 2048)) == (16, 1024, 2048)
-    assert limits("eval", model(tmp_path / "thinker", 20_000, "<think>")) == (16, 4096, 20_000)
+    assert limits("eval", model(tmp_path / "short", 2048)) == (24, 1024, 2048)
+    assert limits("eval", model(tmp_path / "thinker", 20_000, "<think>")) == (24, 4096, 20_000)
 
 
 def test_the_tiny_model_keeps_its_own(limits, tmp_path):

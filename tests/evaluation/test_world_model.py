@@ -17,7 +17,7 @@ from delta_world.evaluation.world_model import BUILT_IN, HeldOut, _overlaps, too
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
 from delta_world.rollout.solver_policy import demonstrate
 from delta_world.rollout.transcript import ChatFormat, Reply, transcribe
-from delta_world.tasks import task_ids
+from delta_world.tasks import TASKSETS, task_ids
 from delta_world.training.tiny import write_tiny_model
 
 
@@ -130,6 +130,13 @@ def test_the_built_in_set_does_not_change():
     built_in = HeldOut.read(BUILT_IN["study"])
     assert [episode["task"] for episode in built_in.episodes] == task_ids("dev", "ABCDE", 8)
     assert built_in.digest == "a73e58a7c004e464"
+
+
+def test_the_set_of_operations_has_errors_to_predict():
+    episodes = HeldOut.read(BUILT_IN["operations"]).episodes
+    with_errors = [e for e in episodes if any(text.startswith("Error") for text, _ in tool_outputs(e["messages"]))]
+    assert {episode["family"] for episode in episodes} <= set(TASKSETS["operations"])
+    assert len(with_errors) >= len(episodes) / 5
 
 
 async def test_the_built_in_set_is_what_the_solver_sees(environment):
