@@ -234,7 +234,7 @@ def test_a_run_from_a_cluster_is_given_settings_that_work_here(run, lab):
     assert (here.workspace.url, here.workspace.cache_dir, here.sampler.server) == (None, None, False)
     assert (here.engine.name, here.engine.device, here.nemo.placement) == ("local", "auto", "colocated")
     assert (here.agent, here.workspace.call_timeout_s) == (cluster.agent, 7)
-    assert (here.eval.per_family, here.eval.samples) == (40, 2)
+    assert (here.eval.per_family, here.eval.samples) == (12, 2)
 
 
 @pytest.mark.parametrize(

@@ -165,7 +165,8 @@ def _changes(result: Record, folder: RunFolder) -> list[str]:
             word = "better" if gain.low > 0 else "WORSE" if gain.high < 0 else "within noise"
             change = f"{word:<12}  {gain.value:+.3f} (95% interval {gain.low:+.3f} to {gain.high:+.3f})"
         rows.append(f"  {names[family]:<{width}}  {_rate(start)} -> {_rate(final)}  {change}")
-    return [*rows, "The intervals are over tasks, for this one run. Another seed may differ."]
+    chance = " Among so many families, one may be marked by chance." if len(scores) - 1 > FEW_FAMILIES else ""
+    return [*rows, f"The intervals are over tasks, for this one run. Another seed may differ.{chance}"]
 
 
 def _tallies(folder: RunFolder, step: int) -> list[Tally]:
