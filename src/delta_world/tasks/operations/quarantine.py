@@ -110,7 +110,7 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
     constraints = {own: f"{_CONSTRAINT}valid_{lake.fact_columns[rules[own].role].name}" for own in checks}
 
     ids = dict(zip([*rules, "older", "draft", "other"], (f"R{n}" for n in draw.sample(range(10, 99), 7)), strict=True))
-    spare, broken = draw.shuffled(rows), dict[int, set[str]]()
+    spare, broken = draw.shuffled(rows), dict[object, set[str]]()
     for rule in rules.values():
         for value in rule.good:
             if value != unused:
