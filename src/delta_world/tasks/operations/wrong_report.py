@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from delta_world.tasks.checks import require
+from delta_world.tasks.draw import Draw
 from delta_world.tasks.engineer import Described, Engineer, Steps
 from delta_world.tasks.lakehouse import Draft, Lakehouse, Values, values
 from delta_world.tasks.operation import Causes, Operation, Problem, require_rows
@@ -53,12 +54,12 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
     domain, draw = lake.domain, lake.hidden.branch(" ".join(causes))
     link, group = lake.draw.choice([("item", "category"), ("party", "tier")])
     status = domain.statuses[-1]
-    dimension, members = _dimension(lake, link, group, "fan_out" in causes)
+    dimension, members = _dimension(lake, draw, link, group, "fan_out" in causes)
 
     def load(number: int, rows: list[Values]) -> list[Values]:
         """Each has a NULL status, an unknown key, no key, and a row for a member that has changed."""
         odd: list[Values] = [{"status": None}, {link: 900 + number}, {link: None}, {link: members[0]["key"]}]
-        rows += [row for own in odd for row in lake.new_facts(1, **{"status": domain.statuses[0]} | own)]
+        rows += [row for own in odd for row in lake.new_facts(1, None, **{"status": domain.statuses[0]} | own)]
         return [row | {"load": number} for row in rows]
 
     first = lake.draw.integer(11, 80)
@@ -72,7 +73,7 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
         facts.append(rows, job=f"load_{domain.facts.plural}")
     _control_totals(lake, facts, loads)
 
-    shown = ["key", "day", "quantity", "amount", *draw.sample(["region", "status", "time", "party", "item"], 2)]
+    shown = ["key", "day", "quantity", "amount", *draw.sample(["region", "status", "time", "party", "item", "load"], 3)]
     conditions = ("{0} <> '{1}'", "{0} NOT IN ('{1}')", "{0} IN ({2})") if "null_filter" in causes else _NULL_SAFE
     view = lake.view(
         "detail",
@@ -123,11 +124,11 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
     return Problem(stated, {own: MayChange(rows=True, replaced=True) for own in faulty if faulty[own]}, verify)
 
 
-def _dimension(lake: Lakehouse, link: str, group: str, repeated: bool) -> tuple[Draft, list[Values]]:
+def _dimension(lake: Lakehouse, draw: Draw, link: str, group: str, repeated: bool) -> tuple[Draft, list[Values]]:
     """And its right rows, first the two that moved to another group."""
     handle, plain = ("items", lake.items()) if link == "item" else ("parties", lake.parties())
     columns = plain.columns | {"changed": Column("changed_on", "DATE", _CHANGED)}
-    rows = [row | {"changed": lake.days[0].replace(year=2023, day=1)} for row in lake.hidden.shuffled(plain.rows)]
+    rows = [row | {"changed": lake.days[0].replace(year=2023, day=1)} for row in draw.shuffled(plain.rows)]
     table = lake.table(handle, plain.name, plain.comment, columns, rows)
     groups = lake.domain.categories if link == "item" else lake.domain.tiers
     moved = [row | {group: groups[groups.index(row[group]) - 1], "changed": lake.days[1]} for row in rows[:2]]
