@@ -100,7 +100,11 @@ $_ = $_.replaceFirst("[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}", id);
 # A checkpoint deletes the commits that are 30 days old, as those of a fixture with fixed dates are.
 _KEEP_COMMITS = """if (!$1.configuration().contains("delta.logRetentionDuration")) return 36500L * 86400000L;"""
 
+# Auto compaction counts files by table id for the whole server, and so across forks. The settings turn that off.
+_FEW_FILES = "if ($2.postCommitSnapshot().numOfFiles() < (long) minNumFilesForAutoCompact($1)) return false;"
+
 REPEATABLE = (
+    Patch(f"{_DELTA}.hooks.AutoCompactUtils$", "isQualifiedForAutoCompact", _FEW_FILES),
     Patch(f"{_DELTA}.DeltaLog", "deltaRetentionMillis", _KEEP_COMMITS),
     Patch(f"{_DELTA}.files.DelayedCommitProtocol", "getFileName", _FILE_NAME),
     Patch(f"{_DELTA}.util.Utils$", "getRandomPrefix", '$_ = "x".repeat($1);'),

@@ -77,6 +77,8 @@ _LIKE_DATABRICKS = {
 _REPEATABLE = {
     "spark.databricks.io.skipping.mdc.addNoise": "false",
     "spark.sql.execution.rangeExchange.sampleSizePerPartition": "1000000",
+    _DELTA + "autoCompact.earlySkipPartitionTable.enabled": "false",
+    _DELTA + "autoCompact.modifiedPartitionsOnly.enabled": "false",
     # A fixture's commits have fixed dates, and must not expire as the real date moves on.
     _DELTA + "vacuum.enforceTimeTravelWithinDeletedFileRetentionDuration": "false",
 }

@@ -1,6 +1,8 @@
 """Statements of Databricks' that take more than one rewritten text. `recognise` lists them."""
 
-from delta_world.core.sql_lexer import tokenize
+import re
+
+from delta_world.core.sql_lexer import Token, tokenize
 from delta_world.workspace.commands import analyze, clone, clustering, describe, insert, keys, merge, undrop
 from delta_world.workspace.commands.context import Command, Context, Text
 
@@ -15,7 +17,6 @@ _RECOGNISERS = (
     keys.create_table,
     keys.add_key,
     keys.drop_key,
-    clustering.create_auto,
     clustering.alter,
     merge.star_except,
     undrop.drop_table,
@@ -27,5 +28,15 @@ _RECOGNISERS = (
 
 def recognise(sql: str) -> Command | None:
     """`None` for a statement that Spark answers by itself, if only with an error."""
-    text = Text(sql, tokenize(sql))
+    tokens = tokenize(sql)
+    text = Text(_without_comments(sql, tokens), tokens)
     return next((command for recogniser in _RECOGNISERS if (command := recogniser(text))), None)
+
+
+def _without_comments(sql: str, tokens: list[Token]) -> str:
+    """Spark may end a comment elsewhere than we do, and would then check another statement than the one we perform."""
+    parts, end = [], 0
+    for token in tokens:
+        parts += [re.sub(r"[^\n]", " ", sql[end : token.start]), token.text]
+        end = token.end
+    return "".join(parts)

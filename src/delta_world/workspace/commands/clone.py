@@ -6,6 +6,7 @@ from functools import partial
 import pyarrow as pa
 
 from delta_world.workspace.commands.context import Command, Context, Text, commit_metrics
+from delta_world.workspace.connection import SparkError
 from delta_world.workspace.dialect.patches import DEEP_CLONE
 from delta_world.workspace.gateway import Effect
 
@@ -30,8 +31,14 @@ def clone(text: Text) -> Command | None:
 
 
 def _clone(deep: bool, context: Context) -> pa.Table:
-    with context.setting(DEEP_CLONE, "true") if deep else nullcontext(), context.new_files() as made:
-        result = context.run()
+    try:
+        with context.setting(DEEP_CLONE, "true") if deep else nullcontext(), context.new_files() as made:
+            result = context.run()
+    except SparkError:
+        # Delta would refuse to create the table again in a folder that is not empty.
+        for path in made[::-1] * (not commit_metrics(made, "CLONE")):
+            path.rmdir() if path.is_dir() else path.unlink()
+        raise
     if commits := commit_metrics(made, "CLONE"):
         return pa.table({column: [commits[0][metric]] for column, metric in _METRICS.items()})
     return result

@@ -6,23 +6,8 @@ import pyarrow as pa
 
 from delta_world.workspace.commands.context import Command, Context, Text
 from delta_world.workspace.dialect.edits import quoted
+from delta_world.workspace.dialect.spellings import CLUSTER_BY_AUTO
 from delta_world.workspace.directory import listed
-
-_AUTO = "clusterByAuto"
-
-
-def create_auto(text: Text) -> Command | None:
-    name, index = text.created()
-    auto, query = text.find("CLUSTER", "BY", "AUTO", start=index), text.find("AS", start=index)
-    if not name or auto is None or (query and query < auto):
-        return None
-    if text.find("PARTITIONED", "BY", start=index):
-        return Command(text.edited(text.edit(auto + 2, auto + 3, "(auto)")), Context.run)  # Spark refuses the two.
-    if properties := text.find("TBLPROPERTIES", "(", start=index):
-        edits = [text.edit(auto, auto + 3), text.edit(properties + 1, properties + 2, f"('{_AUTO}' = 'true', ")]
-    else:
-        edits = [text.edit(auto, auto + 3, f"TBLPROPERTIES ('{_AUTO}' = 'true')")]
-    return Command(text.edited(*edits), Context.run)
 
 
 def alter(text: Text) -> Command | None:
@@ -30,7 +15,7 @@ def alter(text: Text) -> Command | None:
     if not name or not text.at(index, "CLUSTER", "BY"):
         return None
     if text.at(index + 2, "AUTO"):
-        marked = text.edit(index, index + 3, f"SET TBLPROPERTIES ('{_AUTO}' = 'true')")
+        marked = text.edit(index, index + 3, f"SET TBLPROPERTIES ('{CLUSTER_BY_AUTO}' = 'true')")
         return Command(text.edited(marked), partial(_turn_on, name))
     return Command(text.sql, partial(_turn_off, name))
 
@@ -44,6 +29,6 @@ def _turn_on(name: list[str], context: Context) -> pa.Table:
 
 def _turn_off(name: list[str], context: Context) -> pa.Table:
     result = context.run()
-    if (entry := context.delta_table(name)) and _AUTO in listed(entry).properties:
-        context.run(f"ALTER TABLE {entry.quoted_name} UNSET TBLPROPERTIES ('{_AUTO}')")
+    if (entry := context.delta_table(name)) and CLUSTER_BY_AUTO in listed(entry).properties:
+        context.run(f"ALTER TABLE {entry.quoted_name} UNSET TBLPROPERTIES ('{CLUSTER_BY_AUTO}')")
     return result

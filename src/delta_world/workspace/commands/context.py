@@ -11,10 +11,12 @@ import pyarrow as pa
 from pyspark.sql.connect import proto
 
 from delta_world.core.sql_lexer import Token, closing, tokenize, words_at
+from delta_world.workspace.allowlist.allowed import not_allowed
 from delta_world.workspace.allowlist.disk import DiskQuota
 from delta_world.workspace.catalog import Catalog, Entry
 from delta_world.workspace.connection import Connection
 from delta_world.workspace.dialect.edits import Edit, apply, dotted_name
+from delta_world.workspace.dialect.spellings import CREATES_TABLE
 from delta_world.workspace.directory import SessionDirectory
 from delta_world.workspace.files import list_files
 from delta_world.workspace.gateway import Admitted, Effect
@@ -49,8 +51,7 @@ class Text:
 
     def created(self) -> tuple[list[str], int]:
         """As `name`, for the table of a CREATE or REPLACE TABLE."""
-        starts = (("CREATE", "TABLE"), ("CREATE", "OR", "REPLACE", "TABLE"), ("REPLACE", "TABLE"))
-        start = next((len(words) for words in starts if self.at(0, *words)), None)
+        start = next((len(words) for words in CREATES_TABLE if self.at(0, *words)), None)
         return ([], 0) if start is None else self.name(self.after(start, "IF", "NOT", "EXISTS"))
 
     def altered(self) -> tuple[list[str], int]:
@@ -118,7 +119,10 @@ class Context:
 
     def run(self, sql: str | None = None) -> pa.Table:
         """Run the command's own `sql`, or another statement that has still to pass the gateway."""
-        return self._fetch(self.admitted if sql is None else self.admit(sql))
+        admitted = self.admitted if sql is None else self.admit(sql)
+        if self.admitted.effect.reads_only and not admitted.effect.reads_only:
+            raise not_allowed("A write inside a statement that only reads")
+        return self._fetch(admitted)
 
     def run_unchecked(self, sql: str) -> pa.Table:
         """Only for a text in which nothing is the agent's but the name of a table that exists."""
@@ -143,8 +147,10 @@ class Context:
         """Gives a list that afterwards holds what was made meanwhile."""
         before = list_files(self.quota.folder)
         made: list[Path] = []
-        yield made
-        made += [self.quota.folder / name for name in sorted(list_files(self.quota.folder).keys() - before.keys())]
+        try:
+            yield made
+        finally:
+            made += [self.quota.folder / name for name in sorted(list_files(self.quota.folder).keys() - before.keys())]
 
     def _fetch(self, admitted: Admitted) -> pa.Table:
         before = self.connection.charged_s

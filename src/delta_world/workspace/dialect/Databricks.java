@@ -24,6 +24,7 @@ import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.catalyst.analysis.UnresolvedAttribute;
 import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.catalyst.expressions.Literal;
+import org.apache.spark.sql.catalyst.expressions.SemiStructuredExtract;
 import org.apache.spark.sql.catalyst.expressions.SubqueryExpression;
 import org.apache.spark.sql.catalyst.expressions.objects.StaticInvoke;
 import org.apache.spark.sql.catalyst.plans.logical.DeltaMergeIntoClause;
@@ -47,6 +48,8 @@ import org.apache.spark.sql.delta.util.DeltaFileOperations;
 import org.apache.spark.sql.expressions.Window;
 import org.apache.spark.sql.functions;
 import org.apache.spark.sql.types.DataTypes;
+import org.apache.spark.sql.types.StringType;
+import org.apache.spark.sql.types.VariantType;
 import org.apache.spark.unsafe.types.UTF8String;
 import scala.Option;
 import scala.collection.immutable.Seq;
@@ -267,8 +270,17 @@ public class Databricks {
 
     // JSON paths on strings
 
-    public static Expression jsonPath(Expression json, String path) {
-        Seq arguments = seq(java.util.Arrays.asList(new Object[] {json, Literal.create(path, DataTypes.StringType)}));
+    public static boolean isSparksOwn(SemiStructuredExtract path) {
+        return path.child().dataType() instanceof VariantType && !path.field().contains(EVERY_ELEMENT);
+    }
+
+    public static Expression jsonPath(SemiStructuredExtract path) {
+        if (!(path.child().dataType() instanceof StringType)) {
+            throw new IllegalArgumentException("A JSON path needs a STRING, or a VARIANT if it has no [*], but got "
+                + path.child().dataType().sql() + ".");
+        }
+        Object steps = Literal.create(path.field(), DataTypes.StringType);
+        Seq arguments = seq(java.util.Arrays.asList(new Object[] {path.child(), steps}));
         return new StaticInvoke(Databricks.class, DataTypes.StringType, "extract", arguments, seq(new ArrayList()),
             true, true, true, Option.empty());
     }

@@ -18,6 +18,7 @@ _RULES = (
     names.column_qualifier,
     names.two_part_names,
     spellings.comment_on_column,
+    spellings.create_clustered_auto,
     spellings.parameter,
     spellings.every_element,
 )

@@ -60,15 +60,10 @@ if (modeName().equals("{STATISTICS_MODE}")) {{
 }}
 """
 
+_EXTRACT = f"{_CATALYST}.expressions.SemiStructuredExtract"
 _JSON_PATH = f"""
-if ($1 instanceof {_CATALYST}.expressions.SemiStructuredExtract) {{
-    {_CATALYST}.expressions.SemiStructuredExtract path = ({_CATALYST}.expressions.SemiStructuredExtract) $1;
-    if (path.child().resolved()) {{
-        if (path.child().dataType() instanceof org.apache.spark.sql.types.StringType) {{
-            return Databricks.jsonPath(path.child(), path.field());
-        }}
-        if (path.field().contains("['[*]']")) throw new IllegalArgumentException("Only a STRING's path may have [*].");
-    }}
+if ($1 instanceof {_EXTRACT} && (({_EXTRACT}) $1).child().resolved() && !Databricks.isSparksOwn(({_EXTRACT}) $1)) {{
+    return Databricks.jsonPath(({_EXTRACT}) $1);
 }}
 """
 
