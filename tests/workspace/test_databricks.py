@@ -121,11 +121,9 @@ def test_auto_compaction_goes_by_the_tables_own_files(agent):
 
 
 def test_optimize_aims_at_the_tables_file_size(agent):
-    agent("CREATE TABLE u CLUSTER BY (id) TBLPROPERTIES (delta.targetFileSize = '1mb') AS SELECT id FROM range(30000)")
+    agent("CREATE TABLE u CLUSTER BY (id) TBLPROPERTIES (delta.targetFileSize = '16kb') AS SELECT id FROM range(30000)")
     agent("OPTIMIZE u")
-    assert len(agent.facts("workspace.default.u").files) == 1
-    agent("ALTER TABLE u UNSET TBLPROPERTIES (delta.targetFileSize); OPTIMIZE u FULL")
-    assert len(agent.facts("workspace.default.u").files) > 1
+    assert len(agent.facts("workspace.default.u").files) > 5  # Its 120 kB would otherwise make three.
 
 
 def test_delta_statistics_are_computed_again(agent):
@@ -253,12 +251,12 @@ def test_a_comment_cannot_make_a_command_pass_for_a_query(agent):
     "statement",
     [
         "CREATE TABLE a ( b INT CONSTRAINT c PRIMARY KEY , FOREIGN KEY ( b ) REFERENCES d ( e ) )",
-        "ALTER TABLE a DROP FOREIGN KEY IF EXISTS ( b ) CASCADE",
+        "ALTER TABLE a DROP FOREIGN KEY IF EXISTS ( b )",
         "MERGE INTO a USING b ON c WHEN MATCHED THEN UPDATE SET * EXCEPT ( d )",
         "SHOW TABLES DROPPED IN a LIMIT 1",
     ],
 )
 def test_a_statement_that_is_cut_short_is_left_to_spark(statement):
     words = statement.split()
-    assert recognise(statement)
-    assert not all([recognise(" ".join(words[:count])) for count in range(3, len(words))])
+    commands = [recognise(" ".join(words[:count])) for count in range(len(words) + 1)]
+    assert commands[-1] and not commands[-2]
