@@ -33,6 +33,7 @@ from delta_world.rollout.messages import calls_of
 from delta_world.rollout.solver_policy import Demonstration, demonstrate
 from delta_world.service.workloads import Play, groups, recorded
 from delta_world.tasks import FAMILIES, families_of, family_label, get_task, task_ids
+from delta_world.tasks.catalog import draw_parameters
 
 _TASKS = (
     SPLIT,
@@ -51,21 +52,25 @@ Type SQL and press Enter; end a line with \\ to go on in the next.
     option("--host", default="127.0.0.1", help="off loopback, DELTA_WORLD_TOKEN must hold a token"),
     option("--port", type=int, default=8080, help="0 takes any free port (default: 8080)"),
     option("--until-stdin-closes", action="store_true", help="stop with the program that started it"),
+    taskset_option("none but the built-in ones, which it always has"),
     *SETTINGS,
 )
 def serve_command(arguments: Namespace, progress: Progress) -> None:
     """Serve episodes over HTTP, on a Spark server of the service's own."""
     settings = settings_from(arguments).workspace
+    draw_parameters(settings)
     from delta_world.service.serving import serve
 
     logging.basicConfig(format="delta-world: %(message)s")
     asyncio.run(serve(settings, arguments.host, arguments.port, until_stdin_closes=arguments.until_stdin_closes))
 
 
-@command(taskset_option(STUDY), *_TASKS)
+@command(taskset_option(STUDY), *_TASKS, *SETTINGS)
 def tasks_command(arguments: Namespace, progress: Progress) -> None:
     """List tasks with their prompts."""
-    for task in map(get_task, _chosen_tasks(arguments, arguments.tasksets or [STUDY])):
+    settings = settings_from(arguments)
+    draw_parameters(settings.workspace)
+    for task in map(get_task, _chosen_tasks(arguments, settings.tasksets)):
         about = {"id": task.id, "family": task.family, "title": FAMILIES[task.family].title, "kind": task.kind}
         record = {**about, "level": task.level, "prompt": task.prompt, "tables": task.tables}
         progress.record(record, f"{task.id}: {family_label(task.family)}, {task.kind}\n{task.prompt}\n")
@@ -80,10 +85,13 @@ def solve_command(arguments: Namespace, progress: Progress) -> int:
     return 0 if solved == len(ids) else 1
 
 
-@command(option("task", nargs="?", default="dev/A/0", help="a task's id (default: dev/A/0)"), WORKSPACE, *SETTINGS)
+@command(
+    option("task", nargs="?", default="dev/A/0", help="a task's id (default: dev/A/0)"), TASKSET, WORKSPACE, *SETTINGS
+)
 def play_command(arguments: Namespace, progress: Progress) -> None:
     """Do an episode yourself, in the terminal."""
-    task, settings = get_task(arguments.task), workspace_from(arguments)
+    settings = workspace_from(arguments)
+    task = get_task(arguments.task)
     from delta_world.service.client import connect
 
     if sys.stdin.isatty():

@@ -51,8 +51,8 @@ def json_option(meaning: str) -> Option:
 
 
 def taskset_option(default: str) -> Option:
-    meaning = f"{' or '.join(CATALOG.TASKSETS)}; may be repeated (default: {default})"
-    return option("--taskset", action="append", dest="tasksets", metavar="NAME", help=meaning)
+    meaning = f"{', '.join(CATALOG.TASKSETS)}, or a folder of your own tasks; may be repeated (default: {default})"
+    return option("--taskset", action="append", dest="tasksets", metavar="NAME_OR_FOLDER", help=meaning)
 
 
 def family_option(default: str) -> Option:
@@ -95,7 +95,10 @@ def settings_from(arguments: argparse.Namespace, flags: Iterable[str] = (), resu
     The folder that it `resumes` keeps its task sets, unless others are asked for.
     """
     preset, overrides = getattr(arguments, "preset", DEFAULT_PRESET), [*arguments.overrides, *taskset_flags(arguments)]
-    return load_settings(preset, arguments.config, [*overrides, *flags], base=kept_tasksets(resumes) if resumes else {})
+    kept = kept_tasksets(resumes) if resumes else {}
+    settings = load_settings(preset, arguments.config, [*overrides, *flags], base=kept)
+    CATALOG.families_of(settings.tasksets)  # Loads the user's own.
+    return settings
 
 
 def workspace_from(arguments: argparse.Namespace) -> WorkspaceSettings:

@@ -16,6 +16,7 @@ from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.service.episodes import Episodes, NoSuchEpisode
 from delta_world.service.protocol import MAX_BODY_BYTES
 from delta_world.tasks import get_task
+from delta_world.tasks.catalog import describe_family
 
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -44,6 +45,7 @@ def build_app(episodes: Episodes, token: str | None) -> web.Application:
     app.router.add_post("/episodes/{id}/calls", routes.call)
     app.router.add_post("/episodes/{id}/finish", routes.finish)
     app.router.add_delete("/episodes/{id}", routes.delete)
+    app.router.add_get("/families/{name}", routes.family)
     app.router.add_get("/healthz", routes.health)
     app.router.add_get("/metrics", routes.metrics)
     return app
@@ -107,6 +109,9 @@ class _Routes:
         async with self._episodes.using(request.match_info["id"]):
             await self._episodes.free(request.match_info["id"], "deleted")
         return web.json_response({})
+
+    async def family(self, request: web.Request) -> web.Response:
+        return web.json_response(describe_family(request.match_info["name"]))
 
     async def health(self, _: web.Request) -> web.Response:
         if self._episodes.draining:

@@ -17,6 +17,7 @@ from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.service.launcher import own_service
 from delta_world.service.pool import MemberFailed, Members, Pool, members_at
 from delta_world.service.protocol import MAX_BODY_BYTES, token_from_environment
+from delta_world.tasks.catalog import adopt_family, own_families
 
 _MAX_REPLAYS = 3
 _CLOSE_TIMEOUT_S = 5
@@ -47,7 +48,17 @@ async def connect(
         pool = Pool(members, http, hung_after_s=settings.patience_s / 6)
         stack.push_async_callback(pool.close)
         await pool.await_any(settings.patience_s)
+        await _agree_on_own_families(pool)
         yield _PoolEnvironment(pool, settings.patience_s)
+
+
+async def _agree_on_own_families(pool: Pool) -> None:
+    """A service must have the user's task sets as they are here. It has run their queries, which takes Java."""
+    for name in own_families():
+        try:
+            adopt_family(name, await pool.request(await pool.member_for(name), "GET", f"/families/{name}"))
+        except MemberFailed as failure:
+            raise InfrastructureError(f"The workspace could not describe the family {name}: {failure}") from None
 
 
 class _PoolEnvironment:

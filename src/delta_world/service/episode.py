@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import astuple, dataclass
+from functools import partial
 from typing import TypeVar
 
 from delta_world.core.environment import ARGUMENT_OF, Call, ToolResult, Verdict, call_fault
@@ -43,7 +44,7 @@ class LiveEpisode:
         self.cache_hits = self.cache_lookups = 0
         self._simulator = simulator
         self._task = task
-        self._state = simulator.first_state(task.id)
+        self._state = simulator.first_state(task.id, task.digest)
         self._private: _Private | None = None
         self._answer: str | None = None
         self._history = task.id
@@ -136,10 +137,14 @@ class LiveEpisode:
         cache = self._shared_cache
         if cache is None:
             private = await self._go_private()
-            inspection = Inspection(private.sandbox, read_files=self._simulator.shortcuts)
+            inspection = self._inspection(private.pool, private.sandbox)
             return await private.pool.work("verification", lambda: self._verify(private.sandbox, inspection))
         async with self._simulator.in_flight(self._state.name):
             return await self._shared_verdict(cache)
+
+    def _inspection(self, pool: StatePool, sandbox: Sandbox) -> Inspection:
+        start = partial(pool.workspace.built, self._task.fixture)
+        return Inspection(sandbox, start, read_files=self._simulator.shortcuts)
 
     def _verify(self, sandbox: Sandbox, inspection: Inspection) -> Verdict:
         sandbox.check_files()
@@ -156,7 +161,7 @@ class LiveEpisode:
             return Verdict(*remembered)
         pool = await self._simulator.pool()
         sandbox = await pool.take(self._state)
-        inspection = Inspection(sandbox)
+        inspection = self._inspection(pool, sandbox)
         async with pool.discarding_on_failure(sandbox):
             verdict = await pool.work("verification", lambda: self._verify(sandbox, inspection))
         await (pool.discard(sandbox) if inspection.changed else pool.give(self._state, sandbox))

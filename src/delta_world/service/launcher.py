@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from delta_world.core.errors import InfrastructureError
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.service.protocol import READY, TOKEN_VARIABLE
+from delta_world.tasks.catalog import draw_parameters, own_tasksets
 from delta_world.workspace.jars import ensure_jars
 from delta_world.workspace.java import find_java
 
@@ -35,6 +36,8 @@ async def own_service(settings: WorkspaceSettings) -> AsyncIterator[OwnService]:
     token = secrets.token_hex(16)
     changed = settings.model_dump(mode="json", exclude_defaults=True, exclude={"url"})
     overrides = [f"--set=workspace.{key}={_text(value)}" for key, value in changed.items()]
+    await asyncio.to_thread(draw_parameters, settings)
+    overrides += [f"--taskset={name}" for name in own_tasksets()]
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "delta_world", "serve", "--port=0", "--until-stdin-closes", *overrides),
         stdin=asyncio.subprocess.PIPE,

@@ -4,11 +4,14 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from types import ModuleType
+from typing import Any
 
 from delta_world.core.discovery import public_modules
 from delta_world.core.environment import OPERATIONS, STUDY, Script
 from delta_world.core.errors import UserError
+from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.tasks.draw import Draw
+from delta_world.tasks.own import installed_names, load_taskset
 from delta_world.tasks.task import Family, Task
 
 VERSION = 2
@@ -41,19 +44,65 @@ _BARE_KINDS = {kind: letter for letter in reversed(TASKSETS[STUDY]) for kind in 
 
 
 def families_of(tasksets: Sequence[str], named: Sequence[str] = ()) -> list[str]:
-    """The families of some task sets; or, if any are named, those, of whichever set."""
+    """The families of some task sets; or, if any are named, those, of whichever set.
+
+    A user's own set is loaded when it is first named, and from then on its tasks are known to this process.
+    """
     for name in tasksets:
         if name not in TASKSETS:
-            raise UserError(
-                f"There is no task set {name!r}. The task sets are {', '.join(TASKSETS)}; a folder cannot be one yet."
-            )
+            _add_taskset(name)
     chosen = {_family(letter).letter for letter in named} or {letter for name in tasksets for letter in TASKSETS[name]}
     return sorted(chosen)
 
 
+def _add_taskset(name: str) -> None:
+    if (found := load_taskset(name)) is None:
+        known = ", ".join([*_PACKAGES, *installed_names()])
+        raise UserError(f"There is no task set {name!r}: it is not a folder, nor one of {known}.")
+    families: dict[str, Family] = {}
+    for place, family in found.items():
+        taken = families.get(family.letter) or FAMILIES.get(family.letter)
+        if taken and (family.letter in families or taken.digest != family.digest):
+            raise UserError(f"{place} is the family {family.letter}, and so is another. Give it another name.")
+        families[family.letter] = taken or family
+    FAMILIES.update(families)
+    TASKSETS[name] = tuple(families)
+
+
+def own_tasksets() -> list[str]:
+    return [name for name in TASKSETS if name not in _PACKAGES]
+
+
+def own_families() -> list[str]:
+    return [letter for letter in FAMILIES if letter not in _MODULES]
+
+
+def draw_parameters(settings: WorkspaceSettings) -> None:
+    """Run the queries of the user's tasks that have not been run on their present tables."""
+    for family in FAMILIES.values():
+        if family.parameters:
+            family.parameters.rows(settings)
+
+
+def describe_family(letter: str) -> dict[str, Any]:
+    """For `adopt_family` in a client."""
+    family = FAMILIES.get(letter)
+    return {"digest": family and family.digest, "parameters": family and family.parameters and family.parameters.known}
+
+
+def adopt_family(letter: str, described: dict[str, Any]) -> None:
+    family, start = FAMILIES[letter], "Start it with `delta-world serve --taskset FOLDER`"
+    if described["digest"] is None:
+        raise UserError(f"The service does not have the family {letter}. {start}.")
+    if described["digest"] != family.digest:
+        raise UserError(f"The service has another version of the family {letter}, or of its tables. {start} again.")
+    if family.parameters:
+        family.parameters.known = described["parameters"]
+
+
 def family_label(letter: str) -> str:
     """A family is named after its file: `time travel (A)`, `change feed`. A stored run may have one with no file."""
-    name = _MODULES[letter].__name__.rpartition(".")[2] if letter in _MODULES else "family"
+    name = _MODULES[letter].__name__.rpartition(".")[2] if letter in _MODULES else letter if letter[1:] else "family"
     return name.replace("_", " ") + ("" if name == letter else f" ({letter})")
 
 

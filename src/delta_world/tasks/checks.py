@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from delta_world.workspace.final_state import FinalState, LoggedCommit, TableFacts
-from delta_world.workspace.fixture import Column, Row, Table
+from delta_world.workspace.fixture import Column, Row, Table, table_id
 
 MAINTENANCE = frozenset({"REMOVE COLUMN MAPPING"})
 """The operations that Delta logs as changing data, though they leave a table's rows and columns as they are."""
@@ -19,12 +19,13 @@ def require(condition: object, reason: str) -> None:
         raise Unmet(reason)
 
 
-def original_table(state: FinalState, table: Table) -> TableFacts:
-    """Give the facts of a table that must still be the one that the episode started with."""
+def original_table(state: FinalState, table: Table, *, replaced: bool = False) -> TableFacts:
+    """Give the facts of a table that must still be the one that the episode started with, or have its history."""
     facts = state.facts(table.name)
     if facts is None:
         raise Unmet(f"{table.name} is no longer a Delta table with its whole history.")
-    require(facts.original, f"{table.name} is not the original table: its table id changed.")
+    kept = facts.original or (replaced and facts.first_id == table_id(table.name))
+    require(kept, f"{table.name} is not the original table: its table id changed.")
     return facts
 
 

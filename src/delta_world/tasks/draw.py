@@ -21,6 +21,11 @@ class Draw:
         self._seed, self._turn = seed, turn
         self._random = random.Random(int.from_bytes(hashlib.sha256(seed.encode()).digest())).random
 
+    @property
+    def split(self) -> str:
+        """Of the task whose id is the seed."""
+        return self._seed.partition("/")[0]
+
     def branch(self, name: str) -> "Draw":
         """A stream of its own, which is the same whatever has been drawn from this one."""
         return Draw(f"{self._seed} {name}", self._turn)

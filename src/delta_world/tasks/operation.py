@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from delta_world.core.environment import Script
 from delta_world.tasks.checks import Unmet, require, require_content
@@ -11,7 +11,7 @@ from delta_world.tasks.engineer import Engineer
 from delta_world.tasks.lakehouse import Draft, Lakehouse, Values
 from delta_world.tasks.lakehouse.domains import of_split
 from delta_world.tasks.task import Family, Instance, Stated
-from delta_world.tasks.unchanged import RULE, MayChange
+from delta_world.tasks.unchanged import RULE_WITH_COMMENTS, MayChange
 from delta_world.workspace.final_state import FinalState, TableFacts
 
 COMBINED = "combined"
@@ -60,8 +60,8 @@ class Operation:
     def generate(self, draw: Draw, kind: str, hard: bool) -> Instance:
         lake, problem = self.planted(draw, kind, hard)
         wording = "\n\n".join(draw.choice(of_split(own, hard)) for own in (self.requests, self.rules))
-        rule = RULE.replace("names,", "names, comments,")
-        return Instance(wording, problem.stated, lake.fixture(), problem.verify, problem.may_change, rule)
+        may_change = {name: replace(may, replaced=True) for name, may in problem.may_change.items()}
+        return Instance(wording, problem.stated, lake.fixture(), problem.verify, may_change, RULE_WITH_COMMENTS)
 
 
 def facts_of(state: FinalState, table: Draft) -> TableFacts:

@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from delta_world.core.environment import Script, Verdict
+from delta_world.core.errors import UserError
 from delta_world.tasks.checks import Unmet
 from delta_world.tasks.draw import Draw
+from delta_world.tasks.parameters import Query
 from delta_world.tasks.unchanged import RULE, MayChange, require_unchanged
 from delta_world.workspace.final_state import FinalState, StatementError
 from delta_world.workspace.fixture import Fixture
@@ -23,8 +25,11 @@ class Instance:
     stated: Stated
     fixture: Fixture
     """Its first table is the one that the verifier judges."""
-    verify: Callable[[FinalState, str | None], str]
-    """Given the final state and the submitted answer, says why the episode passes, or raises `Unmet`."""
+    verify: Callable[[FinalState, str | None], str | Verdict]
+    """Given the final state and the submitted answer, says why the episode passes, or raises `Unmet`.
+
+    For partial credit it gives a `Verdict` with a reward from 0 to 1.
+    """
     may_change: Mapping[str, MayChange] | None = None
     """What the prompt asks to change, by table or view; by default the first table's rows. All else must stay."""
     rule: str = RULE
@@ -40,11 +45,15 @@ class Family:
     """The commands that decide the family: a name, and a regular expression to search a call's text with."""
     generate: Callable[[Draw, str, bool], Instance]
     """Takes the choices, the kind, and whether the split is the hard one."""
-    solve: Callable[[Stated], Script]
+    solve: Callable[[Stated], Script] | None = None
     title: str = ""
     """What its tasks ask for, in a few words."""
     levels: Mapping[str, int] = field(default_factory=dict)
     """By kind: 1, the default, is one fault in one table; 2 has its cause upstream; 3 is faults that interact."""
+    digest: str = ""
+    """Of a user's own family: it changes with the file and its tables, and so voids what was cached for them."""
+    parameters: Query | None = None
+    """Of a task in YAML."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +71,10 @@ class Task:
         return self._family.letter
 
     @property
+    def digest(self) -> str:
+        return self._family.digest
+
+    @property
     def level(self) -> int:
         return self._family.levels.get(self.kind, 1)
 
@@ -76,21 +89,31 @@ class Task:
     @property
     def tables(self) -> tuple[str, ...]:
         """The full names of the Delta tables, first the one that the verifier judges, and then of the views."""
-        return (*(table.name for table in self.fixture.tables), *(view.name for view in self.fixture.views))
+        fixture = self.fixture
+        return tuple(own.name for part in (fixture.tables, fixture.user_tables, fixture.views) for own in part)
 
     def verify(self, state: FinalState, answer: str | None) -> Verdict:
         """Judge an episode. This may change `state`. A failure that is not the agent's doing propagates."""
         may_change = self._instance.may_change
         if may_change is None:
-            may_change = {self.tables[0]: MayChange(rows=True)}
+            may_change = {table.name: MayChange(rows=True) for table in self.fixture.tables[:1]}
         try:
             require_unchanged(state, self.fixture, may_change)
-            return Verdict(1.0, self._instance.verify(state, answer))
+            found = self._instance.verify(state, answer)
         except Unmet as unmet:
             return Verdict(0.0, str(unmet))
         except StatementError as error:
             return Verdict(0.0, f"A statement failed on the tables as the episode left them: {error}")
+        verdict = found if isinstance(found, Verdict) else Verdict(1.0, found)
+        if not isinstance(verdict.reason, str) or not 0 <= verdict.reward <= 1:
+            raise UserError(f"The verifier of {self.family} gave {found!r}, not a reason or a Verdict from 0 to 1.")
+        return verdict
 
     def solve(self) -> Script:
         """The scripted solution. Send it each call's observation; its last call is `submit`."""
+        if self._family.solve is None:
+            raise UserError(
+                f"The family {self.family} has no solver. To train on it, start from a model as it is with --start,"
+                " or give SFT another teacher with `delta-world teach`."
+            )
         return self._family.solve(self._instance.stated)

@@ -1,14 +1,13 @@
 """The rule of every task: what it does not ask to change is unchanged."""
 
 import re
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from delta_world.tasks.checks import Unmet, new_commits, original_table, require, require_content
 from delta_world.workspace.dialect import translate
-from delta_world.workspace.final_state import FinalState, TableFacts
+from delta_world.workspace.final_state import FinalState
 from delta_world.workspace.fixture import Fixture, Table, View
 
 RULE = (
@@ -16,6 +15,8 @@ RULE = (
     "constraints, views and readable history. Scratch tables of your own are fine."
 )
 """Every prompt ends with it."""
+RULE_WITH_COMMENTS = RULE.replace("names,", "names, comments,")
+"""For tables that have some."""
 
 _LEFT_BY_DELTA = (
     # Bookkeeping, which outlasts the feature that needed it.
@@ -78,13 +79,13 @@ def require_unchanged(state: FinalState, fixture: Fixture, may_change: Mapping[s
 
 
 def _require_table(state: FinalState, table: Table, may: MayChange) -> None:
-    facts = (may.replaced and _replaced_table(state, table, may)) or original_table(state, table)
+    facts = original_table(state, table, replaced=may.replaced)
     for commit in facts.commits[-1:] if may.history else facts.commits[: table.version + 1]:
         require(commit.readable, f"Version {commit.version} of {table.name} can no longer be read.")
     commits = new_commits(facts, table)
     if not commits:
         return
-    changed = _changed_properties(table.properties, facts.properties, may)
+    changed = changed_properties(table.properties, facts.properties, may)
     require(not changed, f"These properties of {table.name} changed: {', '.join(changed)}.")
     require((facts.comment or None) == table.comment, f"The comment of {table.name} changed.")
     now = {column.name: column for column in facts.definitions}
@@ -103,15 +104,7 @@ def _require_table(state: FinalState, table: Table, may: MayChange) -> None:
         require_content(state, table.name, facts, table.columns, table.rows, "Compared with the start")
 
 
-def _replaced_table(state: FinalState, table: Table, may: MayChange) -> TableFacts | None:
-    """The facts of a table that was replaced in place, and not dropped and made again."""
-    facts = state.facts(table.name)
-    if facts is None or not any("REPLACE TABLE" in commit.operation for commit in new_commits(facts, table)):
-        return None
-    return facts if may.history or Counter(state.rows(table.name, table.version)) == Counter(table.rows) else None
-
-
-def _changed_properties(before: Mapping[str, str], after: Mapping[str, str], may: MayChange) -> list[str]:
+def changed_properties(before: Mapping[str, str], after: Mapping[str, str], may: MayChange) -> list[str]:
     def value(properties: Mapping[str, str], key: str) -> str | None:
         """A constraint that is dropped and added again may be spelled otherwise."""
         text = properties.get(key, _DEFAULTS.get(key))

@@ -16,6 +16,7 @@ def check_settings(settings: Settings) -> None:
     """Check the arm, rules, task sets, families, kinds and tasks that are named. This needs neither torch nor Java."""
     get_algorithm(settings)
     levels(settings.guard)
+    CATALOG.families_of(settings.tasksets)  # Loads the user's own.
     for family in settings.train.families:
         if family not in CATALOG.FAMILIES:
             raise UserError(f"train.families names {family!r}, but the families are {', '.join(CATALOG.FAMILIES)}.")

@@ -10,7 +10,7 @@ from delta_world.core.errors import UserError
 DeltaType = str | dict[str, Any]
 
 _SCALARS = {"INT": "integer", "BIGINT": "long", "SMALLINT": "short", "TINYINT": "byte"} | {
-    name: name.lower() for name in ("DOUBLE", "STRING", "BOOLEAN", "DATE", "TIMESTAMP")
+    name: name.lower() for name in ("FLOAT", "DOUBLE", "STRING", "BINARY", "BOOLEAN", "DATE", "TIMESTAMP")
 }
 _SQL_NAMES = {delta: sql for sql, delta in _SCALARS.items()}
 
@@ -22,7 +22,7 @@ class Record(dict[Any, Any]):
         return hash(frozenset(self.items()))
 
 
-Value = str | int | float | bool | Decimal | date | datetime | Record | tuple[Any, ...] | None
+Value = str | bytes | int | float | bool | Decimal | date | datetime | Record | tuple[Any, ...] | None
 """An ARRAY is a tuple, and a TIMESTAMP is in UTC with no zone."""
 
 
@@ -51,7 +51,7 @@ def delta_type(sql: str) -> DeltaType:
         case "MAP", [key, value]:
             types = {"keyType": delta_type(key), "valueType": delta_type(value)}
             return {"type": "map", **types, "valueContainsNull": True}
-        case "STRUCT", [_, *_] as parts if all(re.match(r"\w+:", part) for part in parts):
+        case "STRUCT", [_, *_] as parts if all(re.match(r"[^:]+:", part) for part in parts):
             fields = [{"name": name, "type": delta_type(own)} for name, own in (part.split(":", 1) for part in parts)]
             return {"type": "struct", "fields": [field | {"nullable": True, "metadata": {}} for field in fields]}
     raise UserError(

@@ -1,8 +1,8 @@
 """Read a Delta table from its files, in milliseconds. An agent's queries never do: Spark answers those."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 
 from delta_world.workspace.column_types import Record, Value, frozen, sql_type
 from delta_world.workspace.final_state import DataFile, LoggedCommit, TableFacts
-from delta_world.workspace.fixture import Column, Row
-from delta_world.workspace.writer import table_id
+from delta_world.workspace.fixture import Column, Row, table_id
+from delta_world.workspace.writer import vector_file
 
 _PARTITION_TYPES: dict[str, Callable[[str], Value]] = {
     "string": str,
@@ -22,64 +22,73 @@ _PARTITION_TYPES: dict[str, Callable[[str], Value]] = {
     "long": int,
     "date": date.fromisoformat,
 }
+_NUMBER = "[0-9]" * 20
+_FileKey = tuple[str, str | None, int | None]
+"""A data file's path, and where its deletion vector is."""
 _DELTAS_OWN = ("delta.columnMapping.", "delta.typeChanges", "delta.identity.highWaterMark")
 
 
 class DeltaLog:
-    """A replay of a table's JSON commits, up to `version` or else to the last."""
+    """A replay of a table's commits, up to `version` or else to the last. Without the first, from a checkpoint."""
 
     def __init__(self, folder: Path, version: int | None = None) -> None:
         self.folder = folder
-        self._commits: list[tuple[LoggedCommit, set[str]]] = []
-        """Each with the paths of the files that are live after it."""
-        self._files: dict[tuple[str, str], dict[str, Any]] = {}
+        self._commits: list[LoggedCommit] = []
+        self._files: dict[_FileKey, dict[str, Any]] = {}
+        self._missing: set[_FileKey] = set()
+        """Those of `_files` that are not on the disk, or whose deletion vectors are not."""
+        self.outside: str | None = None
+        """A file that the log refers to and that is not in the table's folder, if there is one."""
         self.metadata: dict[str, Any] = {}
+        self._first_id = ""
         self._protocol: dict[str, Any] = {}
         self._fields: list[dict[str, Any]] = []
         self._clustering: list[list[str]] = []
         self._transactions: dict[str, int] = {}
-        for path in sorted(folder.glob(f"_delta_log/{'[0-9]' * 20}.json")):
-            if version is None or int(path.stem) <= version:
-                self._replay(int(path.stem), [json.loads(line) for line in path.read_bytes().splitlines()])
+        for number, actions in _versions(folder / "_delta_log"):
+            if version is not None and number > version:
+                break
+            self._replay(number, actions)
         self._names = {_physical_name(field): field["name"] for field in self._fields}
 
     @property
     def whole(self) -> bool:
         """Whether the log is there from its first commit on. An agent can have Delta delete the early ones."""
-        return bool(self._commits) and self._commits[0][0].version == 0
+        return bool(self._commits) and self._commits[0].version == 0
 
     @property
     def clustering(self) -> tuple[str, ...]:
         return tuple(self._names.get(path[0], path[0]) for path in self._clustering)
 
     def facts(self, name: str) -> TableFacts:
-        paths = set().union(*(live for _, live in self._commits))
-        missing = {path for path in paths if not (self.folder / unquote(path)).is_file()}
         # Reader version 2 is from before features had names, and stands for column mapping.
         implied = ["columnMapping"] if self._protocol["minReaderVersion"] == 2 else []
-        features = {f"delta.feature.{own}": "supported" for own in self._protocol.get("writerFeatures", []) + implied}
+        features = {
+            f"delta.feature.{own}": "supported" for own in (self._protocol.get("writerFeatures") or []) + implied
+        }
         return TableFacts(
             original=self.metadata["id"] == table_id(name),
             columns=tuple((field["name"], sql_type(field["type"])) for field in self._fields),
-            commits=tuple(replace(commit, readable=missing.isdisjoint(live)) for commit, live in self._commits),
+            commits=tuple(self._commits),
             clustering=self.clustering,
             files=tuple(map(self._data_file, self._files.values())),
-            properties=self.metadata["configuration"] | features,
+            properties=(self.metadata.get("configuration") or {}) | features,
             comment=self.metadata.get("description"),
             definitions=tuple(map(_definition, self._fields)),
             partitioned_by=self._partitioned_by,
             protocol=(self._protocol["minReaderVersion"], self._protocol["minWriterVersion"]),
             transactions=self._transactions,
+            first_id=self._first_id,
         )
 
     def rows(self) -> list[Row] | None:
         """The rows, or `None` where it takes Spark: deletion vectors, rarer types, missing files."""
         paths = [self.folder / unquote(file["path"]) for file in self._files.values()]
         if (
-            not self.whole
+            not self.metadata
             or not all(_reads_plainly(field, field["name"] in self._partitioned_by) for field in self._fields)
             or any(file.get("deletionVector") for file in self._files.values())
-            or not all(path.is_file() for path in paths)
+            or self._missing
         ):
             return None
         rows: list[Row] = []
@@ -111,33 +120,67 @@ class DeltaLog:
             self._protocol = action.get("protocol", self._protocol)
             if "metaData" in action:
                 self.metadata = action["metaData"]
+                self._first_id = self._first_id or self.metadata["id"]
                 self._fields = json.loads(self.metadata["schemaString"])["fields"]
             if transaction := action.get("txn"):
                 self._transactions[transaction["appId"]] = transaction["version"]
             if (domain := action.get("domainMetadata")) and domain["domain"] == "delta.clustering":
                 self._clustering = [] if domain["removed"] else json.loads(domain["configuration"])["clusteringColumns"]
             if file := action.get("add") or action.get("remove"):
-                changes_rows |= file["dataChange"]
-                key = file["path"], json.dumps(file.get("deletionVector"), sort_keys=True)
-                if "add" in action:
-                    self._files[key] = file
-                else:
-                    self._files.pop(key, None)
+                changes_rows |= bool(file.get("dataChange"))
+                self._note(file, added="add" in action)
         operation, parameters = info.get("operation", ""), info.get("operationParameters", {})
         columns = tuple(field["name"] for field in self._fields)
         changes_data = changes_rows or _identities(self._fields) != columns_before
-        commit = LoggedCommit(version, operation, parameters, columns, changes_data, readable=True)
-        self._commits.append((commit, {path for path, _ in self._files}))
+        commit = LoggedCommit(version, operation, parameters, columns, changes_data, readable=not self._missing)
+        self._commits.append(commit)
+
+    def _note(self, file: dict[str, Any], *, added: bool) -> None:
+        vector = file.get("deletionVector") or {}
+        key = unquote(file["path"]), vector.get("pathOrInlineDv"), vector.get("offset")
+        self._missing.discard(key)
+        if not added:
+            self._files.pop(key, None)
+            return
+        self._files[key] = file
+        for path in filter(None, (key[0], vector and vector_file(vector))):
+            if re.match(r"/|[\w+.-]+:/", path) or ".." in path.split("/"):
+                self.outside = path
+            if not (self.folder / path).is_file():
+                self._missing.add(key)
 
     def _data_file(self, file: dict[str, Any]) -> DataFile:
         stats = json.loads(file.get("stats") or "{}")
         path = self.folder / unquote(file["path"])
         rows = stats.get("numRecords", pq.read_metadata(path).num_rows if not stats and path.is_file() else 0)
         low, high = (
-            {self._names[name]: value for name, value in stats.get(side, {}).items() if name in self._names}
+            {self._names[name]: value for name, value in (stats.get(side) or {}).items() if name in self._names}
             for side in ("minValues", "maxValues")
         )
         return DataFile(rows, low, high)
+
+
+def _versions(log: Path) -> Iterator[tuple[int, list[dict[str, Any]]]]:
+    commits = {int(path.stem): path for path in sorted(log.glob(f"{_NUMBER}.json"))}
+    start = -1
+    if 0 not in commits:
+        parts = sorted(log.glob(f"{_NUMBER}.checkpoint.*"))
+        start = next((n for part in parts if (n := int(part.name[:20])) + 1 >= min(commits, default=0)), -1)
+        if start < 0:
+            return
+        yield start, [action for part in parts if int(part.name[:20]) == start for action in _actions(part)]
+    yield from ((number, _actions(path)) for number, path in commits.items() if number > start)
+
+
+def _actions(path: Path) -> list[dict[str, Any]]:
+    """Of a commit, or of a part of a checkpoint with its sidecars."""
+    if path.suffix == ".json":
+        actions = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
+    else:
+        rows = _read(path).to_pylist(maps_as_pydicts="lossy")
+        actions = [{kind: action for kind, action in row.items() if action} for row in rows]
+    sidecars = [path.parent / "_sidecars" / Path(own["sidecar"]["path"]).name for own in actions if "sidecar" in own]
+    return actions + [action for sidecar in sidecars for action in _actions(sidecar)]
 
 
 def _physical_name(field: dict[str, Any]) -> str:

@@ -7,9 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from delta_world.core.errors import InfrastructureError
+from delta_world.core.files import expand_home
+from delta_world.core.settings.workspace import WorkspaceSettings
+from delta_world.workspace.jars import user_cache
 
 Listing = dict[str, tuple[int, int] | None]
 """By relative path, parents first: a file's size and modification time, or `None` for a folder."""
+
+
+def cache_folder(settings: WorkspaceSettings) -> Path:
+    return expand_home(settings.cache_dir or user_cache() / "workspace").resolve()
 
 
 def list_files(folder: Path) -> Listing:

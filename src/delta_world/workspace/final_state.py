@@ -1,6 +1,7 @@
 """What a verifier may ask about the tables that an episode left behind."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -59,6 +60,8 @@ class TableFacts:
     """The least reader and writer versions."""
     transactions: Mapping[str, int] = field(default_factory=dict)
     """The latest `txnVersion` of each `txnAppId`."""
+    first_id: str = ""
+    """The table id at the start of its log. REPLACE TABLE gives a table another id, but keeps its history."""
 
 
 @dataclass(frozen=True)
@@ -68,13 +71,18 @@ class ViewFacts:
     """Whether it has a comment, a property, or column names of its own."""
     comments: frozenset[str]
     """Those of its columns, which it may have taken over from a table's."""
+    columns: tuple[tuple[str, str], ...]
+    """In lower case, and sorted."""
 
 
 class FinalState(Protocol):
     """A private copy of an episode's tables. Names are full names."""
 
-    def facts(self, name: str) -> TableFacts | None:
-        """Read a table's log; `None` if the name is no longer a Delta table, or its first commits are gone."""
+    def tables(self) -> list[str]:
+        """The names of all the tables."""
+
+    def facts(self, name: str, *, whole: bool = True) -> TableFacts | None:
+        """Read a table's log; `None` if the name is no Delta table, or if `whole` and it lacks its first commits."""
 
     def rows(self, name: str, version: int | None = None) -> list[Row]:
         """A Delta table's rows, in the order of its columns. Raises `StatementError` if it cannot be read."""
@@ -90,6 +98,12 @@ class FinalState(Protocol):
 
     def sql(self, statement: str) -> list[Row]:
         """Run a statement in a fresh session, without the agent's temporary objects. Raises `StatementError`."""
+
+    def run(self, sql: str) -> list[Row]:
+        """Run statements in the episode's own session, and give the last one's rows. Raises `StatementError`."""
+
+    def at_start(self) -> AbstractContextManager["FinalState"]:
+        """Another private copy, of the tables that the episode started with."""
 
     def replace(self, table: Table) -> None:
         """Put `table` in the place of whatever has its name."""

@@ -1,8 +1,10 @@
 """How a task describes the tables that its episodes start with."""
 
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 from typing import Any, Literal
 
 from delta_world.workspace.column_types import Record, Value, delta_type
@@ -27,6 +29,11 @@ _FEATURE_OF_METADATA = {
     "delta.generationExpression": "generatedColumns",
     "delta.identity.start": "identityColumns",
 }
+
+
+def table_id(name: str) -> str:
+    """The id that a fixture's table starts with. Any table that Spark creates gets a random one."""
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, name))
 
 
 @dataclass(frozen=True)
@@ -124,6 +131,27 @@ class View:
 
 
 @dataclass(frozen=True)
+class UserTable:
+    """A Delta table's folder, or a Parquet or CSV file."""
+
+    name: str
+    path: Path
+    signature: str
+    """Changes with its files."""
+
+
+@dataclass(frozen=True)
+class SetUp:
+    """SQL that runs once the tables are there."""
+
+    statement: str
+    place: str
+    """Where it was written, for the error if it fails."""
+
+
+@dataclass(frozen=True)
 class Fixture:
     tables: tuple[Table, ...]
     views: tuple[View, ...] = ()
+    user_tables: tuple[UserTable, ...] = ()
+    setup: tuple[SetUp, ...] = ()

@@ -2,10 +2,12 @@
 
 import json
 import uuid
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from delta_world.workspace.catalog import Entry
-from delta_world.workspace.column_types import frozen
+from delta_world.workspace.column_types import frozen, sql_type
 from delta_world.workspace.delta_log import DeltaLog
 from delta_world.workspace.final_state import StatementError, TableFacts, ViewFacts
 from delta_world.workspace.fixture import CATALOG, Row, Table
@@ -14,7 +16,15 @@ from delta_world.workspace.sandbox import Sandbox
 
 
 class Inspection:
-    def __init__(self, sandbox: Sandbox, *, read_files: bool = True) -> None:
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        start: Callable[[], AbstractContextManager[Sandbox]] | None = None,
+        *,
+        read_files: bool = True,
+    ) -> None:
+        """`start` lends a sandbox with the episode's first tables, to a verifier that asks for them."""
+        self._start = start
         self._read_files = read_files
         self._sandbox = sandbox
         self.changed = False
@@ -22,9 +32,12 @@ class Inspection:
         self.repeatable = True
         self._logs: dict[str, DeltaLog | None] = {}
 
-    def facts(self, name: str) -> TableFacts | None:
+    def tables(self) -> list[str]:
+        return [f"{CATALOG}.{own.schema}.{own.name}" for own in self._sandbox.catalog.entries() if own.location]
+
+    def facts(self, name: str, *, whole: bool = True) -> TableFacts | None:
         log = self._log(name)
-        return log.facts(name) if log and log.whole else None
+        return log.facts(name) if log and log.metadata and (log.whole or not whole) else None
 
     def rows(self, name: str, version: int | None = None) -> list[Row]:
         log, source = self._log(name), name
@@ -59,6 +72,17 @@ class Inspection:
         finally:
             session.close()
 
+    def run(self, sql: str) -> list[Row]:
+        self.changed = True
+        self._logs.clear()
+        return [tuple(map(frozen, row)) for row in self._sandbox.run_script(sql)]
+
+    @contextmanager
+    def at_start(self) -> Iterator["Inspection"]:
+        assert self._start is not None
+        with self._start() as sandbox:
+            yield Inspection(sandbox, self._start, read_files=self._read_files)
+
     def replace(self, table: Table) -> None:
         self.changed = True
         self._logs.clear()
@@ -84,7 +108,8 @@ def _view_facts(definition: Any) -> ViewFacts:
         or [field["name"] for field in fields] != _lines(definition.viewQueryColumnNames())
     )
     comments = frozenset(field["metadata"]["comment"] for field in fields if "comment" in field["metadata"])
-    return ViewFacts(definition.viewText().get().strip(), annotated, comments)
+    columns = tuple(sorted((field["name"].lower(), sql_type(field["type"]).lower()) for field in fields))
+    return ViewFacts(definition.viewText().get().strip(), annotated, comments, columns)
 
 
 def _lines(strings: Any) -> list[str]:

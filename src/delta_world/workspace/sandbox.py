@@ -1,22 +1,26 @@
 """A live copy of a workspace: a folder of tables, a catalog and a Spark Connect session, all its own."""
 
 import time
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from delta_world.core.errors import UserError
 from delta_world.workspace.allowlist.disk import DiskQuota
 from delta_world.workspace.allowlist.parsing import Allowlist
 from delta_world.workspace.catalog import Catalog, Entry
 from delta_world.workspace.clock import Clock
 from delta_world.workspace.files import Listing, check_unchanged, check_writable, link_files, list_files
 from delta_world.workspace.final_state import StatementError
-from delta_world.workspace.fixture import Fixture, Table
+from delta_world.workspace.fixture import Fixture, SetUp, Table, UserTable
 from delta_world.workspace.gateway import Effect
 from delta_world.workspace.render import render_error, render_table
 from delta_world.workspace.server import SparkServer
 from delta_world.workspace.session import Session
-from delta_world.workspace.statement import Statement
+from delta_world.workspace.statement import Statement, split_statements
+from delta_world.workspace.user_tables import Copies
 from delta_world.workspace.writer import write_table
 
 _RECENT_S = 30 * 24 * 3600
@@ -46,14 +50,22 @@ class Snapshot:
     schemas: list[Any]
     entries: list[Entry]
     clock: Clock
+    megabytes: int
 
 
 class Sandbox:
     """Starts empty: `build` or `fork` fills it. One thread uses it at a time."""
 
     def __init__(
-        self, server: SparkServer, allowlist: Allowlist, catalog: Catalog, quota: DiskQuota, timeout_s: float
+        self,
+        server: SparkServer,
+        allowlist: Allowlist,
+        catalog: Catalog,
+        quota: DiskQuota,
+        timeout_s: float,
+        copies: Copies,
     ) -> None:
+        self._copies = copies
         self.server = server
         self.catalog = catalog
         self.folder = quota.folder
@@ -71,15 +83,18 @@ class Sandbox:
 
     def build(self, fixture: Fixture) -> None:
         start = time.time()
-        names = [table.name for table in fixture.tables] + [view.name for view in fixture.views]
+        names = [own.name for part in (fixture.tables, fixture.user_tables, fixture.views) for own in part]
         for schema in {"default", *(name.split(".")[1] for name in names)}:
             self._schema_folder(schema).mkdir(parents=True)
             self.catalog.add_schema(schema, self._schema_folder(schema))
         self._note_files()
         for table in fixture.tables:
             self.add_table(table, table.name.split(".")[2])
+        for own in fixture.user_tables:
+            self._add_user_table(own)
         for view in fixture.views:
             self.session.query(f"CREATE VIEW {view.name} AS {view.query}", 10 * self.timeout_s)
+        self._set_up(fixture.setup)
         # A fixture's commits have fixed times, which are shown, or else times counted back from now.
         written = (signature[1] / 1e9 for signature in list_files(self.folder).values() if signature)
         self.clock = self.clock.since(start).at(moment for moment in written if start - _RECENT_S < moment < start)
@@ -91,9 +106,41 @@ class Sandbox:
         self.catalog.add_delta_table(schema, name, location)
         self._note_files()
 
+    def _add_user_table(self, table: UserTable) -> None:
+        _, schema, name = table.name.split(".")
+        # Room for the table, and to rewrite it twice.
+        self._quota.megabytes += 3 * self._copies.link(table, self._schema_folder(schema) / name) // 2**20
+        self.catalog.add_delta_table(schema, name, self._schema_folder(schema) / name)
+        self._note_files()
+
+    def _set_up(self, steps: Sequence[SetUp]) -> None:
+        """In a session of their own, whose settings and temporary views the agent does not get."""
+        if not steps:
+            return
+        with closing(self.new_session()) as session:
+            for step in steps:
+                try:
+                    self.run_script(step.statement, session)
+                except StatementError as error:
+                    raise UserError(f"{step.place}: the statement fails. {error}") from None
+
+    def run_script(self, sql: str, session: Session | None = None) -> list[tuple[Any, ...]]:
+        """Run a task's own statements, and give the last one's rows. Raises `StatementError`."""
+        session, rows = session or self.session, []
+        for statement in split_statements(sql):
+            try:
+                prepared = session.prepare(statement.text)
+                rows = session.run(prepared, 10 * self.timeout_s).rows
+            except StatementError as error:
+                raise StatementError(render_error(str(error))) from None
+            if prepared.admitted.effect is Effect.SESSION:  # It may be a shallow clone, which no fork can take over.
+                self._files = None
+        self._note_files()
+        return rows
+
     def fork(self, snapshot: Snapshot) -> None:
         link_files(snapshot.folder, snapshot.files, self.folder)
-        self._files, self.clock = snapshot.files, snapshot.clock
+        self._files, self.clock, self._quota.megabytes = snapshot.files, snapshot.clock, snapshot.megabytes
         for schema in snapshot.schemas:
             self.catalog.add_schema(schema.name(), self._schema_folder(schema.name()), schema)
         for entry in snapshot.entries:
@@ -107,7 +154,9 @@ class Sandbox:
         if any(e.location and not (e.delta and e.location.is_relative_to(self.folder)) for e in entries):
             return None
         link_files(self.folder, self._files, folder)
-        return Snapshot(folder, self.folder, self._files, self.catalog.schemas(), entries, self.clock)
+        return Snapshot(
+            folder, self.folder, self._files, self.catalog.schemas(), entries, self.clock, self._quota.megabytes
+        )
 
     def run(self, statement: Statement, timeout_s: float | None = None) -> Outcome:
         """Raises `InfrastructureError` if the disk has failed, whatever Spark made of that."""

@@ -4,6 +4,8 @@ import itertools
 import shutil
 import tempfile
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -11,28 +13,23 @@ from filelock import FileLock, Timeout
 
 from delta_world.core.environment import ToolResult
 from delta_world.core.errors import InfrastructureError
-from delta_world.core.files import expand_home
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.workspace.allowlist.disk import DiskQuota
 from delta_world.workspace.allowlist.parsing import Allowlist
 from delta_world.workspace.catalog import Catalog
-from delta_world.workspace.files import check_writable
+from delta_world.workspace.files import cache_folder, check_writable
 from delta_world.workspace.final_state import StatementError
 from delta_world.workspace.fixture import Column, Commit, Fixture, Table
-from delta_world.workspace.jars import user_cache
 from delta_world.workspace.kernel.kernels import Kernels
 from delta_world.workspace.render import SCRATCH_PREFIX
 from delta_world.workspace.sandbox import Sandbox
 from delta_world.workspace.server import SparkServer
 from delta_world.workspace.spark_conf import PROFILES
+from delta_world.workspace.user_tables import Copies
 
 _WARM_UP_TABLE = Table("workspace.default.t", (Column("id", "INT"),), (Commit("create", ((1,),)),))
 _WARM_UP_STATEMENTS = ("SELECT count(*) FROM t WHERE id > 0", "INSERT INTO t VALUES (2)")
 _WARM_UP_TIMEOUT_S = 600
-
-
-def cache_folder(settings: WorkspaceSettings) -> Path:
-    return expand_home(settings.cache_dir or user_cache() / "workspace").resolve()
 
 
 class Workspace:
@@ -50,6 +47,7 @@ class Workspace:
             self._remove_scratch()
             raise
         self._kernels = Kernels(settings)
+        self._copies = Copies(self.new_folder)
 
     @cached_property
     def _allowlist(self) -> Allowlist:
@@ -82,7 +80,17 @@ class Workspace:
         except IndexError:
             catalog = Catalog(self.server)
         quota = DiskQuota(self.new_folder(), self._settings.episode_disk_mb)
-        return Sandbox(self.server, self._allowlist, catalog, quota, self._settings.call_timeout_s)
+        return Sandbox(self.server, self._allowlist, catalog, quota, self._settings.call_timeout_s, self._copies)
+
+    @contextmanager
+    def built(self, fixture: Fixture) -> Iterator[Sandbox]:
+        sandbox = self.new_sandbox()
+        try:
+            sandbox.build(fixture)
+            yield sandbox
+        finally:
+            if self.server.alive:
+                self.discard(sandbox)
 
     def run_python(self, sandbox: Sandbox, code: str) -> ToolResult:
         return self._kernels.run(sandbox, code)

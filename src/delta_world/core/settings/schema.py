@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from pydantic.fields import FieldInfo
 
 from delta_world.core.environment import OPERATIONS, STUDY
+from delta_world.core.files import expand_home
 from delta_world.core.settings.agent import AgentSettings, ApiSettings
 from delta_world.core.settings.base import MayChange, Section
 from delta_world.core.settings.engine import (
@@ -47,7 +48,13 @@ _WITH_OPERATIONS = {
 def _each_once(names: tuple[str, ...]) -> tuple[str, ...]:
     if not names:
         raise ValueError(f"it needs at least one task set, such as {STUDY}")
-    return tuple(sorted(set(names)))
+    return tuple(sorted(set(map(taskset_name, names))))
+
+
+def taskset_name(given: str) -> str:
+    """A folder goes by its full path, so that a run finds it again from anywhere."""
+    folder = expand_home(given)
+    return str(folder.resolve()) if given not in ("", STUDY, OPERATIONS) and folder.is_dir() else given
 
 
 class Settings(Section):
@@ -58,7 +65,7 @@ class Settings(Section):
     seed: int = Field(42, ge=0, lt=2**63)
     """Seeds SFT, the prompts and the sampling. Runs with the same seed see the same prompts."""
     tasksets: Annotated[tuple[str, ...], AfterValidator(_each_once)] = (STUDY,)
-    """The [task sets](training.md#task-sets) to train and evaluate on: `study`, `operations` or both."""
+    """The [task sets](training.md#task-sets) of a run: `study`, `operations`, or [your own](own-tasks.md)."""
     model: ModelSettings = ModelSettings()
     engine: Annotated[EngineSettings, MayChange()] = EngineSettings()
     sampler: Annotated[SamplerSettings, MayChange()] = SamplerSettings()
@@ -82,7 +89,9 @@ class Settings(Section):
     @model_validator(mode="before")
     @classmethod
     def _follow_tasksets(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or OPERATIONS not in str(given.get("tasksets")):
+        names = given.get("tasksets") if isinstance(given, dict) else None
+        names = [name.strip() for name in names.split(",")] if isinstance(names, str) else names
+        if not isinstance(names, list | tuple) or OPERATIONS not in names:
             return given
         defaults, train = dict(_WITH_OPERATIONS), given.get("train")
         if isinstance(train, dict) and train.get("families"):

@@ -1,5 +1,6 @@
 """YAML with every scalar left as text, and with limits on what its aliases can make of it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import yaml
@@ -24,6 +25,21 @@ def parse_yaml(content: str | bytes, source: str) -> Any:
         raise UserError(f"{source} is not UTF-8 text, or holds a control character.") from None
     except (ValueError, LookupError, AttributeError):  # PyYAML lets these out, as for `!!int many`.
         raise UserError(f"{source} is not valid YAML: a value does not fit its `!!` tag.") from None
+
+
+def line_of(content: str | bytes, path: Iterable[str | int]) -> int:
+    """The line of a value in valid YAML, by its keys and positions; or of as much of that path as there is."""
+    node: Any = yaml.compose(content, _TextLoader)
+    line = 1
+    for step in path:
+        if isinstance(node, yaml.MappingNode):
+            found = [pair for pair in node.value if str(pair[0].value).lower() == str(step).lower()]
+        else:
+            found = [(item, item) for n, item in enumerate(node.value) if n == step and isinstance(item, yaml.Node)]
+        if not found:
+            break
+        line, node = found[0][0].start_mark.line + 1, found[0][1]
+    return line
 
 
 class _OverLimit(yaml.MarkedYAMLError):

@@ -13,7 +13,7 @@ DROPPED = "_dropped"
 _EVERY_S = 0.25
 
 
-@dataclass(frozen=True)
+@dataclass
 class DiskQuota:
     folder: Path
     megabytes: int

@@ -4,7 +4,7 @@ Spark takes a second or two a commit and names its files at random. This takes m
 files on every machine. The tests compare its tables with those that Spark wrote.
 """
 
-from delta_world.workspace.writer.data_files import table_id
+from delta_world.workspace.writer.data_files import vector_file
 from delta_world.workspace.writer.log import write_table
 
-__all__ = ["table_id", "write_table"]
+__all__ = ["vector_file", "write_table"]

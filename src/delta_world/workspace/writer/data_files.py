@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from delta_world.workspace.column_types import DeltaType, delta_type
-from delta_world.workspace.fixture import Column, Row
+from delta_world.workspace.fixture import Column, Row, table_id
 
 Action = dict[str, Any]
 
@@ -29,23 +29,31 @@ _ARROW_TYPES = {
     "long": pa.int64(),
     "short": pa.int16(),
     "byte": pa.int8(),
+    "float": pa.float32(),
+    "binary": pa.binary(),
     "double": pa.float64(),
     "string": pa.string(),
     "boolean": pa.bool_(),
     "date": pa.date32(),
     "timestamp": pa.timestamp("us", "UTC"),
 }
-_TO_Z85 = bytes.maketrans(
+_UNRANGED = (pa.bool_(), pa.binary())
+_BASE_85 = (
     b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~",
     b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#",
 )
+"""Python's alphabet, and Z85, which is Delta's."""
 _MOST_DELETED = 4096
 """Of one file's rows. A roaring bitmap with more has another layout."""
 
 
-def table_id(name: str) -> str:
-    """The id that a fixture's table starts with. Any table that Spark creates gets a random one."""
-    return str(uuid.uuid5(uuid.NAMESPACE_OID, name))
+def vector_file(vector: Action) -> str | None:
+    """The path of a deletion vector's file, unless it stands in the log."""
+    text = vector["pathOrInlineDv"]
+    if vector["storageType"] != "u":
+        return text if vector["storageType"] == "p" else None
+    name = uuid.UUID(bytes=base64.b85decode(text[-20:].encode().translate(bytes.maketrans(*_BASE_85[::-1]))))
+    return f"{text[:-20] or '.'}/deletion_vector_{name}.bin"
 
 
 def to_json(value: Any) -> str:
@@ -71,7 +79,7 @@ class DataFile:
         path = batch.folder / f"deletion_vector_{name}.bin"
         path.write_bytes(struct.pack(">bi", 1, len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap)))
         os.utime(path, (batch.time_ms / 1000,) * 2)
-        text = base64.b85encode(name.bytes).translate(_TO_Z85).decode()
+        text = base64.b85encode(name.bytes).translate(bytes.maketrans(*_BASE_85)).decode()
         place = {"storageType": "u", "pathOrInlineDv": text, "offset": 1}
         vector = place | {"sizeInBytes": len(bitmap), "cardinality": len(deleted)}
         stats = to_json(json.loads(self.action["stats"]) | {"tightBounds": False})
@@ -100,6 +108,14 @@ class Batch:
             DataFile(action | {"modificationTime": self.time_ms, "dataChange": True, "stats": self._stats(data)}, own)
             for action, own, data in self._write("", "part", self.columns, rows, count)
         ]
+
+    def write_arrow(self, data: pa.Table) -> list[DataFile]:
+        """One file, whose only statistic is its count of rows."""
+        name, types = f"part-00000-{table_id(self.seed)}-c000.snappy.parquet", _arrow(self.columns, []).schema
+        pq.write_table(data.cast(types, safe=False), self.folder / name, store_schema=False)
+        os.utime(self.folder / name, (self.time_ms / 1000,) * 2)
+        action = {"path": name, "partitionValues": {}, "size": (self.folder / name).stat().st_size, "dataChange": True}
+        return [DataFile(action | {"modificationTime": self.time_ms, "stats": to_json({"numRecords": len(data)})})]
 
     def write_changes(self, rows: Sequence[Row]) -> list[Action]:
         """The change feed's files. Each row ends with its `_change_type`."""
@@ -131,7 +147,7 @@ class Batch:
 
     def _stats(self, data: pa.Table) -> str:
         names = self._indexed(data.schema)
-        ranges = {name: pc.min_max(data[name]).as_py() for name in names if data[name].type != pa.bool_()}
+        ranges = {name: pc.min_max(data[name]).as_py() for name in names if data[name].type not in _UNRANGED}
         low, high = (
             {n: _bound(own[end]) for n, own in ranges.items() if own[end] is not None} for end in ("min", "max")
         )

@@ -9,11 +9,12 @@ from dataclasses import replace
 from datetime import UTC
 from pathlib import Path
 
+import pyarrow as pa
 import pyspark
 
 from delta_world.workspace.column_types import DeltaType, delta_type
-from delta_world.workspace.fixture import FEATURE, Column, Commit, Row, Table
-from delta_world.workspace.writer.data_files import Action, Batch, DataFile, table_id, to_json
+from delta_world.workspace.fixture import FEATURE, Column, Commit, Row, Table, table_id
+from delta_world.workspace.writer.data_files import Action, Batch, DataFile, to_json
 from delta_world.workspace.writer.history import Change, describe_commit, describe_optimize
 
 _MS_BETWEEN_COMMITS = 600_000
@@ -21,11 +22,13 @@ _ROW_CHANGES = ("delete", "update", "merge")
 _READER_FEATURES = ("columnMapping", "deletionVectors", "typeWidening", "v2Checkpoint", "timestampNtz")
 
 
-def write_table(table: Table, folder: Path, folder_of: Callable[[str], Path]) -> None:
-    """`folder_of` finds the source of a clone by its name."""
+def write_table(
+    table: Table, folder: Path, folder_of: Callable[[str], Path] = Path, data: pa.Table | None = None
+) -> None:
+    """`folder_of` finds the source of a clone by its name. `data` stands for the rows of the only commit."""
     writer = _Writer(table, folder, folder_of)
     for commit in table.commits:
-        writer.write(commit)
+        writer.write(commit, data)
     if table.clustered_by:
         writer.cluster(table.clustered_by)
 
@@ -45,13 +48,13 @@ class _Writer:
         self._built_ms = int(time.time()) * 1000
         (folder / "_delta_log").mkdir(parents=True)
 
-    def write(self, commit: Commit) -> None:
+    def write(self, commit: Commit, data: pa.Table | None) -> None:
         batch = self._batch(commit)
         before, after = Counter(self._rows), Counter(commit.rows)
         lost, new = list((before - after).elements()), list((after - before).elements())
-        added, removed = self._files(commit, batch, lost, new)
+        added, removed = self._files(commit, batch, lost, new) if data is None else (batch.write_arrow(data), [])
         changes = _changes(commit, batch.columns, lost, new) if commit.operation in _ROW_CHANGES else []
-        written = sum(len(file.rows) for file in added if not file.deleted)
+        written = sum(len(file.rows) for file in added if not file.deleted) if data is None else len(data)
         rows_new = len(new) if commit.operation in _ROW_CHANGES else written
         updated = sum(row[-1] == "update_postimage" for row in changes)
         change = Change(_actions(added), _actions(removed), rows_new, len(lost), written - rows_new, updated)

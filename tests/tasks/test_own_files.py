@@ -1,0 +1,131 @@
+"""Loading a user's task set, and saying what is wrong with it."""
+
+import json
+import shutil
+import subprocess
+from datetime import date
+from pathlib import Path
+
+import pytest
+from services import COMMAND
+
+from delta_world.core.environment import Verdict
+from delta_world.core.errors import UserError
+from delta_world.tasks import parameters
+from delta_world.tasks.draw import Draw
+from delta_world.tasks.own import load_taskset
+from delta_world.tasks.task import Task
+from delta_world.workspace import user_tables
+from delta_world.workspace.fixture import UserTable
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "shop"
+HALF_RIGHT = """
+from delta_world.core.environment import Verdict
+from delta_world.tasks.task import Family, Instance
+from delta_world.workspace.fixture import Fixture
+
+def generate(draw, kind, hard):
+    return Instance("Say 4.", {}, Fixture(()), lambda state, answer: Verdict(float(answer) / 4, "That much."))
+
+FAMILY = Family("quarters", ("only",), {}, generate)
+"""
+
+
+def run(*arguments, **options):
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def test_the_example_is_sound_and_its_instances_are_split(tmp_path):
+    cache = f"--set=workspace.cache_dir={tmp_path}"
+    checked = run("check", EXAMPLE, "--per-family=1", cache)
+    assert checked.returncode == 0 and "3 of 3 families are sound" in checked.stdout, checked
+    prompts = {}
+    for split in ("train", "dev"):
+        listed = run(
+            "tasks", "--taskset=shop", "--family=forget", f"--split={split}", "--json", cache, cwd=EXAMPLE.parent
+        )
+        prompts[split] = {json.loads(line)["prompt"] for line in listed.stdout.splitlines()}
+    assert (len(prompts["train"]), len(prompts["dev"])) == (7, 3) and not prompts["train"] & prompts["dev"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("prompt: Go.\nsolutions: DELETE FROM t", r"line 2: there is no key `solutions`"),
+        ("solution: DELETE FROM t", "`prompt` is missing"),
+        ("prompt: Go.", "does not say what passes"),
+        ("prompt: Go.\nsolution:\n  - SELECT 1\n  - SELECT 'a: b", "line 4: `solution` needs text"),
+        ("prompt: Go.\nanswer: 1\ntables:\n  a: t.csv\n  b: gone.csv", r"line 5: \S+gone.csv does not exist"),
+        ("prompt: Go.\nanswer: 1\ntables:\n  a.b.c: t.csv", "line 4: 'a.b.c' is not a table's name"),
+        ("prompt: Go.\nanswer: 1\ntables:\n  a: t.csv\n  default.A: t.csv", "line 5: .* is given twice"),
+        ("prompt: Go.\nanswer: 1\ntables:\n  a: .", "not a Delta table"),
+        ("prompt: [Go.\nanswer: 1", "is not valid YAML.*line 2"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_line(tmp_path, text, message):
+    (tmp_path / "t.csv").write_text("a\n1\n")
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(UserError, match=rf"mine\.yaml.*{message}"):
+        load_taskset(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"a,b;c\n1,2;3", "separator is unclear"),
+        (b"a\n\xe9\n", "not UTF-8"),
+        (b"a,A\n1,2", "two columns are named 'a'"),
+    ],
+)
+def test_a_csv_file_that_is_unclear_is_refused(tmp_path, content, message):
+    (tmp_path / "t.csv").write_bytes(content)
+    with pytest.raises(UserError, match=rf"t\.csv cannot be loaded: .*{message}"):
+        user_tables.copy_table(UserTable("workspace.s.t", tmp_path / "t.csv", ""), tmp_path / "copy")
+
+
+def test_a_table_that_is_too_large_is_refused_with_the_way_to_sample_it(tmp_path):
+    with (tmp_path / "t.parquet").open("wb") as file:
+        file.truncate(user_tables.MOST_BYTES + 1)
+    with pytest.raises(UserError, match=r"may have 2 GiB.*TABLESAMPLE"):
+        user_tables.signature_of(tmp_path / "t.parquet")
+
+
+def test_an_edit_changes_only_the_digests_of_the_tasks_that_it_touches(tmp_path):
+    def digests():
+        return {family.letter: family.digest for family in load_taskset(str(folder)).values()}
+
+    folder = shutil.copytree(EXAMPLE, tmp_path / "shop")
+    for edited, family in {"data/customers.csv": "forget", "revenue.yaml": "revenue"}.items():
+        before = digests()
+        with (folder / edited).open("a") as file:
+            file.write("\n")
+        assert [name for name, digest in digests().items() if digest != before[name]] == [family]
+
+
+def test_a_parameter_stays_a_value():
+    row = {"who": "o'x\\' OR true --", "n": -1, "day": date(2024, 1, 2)}
+    values = {name: parameters._forms(value) for name, value in row.items()}
+    filled = parameters.in_sql("""{who} '{who}' '%{n}%' 1-{n} {day} '{"n": {other}}'""", values)
+    assert filled == r"""'o\'x\\\' OR true --' 'o\'x\\\' OR true --' '%-1%' 1-(-1) DATE '2024-01-02' '{"n": {other}}'"""
+
+
+@pytest.mark.parametrize("installed", [False, True])
+def test_a_python_family_needs_no_solver_and_may_give_partial_credit(tmp_path, monkeypatch, installed):
+    (tmp_path / "quarter_tasks.py").write_text(HALF_RIGHT)
+    if installed:
+        (about := tmp_path / "quarter_tasks-1.dist-info").mkdir()
+        (about / "METADATA").write_text("Metadata-Version: 2.1\nName: quarter-tasks\nVersion: 1\n")
+        (about / "entry_points.txt").write_text("[delta_world.tasksets]\nmine = quarter_tasks\n")
+        monkeypatch.syspath_prepend(tmp_path)
+    [family] = load_taskset("mine" if installed else str(tmp_path)).values()
+    task = Task("dev/quarters/0", "only", family, family.generate(Draw(""), "only", False))
+    assert task.verify(None, "1") == Verdict(0.25, "That much.")
+    with pytest.raises(UserError, match="from 0 to 1"):
+        task.verify(None, "5")
+    with pytest.raises(UserError, match="has no solver"):
+        task.solve()
+
+
+def test_a_family_may_not_take_a_built_in_ones_name(tmp_path):
+    (tmp_path / "undo_write.yaml").write_text("prompt: Go.\nanswer: 1")
+    assert "undo_write.yaml is the family undo_write, and so is another" in run("tasks", "--taskset", tmp_path).stderr
