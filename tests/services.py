@@ -36,9 +36,9 @@ class Service:
 
 
 @contextmanager
-def running_service(cache_dir, env=None, command=COMMAND, **settings):
+def running_service(cache_dir, env=None, command=COMMAND, arguments=(), **settings):
     overrides = [f"--set=workspace.{key}={value}" for key, value in {"cache_dir": cache_dir, **settings}.items()]
-    command = [*command, "serve", "--port=0", "--until-stdin-closes", *overrides]
+    command = [*command, "serve", "--port=0", "--until-stdin-closes", *arguments, *overrides]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env) as process:
         line = process.stdout.readline().strip()
         assert line.startswith(READY), "the service did not start"

@@ -16,6 +16,7 @@ from delta_world.tasks.draw import Draw
 from delta_world.tasks.own import load_taskset
 from delta_world.tasks.task import Task
 from delta_world.workspace import user_tables
+from delta_world.workspace.csv_table import read_csv
 from delta_world.workspace.fixture import UserTable
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "shop"
@@ -39,6 +40,7 @@ def test_the_example_is_sound_and_its_instances_are_split(tmp_path):
     cache = f"--set=workspace.cache_dir={tmp_path}"
     checked = run("check", EXAMPLE, "--per-family=1", cache)
     assert checked.returncode == 0 and "3 of 3 families are sound" in checked.stdout, checked
+    assert "orders.csv is read as (id bigint, customer_id bigint, placed date," in checked.stdout
     prompts = {}
     for split in ("train", "dev"):
         listed = run(
@@ -74,6 +76,8 @@ def test_a_bad_file_is_refused_with_its_line(tmp_path, text, message):
     [
         (b"a,b;c\n1,2;3", "separator is unclear"),
         (b"a\n\xe9\n", "not UTF-8"),
+        (b"Sales report\na,b\n1,2", "remove any title"),
+        (b"Sales report,\na,b\n1,2", "remove any title"),
         (b"a,A\n1,2", "two columns are named 'a'"),
     ],
 )
@@ -81,6 +85,12 @@ def test_a_csv_file_that_is_unclear_is_refused(tmp_path, content, message):
     (tmp_path / "t.csv").write_bytes(content)
     with pytest.raises(UserError, match=rf"t\.csv cannot be loaded: .*{message}"):
         user_tables.copy_table(UserTable("workspace.s.t", tmp_path / "t.csv", ""), tmp_path / "copy")
+
+
+def test_a_csv_value_that_could_be_misread_stays_text(tmp_path):
+    (tmp_path / "t.csv").write_text("sep=;\nsum; day; rate; word\n1.234; 01/02/2024; 1,5; a\n12; 02/02/2024; NaN; b\n")
+    table = read_csv(tmp_path / "t.csv")
+    assert table.to_pylist()[0] == {"sum": "1.234", "day": "01/02/2024", "rate": 1.5, "word": "a"}
 
 
 def test_a_table_that_is_too_large_is_refused_with_the_way_to_sample_it(tmp_path):

@@ -4,7 +4,7 @@ import asyncio
 from argparse import Namespace
 
 from delta_world.cli.options import JSON, SETTINGS, WORKSPACE, command, option, workspace_from
-from delta_world.core.environment import Environment
+from delta_world.core.environment import Call, Environment
 from delta_world.core.errors import UserError
 from delta_world.core.progress import Progress
 from delta_world.core.settings.schema import taskset_name
@@ -34,7 +34,7 @@ def check_command(arguments: Namespace, progress: Progress) -> int:
 async def _check(families: list[str], tasks: list[str], settings: WorkspaceSettings, progress: Progress) -> int:
     from delta_world.service.client import connect
 
-    faulty = 0
+    faulty, shown = 0, set[str]()
     async with connect(settings) as environment:
         for name in families:
             own = [get_task(task) for task in tasks if task.split("/")[1] == name]
@@ -43,6 +43,12 @@ async def _check(families: list[str], tasks: list[str], settings: WorkspaceSetti
             for task in reversed(distinct.values()):
                 fault = fault or await _fault(environment, task)
             faulty += fault is not None
+            for table in () if fault else own[0].fixture.user_tables:
+                if table.path.suffix.lower() in (".csv", ".tsv") and table.signature not in shown:
+                    shown.add(table.signature)
+                    progress.line(
+                        f"{table.path.name} is read as ({await _columns(environment, own[0].id, table.name)})."
+                    )
             record = {"family": name, "instances": len(distinct), "fault": fault}
             progress.record(record, f"{name}: {fault or _verdict(name, len(distinct))}")
     return faulty
@@ -65,6 +71,15 @@ async def _fault(environment: Environment, task: str) -> str | None:
     if idle.reward == 1:
         return f"doing nothing passes {task}. A solution must change rows, columns or properties, or give an answer."
     return None
+
+
+async def _columns(environment: Environment, task: str, table: str) -> str:
+    episode = await environment.open(task)
+    try:
+        described = await episode.call(Call("run_sql", {"query": f"DESCRIBE {table}"}))
+    finally:
+        await episode.close()
+    return ", ".join(" ".join(row.split(" | ")[:2]) for row in described.observation.splitlines()[1:])
 
 
 def _verdict(name: str, instances: int) -> str:

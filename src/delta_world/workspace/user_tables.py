@@ -7,15 +7,13 @@ import re
 import shutil
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 import pyarrow.parquet as pq
 
 from delta_world.core.errors import UserError
+from delta_world.workspace.csv_table import HEADER_FIRST, read_csv
 from delta_world.workspace.delta_log import DeltaLog
 from delta_world.workspace.files import Listing, link_files, list_files
 from delta_world.workspace.fixture import Column, Commit, Table, UserTable
@@ -25,16 +23,6 @@ MOST_BYTES = 2 * 2**30
 MOST_FILES = 20_000
 
 _SAMPLE = "Give a sample, such as Spark writes for `CREATE TABLE sample AS SELECT * FROM big TABLESAMPLE (1 PERCENT)`."
-_SEPARATORS = ",;\t|"
-_CSV_TYPES = (
-    # A number with a leading zero is a code, and one of over 18 digits would lose some.
-    (r"-?(0|[1-9]\d{0,17})", pa.int64()),
-    (r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?", pa.float64()),
-    (r"(?i)true|false", pa.bool_()),
-    (r"\d{4}-\d\d-\d\d", pa.date32()),
-    (r"\d{4}-\d\d-\d\d([ T][\d:.]+)?", pa.timestamp("us")),
-    (r"\d{4}-\d\d-\d\d[ T][\d:.]+(Z|[-+][\d:]+)", pa.timestamp("us", "UTC")),
-)
 _SQL_TYPES = {
     "int8": "TINYINT",
     "int16": "SMALLINT",
@@ -98,7 +86,7 @@ def copy_table(table: UserTable, folder: Path) -> None:
         if table.path.is_dir():
             _copy_delta(table.path, folder)
         else:
-            data = _read_parquet(table.path) if table.path.suffix.lower() == ".parquet" else _read_csv(table.path)
+            data = _read_parquet(table.path) if table.path.suffix.lower() == ".parquet" else read_csv(table.path)
             write_table(_described(table, data.schema), folder, data=data)
     except (pa.ArrowException, ValueError, KeyError, PermissionError, UserError) as error:
         shutil.rmtree(folder, ignore_errors=True)
@@ -126,53 +114,10 @@ def _read_parquet(path: Path) -> pa.Table:
     return file.read()
 
 
-def _read_csv(path: Path) -> pa.Table:
-    """UTF-8, with a header. An empty cell is NULL, and a row of nothing but those is dropped."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        try:
-            skipped, header = next(
-                ((n, line) for n, line in enumerate(file) if line.strip(f"{_SEPARATORS} \r\n")), (0, "")
-            )
-        except UnicodeDecodeError:
-            raise UserError("it is not UTF-8 text. Save it as CSV UTF-8.") from None
-    separators = [mark for mark in _SEPARATORS if mark in re.sub(r'"[^"]*"', "", header)] or [","]
-    if len(separators) > 1:
-        raise UserError(f"its header holds both {separators[0]!r} and {separators[1]!r}, so its separator is unclear.")
-    reading = pyarrow.csv.ReadOptions(skip_rows=skipped)
-    parsing = pyarrow.csv.ParseOptions(
-        delimiter=separators[0],
-        newlines_in_values=True,
-        invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
-    )
-    names = pyarrow.csv.open_csv(path, reading, parsing).schema.names
-    as_text = pyarrow.csv.ConvertOptions(
-        column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
-    )
-    text = pyarrow.csv.read_csv(path, reading, parsing, as_text)
-    filled = pa.repeat(False, len(text))
-    for column in text.columns:
-        filled = pc.or_(filled, pc.is_valid(column))
-    named = zip(names, text.filter(filled).columns, strict=True)
-    kept = [(name.strip(), column) for name, column in named if name.strip() or column.null_count < len(column)]
-    return pa.table([_typed(column, separators[0]) for _, column in kept], [name for name, _ in kept])
-
-
-def _typed(column: pa.ChunkedArray, separator: str) -> pa.ChunkedArray:
-    """The first type that all its values have."""
-    values = pc.utf8_trim_whitespace(column)
-    if separator == ";":  # Where that parts cells, a comma is the decimal mark.
-        values = pc.replace_substring_regex(values, r"^(-?\d+),(\d+)$", r"\1.\2")
-    for pattern, kind in _CSV_TYPES:
-        if pc.all(pc.match_substring_regex(values, f"^({pattern})$")).as_py():
-            with suppress(pa.ArrowInvalid):
-                return values.cast(kind)
-    return column
-
-
 def _described(table: UserTable, schema: pa.Schema) -> Table:
     names = [name.lower() for name in schema.names]
     if bad := [name for name in names if not name or names.count(name) > 1]:
-        raise UserError(f"two columns are named {bad[0]!r}." if bad[0] else "a column has no name.")
+        raise UserError(f"two columns are named {bad[0]!r}." if bad[0] else f"a column has no name. {HEADER_FIRST}")
     mapped = any(re.search(r"[ ,;{}()\n\t=]", name) for name in names)
     commit = Commit("create", (), properties={"delta.columnMapping.mode": "name"} if mapped else {})
     return Table(table.name, tuple(Column(field.name, _sql_type(field.type)) for field in schema), (commit,))
