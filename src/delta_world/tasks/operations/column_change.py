@@ -128,7 +128,7 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
         return f"{old} is now {after.name} {after.type}, and all that depends on it still works."
 
     loose = tuple(column.name for own, column in columns.items() if own in (role, "derived"))
-    own = MayChange(rows=True, columns=True, properties=(*_FEATURES, limit), definitions=loose, replaced=True)
+    own = MayChange(rows=True, columns=True, properties=(*_FEATURES, limit), definitions=loose)
     may = {facts.name: own} | {view: MayChange(rows=True) for view in (detail, areas) if use}
     stated = {"table": lake.mention(facts), "old": old, "new": after.name, "type": after.type}
     return Problem(stated, {} if "lossy" in causes else may, verify)

@@ -81,7 +81,7 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
         return "No file holds the address, and the other rows and the other tables' history are kept."
 
     stated = {"email": person["email"], "table": lake.mention(lists["parties"])}
-    return Problem(stated, {table.name: MayChange(rows=True, history=True, replaced=True) for table in holders}, verify)
+    return Problem(stated, {table.name: MayChange(rows=True, history=True) for table in holders}, verify)
 
 
 def _people(lake: Lakehouse, handle: str, person: Values, cause: str | None) -> Draft:

@@ -106,7 +106,7 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
         require(100 * read <= percent * len(rows), f"{reads}, more than {percent}%.")
         return f"{reads}, within {percent}%."
 
-    may = MayChange(clustering=True, properties=() if column in before else (_LIST, _COUNT), replaced=True)
+    may = MayChange(clustering=True, properties=() if column in before else (_LIST, _COUNT))
     return Problem({"table": name, "column": asked, "percent": str(percent)}, {facts.name: may}, verify)
 
 

@@ -104,8 +104,8 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
         return "The old versions' files are gone, and what is still needed is kept."
 
     may_change = {facts.name: MayChange(history=True, properties=(_RETENTION,) * ("retention" in causes))}
-    may_change |= {copy.name: MayChange(history=True, replaced=True)} if "clone" in causes else {}
-    may_change |= {archive.name: MayChange(rows=True, history=True, replaced=True)} if "archive" in causes else {}
+    may_change |= {copy.name: MayChange(history=True)} if "clone" in causes else {}
+    may_change |= {archive.name: MayChange(rows=True, history=True)} if "archive" in causes else {}
     may_change = {} if "hold" in causes else may_change
     return Problem({"table": lake.mention(facts), "days": str(days)}, may_change, verify)
 

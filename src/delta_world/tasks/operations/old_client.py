@@ -93,7 +93,7 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
     for table, features in obstacles:
         renames = table is facts and "mapped" in causes
         properties = (*_on(*features), *(FEATURE + feature for feature in features))
-        may_change[table.name] = MayChange(rows=renames, columns=renames, properties=properties, replaced=True)
+        may_change[table.name] = MayChange(rows=renames, columns=renames, properties=properties)
     known = " and ".join(lake.draw.shuffled([supported, lake.draw.choice(["timestampNtz", "vacuumProtocolCheck"])]))
     return Problem({"table": lake.mention(facts), "view": view, "features": known}, may_change, verify)
 

@@ -160,8 +160,8 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
 
     stated = {"table": lake.mention(facts), "quarantine": held.name, "contract": lake.mention(contract)}
     required = tuple(facts[rule.role] for rule in rules.values() if not rule.optional)  # These may become NOT NULL.
-    may = MayChange(rows=True, properties=(f"{_CONSTRAINT}*",), definitions=required, replaced=True)
-    return Problem(stated, {facts.name: may, held.name: MayChange(rows=True, replaced=True)}, verify)
+    may = MayChange(rows=True, properties=(f"{_CONSTRAINT}*",), definitions=required)
+    return Problem(stated, {facts.name: may, held.name: MayChange(rows=True)}, verify)
 
 
 def _require_enforced(state: FinalState, table: Draft, rules: Sequence[_Rule]) -> None:

@@ -91,7 +91,7 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
         return f"{facts} has {len(now.files)} files, and {remedy} is on."
 
     moves = partitioned and not needed
-    may = MayChange(clustering=moves, partitioning=moves, properties=(_COMPACT, _COMBINE), replaced=True)
+    may = MayChange(clustering=moves, partitioning=moves, properties=(_COMPACT, _COMBINE))
     return Problem(stated, {facts.name: may}, verify)
 
 

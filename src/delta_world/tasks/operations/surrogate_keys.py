@@ -117,8 +117,8 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
         require(all(row[role] == default for row in new), f"The next rows' {parties[role]} is not '{default}'.")
         return f"The rows of {parties} are right, and so is the next insert."
 
-    may = MayChange(rows=True, properties=(_FEATURE,), definitions=(parties["key"], parties[role]), replaced=True)
-    changed = {parties.name: may, facts.name: MayChange(rows=True, replaced=True)}
+    may = MayChange(rows=True, properties=(_FEATURE,), definitions=(parties["key"], parties[role]))
+    changed = {parties.name: may, facts.name: MayChange(rows=True)}
     return Problem({"table": lake.mention(parties)}, changed, verify)
 
 

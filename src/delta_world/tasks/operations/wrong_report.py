@@ -121,7 +121,7 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
 
     faulty = {name: True, view: in_view, facts.name: "cents" in causes, dimension.name: "fan_out" in causes}
     stated = {"report": lake.mention(report), "facts": domain.facts.plural, "group": dimension[group], "status": status}
-    return Problem(stated, {own: MayChange(rows=True, replaced=True) for own in faulty if faulty[own]}, verify)
+    return Problem(stated, {own: MayChange(rows=True) for own in faulty if faulty[own]}, verify)
 
 
 def _dimension(lake: Lakehouse, draw: Draw, link: str, group: str, repeated: bool) -> tuple[Draft, list[Values]]:
