@@ -7,9 +7,10 @@ from contextlib import ExitStack
 import pytest
 from filelock import FileLock
 from services import running_service
-from sqlite_environment import serving_sqlite
+from sqlite_environment import SqliteEpisode, serving_sqlite
 
 from delta_world.core.api_keys import ANTHROPIC_KEYS, OPENAI_KEYS
+from delta_world.core.errors import InfrastructureError
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.service.client import connect
 
@@ -65,6 +66,27 @@ def sqlite_url():
     """A service that needs no Spark, and has only the tasks of data quality (E)."""
     with serving_sqlite() as url:
         yield url
+
+
+@pytest.fixture
+def own_url():
+    """The same for one test alone, which can then count its episodes."""
+    with serving_sqlite() as url:
+        yield url
+
+
+@pytest.fixture
+def breaking_query(monkeypatch):
+    """A query that a service on SQLite answers with an infrastructure error, every time."""
+    query, real = "SELECT 'break'", SqliteEpisode.call
+
+    async def call(self, call):
+        if call.arguments.get("query") == query:
+            raise InfrastructureError("The disk is full.")
+        return await real(self, call)
+
+    monkeypatch.setattr(SqliteEpisode, "call", call)
+    return query
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ Only errors are worded differently. tests/service/test_sqlite_environment.py com
 """
 
 import asyncio
-import secrets
 import sqlite3
 import threading
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ from delta_world.core.environment import ARGUMENT_OF, TOOLS, ToolResult, call_fa
 from delta_world.core.errors import UserError
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.service.app import build_app
-from delta_world.service.episodes import Episodes, OpenEpisode
+from delta_world.service.episodes import Episodes
 from delta_world.service.metrics import ServiceMetrics
 from delta_world.tasks import family_label, get_task
 from delta_world.workspace.final_state import TableFacts
@@ -116,10 +115,8 @@ class _SqliteEpisodes(Episodes):
         super().__init__(SimpleNamespace(**about, healthy=True, check_disk=lambda: None))
         self._environment.metrics.workers.set(1)
 
-    def open(self, task):
-        episode_id = secrets.token_hex(16)
-        self._open[episode_id] = OpenEpisode(SqliteEpisode(self._environment, task))
-        return episode_id
+    def _begin(self, task):
+        return SqliteEpisode(self._environment, task)
 
 
 @contextmanager

@@ -19,7 +19,7 @@ TRAINER = [
     "preflight",
     "workflows",
 ]
-LAYERS = [*SHARED, *ENVIRONMENT, "environment", *TRAINER, "cli"]
+LAYERS = [*SHARED, *ENVIRONMENT, "api", "adapters", "environment", *TRAINER, "cli"]
 
 
 def imports(path):

@@ -125,6 +125,11 @@ def _tool(name: str, description: str, argument: str, meaning: str) -> dict[str,
     return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
 
 
+SYSTEM_PROMPT = (
+    "You operate Delta Lake tables in a Databricks-style workspace. "
+    "Do the task with the tools, and call submit when it is done."
+)
+
 TOOLS = [
     _tool("run_sql", "Run Spark SQL in the workspace and show the result.", "query", "The SQL to run."),
     _tool(

@@ -7,14 +7,9 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from delta_world.core.environment import Call
+from delta_world.core.environment import SYSTEM_PROMPT, Call
 from delta_world.core.rollout import Message
 from delta_world.rollout.parsing import Malformed
-
-SYSTEM_PROMPT = (
-    "You operate Delta Lake tables in a Databricks-style workspace. "
-    "Do the task with the tools, and call submit when it is done."
-)
 
 _ERROR = re.compile(r"^Error: (.*)", re.MULTILINE)
 _NOT_RUN = Malformed("").reply

@@ -4,19 +4,21 @@ import asyncio
 import json
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import fields
 from typing import Any, TypeVar
+from urllib.parse import urlencode
 
 import aiohttp
 
 from delta_world.cluster.endpoints import SCHEME, Endpoints
-from delta_world.core.environment import Call, Environment, Episode, ToolResult, Verdict, tool_names
+from delta_world.core.environment import SYSTEM_PROMPT, Call, ToolResult, Verdict, tool_names
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.service.launcher import own_service
 from delta_world.service.pool import MemberFailed, Members, Pool, members_at
-from delta_world.service.protocol import MAX_BODY_BYTES, token_from_environment
+from delta_world.service.protocol import MAX_BODY_BYTES, TaskInfo, token_from_environment
 from delta_world.tasks.catalog import adopt_family, own_families
 
 _MAX_REPLAYS = 3
@@ -29,13 +31,17 @@ _log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def connect(
-    settings: WorkspaceSettings, members: Members | None = None, *, token: str | None = None
-) -> AsyncIterator[Environment]:
-    """Use `members`, or the services at `settings.url`, or else a service started for the purpose."""
+    settings: WorkspaceSettings,
+    members: Members | None = None,
+    *,
+    token: str | None = None,
+    tasksets: Sequence[str] = (),
+) -> AsyncIterator["PoolEnvironment"]:
+    """Use `members`, or the services at `settings.url`, or else a new one that also has `tasksets`."""
     async with AsyncExitStack() as stack:
         url, token = settings.url, token or token_from_environment()
         if members is None and url is None:
-            service = await stack.enter_async_context(own_service(settings))
+            service = await stack.enter_async_context(own_service(settings, tasksets))
             members, token = service.members, service.token
         if members is None:
             members = Endpoints(str(url)) if str(url).startswith(SCHEME) else members_at(str(url))
@@ -49,7 +55,7 @@ async def connect(
         stack.push_async_callback(pool.close)
         await pool.await_any(settings.patience_s)
         await _agree_on_own_families(pool)
-        yield _PoolEnvironment(pool, settings.patience_s)
+        yield PoolEnvironment(pool, settings.patience_s)
 
 
 async def _agree_on_own_families(pool: Pool) -> None:
@@ -61,14 +67,25 @@ async def _agree_on_own_families(pool: Pool) -> None:
             raise InfrastructureError(f"The workspace could not describe the family {name}: {failure}") from None
 
 
-class _PoolEnvironment:
+class PoolEnvironment:
     def __init__(self, pool: Pool, patience_s: float) -> None:
         self._pool = pool
         self._patience_s = patience_s
         self._warned = False
 
-    async def open(self, task: str) -> Episode:
-        episode = _RemoteEpisode(self._pool, task, self._patience_s)
+    async def tasks(self, **query: Any) -> list[TaskInfo]:
+        path, deadline = f"/tasks?{urlencode(query, doseq=True)}", time.monotonic() + self._patience_s
+        while True:
+            try:
+                answer = await self._pool.request(await self._pool.member_for(path), "GET", path)
+                return [TaskInfo(*(task[field.name] for field in fields(TaskInfo))) for task in answer["tasks"]]
+            except MemberFailed as failure:
+                if failure.status in (404, 500) or time.monotonic() > deadline:
+                    raise InfrastructureError(f"The workspace could not list its tasks: {failure}") from None
+            await asyncio.sleep(1)
+
+    async def open(self, task: str) -> "RemoteEpisode":
+        episode = RemoteEpisode(self._pool, task, self._patience_s)
         await episode.start()
         if "run_python" not in tool_names(episode.tools) and not self._warned:
             self._warned = True
@@ -76,9 +93,10 @@ class _PoolEnvironment:
         return episode
 
 
-class _RemoteEpisode:
+class RemoteEpisode:
     family: str
     kind: str
+    system_prompt: str
     prompt: str
     tools: list[dict[str, Any]]
 
@@ -135,11 +153,13 @@ class _RemoteEpisode:
 
     async def _open_and_replay(self) -> None:
         member = await self._pool.member_for(self.task)
-        opened = await self._pool.request(member, "POST", "/episodes", {"task": self.task})
+        self._pool.hold(member)
+        opened = await self._pool.request(member, "POST", "/episodes", {"task": self.task, "client": self._pool.name})
         self._place = member, f"/episodes/{opened['id']}"
         if self.replays and opened["tools"] != self.tools:
             raise InfrastructureError(f"A service failed, and the one that took over {self.task} has other tools.")
         self.family, self.kind, self.prompt, self.tools = (opened[k] for k in ("family", "kind", "prompt", "tools"))
+        self.system_prompt = opened.get("system_prompt", SYSTEM_PROMPT)
         for call, seen in self._history:
             if await self._send(call) != seen:
                 raise InfrastructureError(f"A service failed, and {self.task} went otherwise when it was replayed.")

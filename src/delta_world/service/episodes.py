@@ -3,8 +3,8 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 
 from delta_world.core.environment import ToolResult
@@ -12,6 +12,9 @@ from delta_world.core.errors import InfrastructureError
 from delta_world.service.episode import LiveEpisode
 from delta_world.service.simulator import Simulator
 from delta_world.tasks import Task
+
+_GRACE_S = 5
+"""How long episodes outlast their client's connection, so that it can connect again."""
 
 
 class NoSuchEpisode(Exception):
@@ -21,9 +24,11 @@ class NoSuchEpisode(Exception):
 @dataclass
 class OpenEpisode:
     live: LiveEpisode
+    client: str | None = None
     results: list[ToolResult] = field(default_factory=list)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     last_used: float = field(default_factory=time.monotonic)
+    client_seen: float = field(default_factory=time.monotonic)
 
 
 class Episodes:
@@ -31,6 +36,7 @@ class Episodes:
         self.simulator = simulator
         self.draining = False
         self._open: dict[str, OpenEpisode] = {}
+        self._clients: list[str] = []
         simulator.metrics.open_episodes.set_function(lambda: len(self._open))
         simulator.metrics.max_episodes.set(simulator.settings.max_episodes)
         simulator.metrics.ready.set_function(lambda: simulator.healthy and not self.draining)
@@ -39,10 +45,22 @@ class Episodes:
     def full(self) -> bool:
         return len(self._open) >= self.simulator.settings.max_episodes
 
-    def open(self, task: Task) -> str:
+    def open(self, task: Task, client: str | None) -> str:
         episode_id = secrets.token_hex(16)
-        self._open[episode_id] = OpenEpisode(LiveEpisode(self.simulator, task))
+        self._open[episode_id] = OpenEpisode(self._begin(task), client)
         return episode_id
+
+    def _begin(self, task: Task) -> LiveEpisode:
+        return LiveEpisode(self.simulator, task)
+
+    @contextmanager
+    def connected(self, client: str) -> Iterator[None]:
+        """Episodes that name a client are kept only while it is connected."""
+        self._clients.append(client)
+        try:
+            yield
+        finally:
+            self._clients.remove(client)
 
     @asynccontextmanager
     async def using(self, episode_id: str) -> AsyncIterator[OpenEpisode]:
@@ -67,11 +85,16 @@ class Episodes:
                 await episode.live.close()
 
     async def expire(self) -> None:
+        """Free the episodes that are idle, and those whose client is gone."""
         idle_s = self.simulator.settings.episode_idle_s
         while True:
-            await asyncio.sleep(min(idle_s / 4, 10))
+            await asyncio.sleep(min(idle_s / 4, 0.5))
             for episode_id, episode in list(self._open.items()):
-                if not episode.lock.locked() and time.monotonic() - episode.last_used > idle_s:
+                now = time.monotonic()
+                if episode.client is None or episode.client in self._clients:
+                    episode.client_seen = now
+                abandoned = now - max(episode.client_seen, episode.last_used) > _GRACE_S
+                if not episode.lock.locked() and (abandoned or now - episode.last_used > idle_s):
                     await self.free(episode_id, "expired")
 
     async def drain(self) -> None:

@@ -5,7 +5,7 @@ import json
 import os
 import secrets
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -31,13 +31,13 @@ class OwnService:
 
 
 @asynccontextmanager
-async def own_service(settings: WorkspaceSettings) -> AsyncIterator[OwnService]:
+async def own_service(settings: WorkspaceSettings, tasksets: Sequence[str] = ()) -> AsyncIterator[OwnService]:
     ensure_jars(find_java())  # Here, so that a missing Java is reported as a UserError.
     token = secrets.token_hex(16)
     changed = settings.model_dump(mode="json", exclude_defaults=True, exclude={"url"})
     overrides = [f"--set=workspace.{key}={_text(value)}" for key, value in changed.items()]
     await asyncio.to_thread(draw_parameters, settings)
-    overrides += [f"--taskset={name}" for name in own_tasksets()]
+    overrides += [f"--taskset={name}" for name in (*own_tasksets(), *tasksets)]
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "delta_world", "serve", "--port=0", "--until-stdin-closes", *overrides),
         stdin=asyncio.subprocess.PIPE,

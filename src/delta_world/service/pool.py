@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import logging
+import secrets
 import socket
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -45,12 +46,15 @@ def members_at(urls: str) -> Members:
 
 class Pool:
     def __init__(self, members: Members, http: aiohttp.ClientSession, hung_after_s: float) -> None:
+        self.name = secrets.token_hex(16)
+        """Of this client, for the episodes that it opens."""
         self._look_up = members
         self._http = http
         self._hung_after_s = hung_after_s
         self._members: Sequence[str] = ()
         self._looked_up = -float("inf")
         self._failed: set[str] = set()
+        self._held: set[str] = set()
         self._chores: set[asyncio.Task[Any]] = set()
 
     async def await_any(self, patience_s: float) -> None:
@@ -95,6 +99,12 @@ class Pool:
         finally:
             sending.cancel()
 
+    def hold(self, member: str) -> None:
+        """Keep a connection to a member, which frees this client's episodes when that closes."""
+        if member not in self._held:
+            self._held.add(member)
+            self.in_background(self._hold(member))
+
     def in_background(self, work: Coroutine[Any, Any, Any]) -> None:
         """Start work whose failure does not matter."""
 
@@ -130,6 +140,19 @@ class Pool:
         if status >= 400:
             raise UserError(message)
         return answer
+
+    async def _hold(self, member: str) -> None:
+        """Connect again after a connection that worked, since a proxy may have cut it."""
+        worked = True
+        while worked:
+            worked = False
+            with suppress(aiohttp.ClientError, OSError):
+                async with self._http.get(f"{member}/clients/{self.name}") as response:
+                    worked = response.status == 200
+                    async for _ in response.content.iter_any():
+                        pass
+            await asyncio.sleep(0.2)
+        self._held.discard(member)
 
     async def _probe(self, member: str) -> int | None:
         """The status of a member's health check, or `None` if it gives none in time."""

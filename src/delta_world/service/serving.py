@@ -34,7 +34,7 @@ async def serve(settings: WorkspaceSettings, host: str, port: int, *, until_stdi
         try:
             await simulator.start()
             await web.SockSite(runner, listener, backlog=1024).start()
-            chores += [asyncio.create_task(simulator.watch()), asyncio.create_task(episodes.expire())]
+            chores.append(asyncio.create_task(simulator.watch()))
             address, port = listener.getsockname()[:2]
             print(f"{READY}http://{f'[{address}]' if ':' in address else address}:{port}", flush=True)
             await terminated.wait()
