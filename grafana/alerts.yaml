@@ -103,6 +103,16 @@ groups:
         }}: no_gain{{ with $labels.subject }} ({{ . }}){{ end }}.'
       description: An evaluation that is no better than the SFT checkpoint's, by a one-sided test paired by task.
         The run's log and report.html say what to try.
+  - alert: DeltaWorldNoMixedGroups
+    expr: (last_over_time(delta_world_guard_finding_active{rule="no_mixed_groups", level="stop"}[12h]) or last_over_time(delta_world_guard_finding_active{rule="no_mixed_groups",
+      level="warn"}[15m])) == 1 and on (attempt) topk by (run) (1, last_over_time(delta_world_attempt_start_time_seconds[12h]))
+    labels:
+      severity: '{{ if eq $labels.level "stop" }}critical{{ else }}warning{{ end }}'
+    annotations:
+      summary: 'The guard {{ if eq $labels.level "stop" }}stopped{{ else }}warns of{{ end }} the run {{ $labels.run
+        }}: no_mixed_groups{{ with $labels.subject }} ({{ . }}){{ end }}.'
+      description: A whole window in which almost no group's rewards differ, so that GRPO has no gradient. The run's
+        log and report.html say what to try.
   - alert: DeltaWorldNoSignal
     expr: (last_over_time(delta_world_guard_finding_active{rule="no_signal", level="stop"}[12h]) or last_over_time(delta_world_guard_finding_active{rule="no_signal",
       level="warn"}[15m])) == 1 and on (attempt) topk by (run) (1, last_over_time(delta_world_attempt_start_time_seconds[12h]))

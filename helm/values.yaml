@@ -1,6 +1,6 @@
 # -- The algorithm: `grpo`, `grpo-kl`, or `echo-λ` such as `echo-0.02`.
 arm: grpo
-# -- Runs with the same seed share an SFT checkpoint and see the same prompts.
+# -- Runs with the same seed share an SFT checkpoint, and with `train.task_sampling: uniform` their prompts.
 seed: 42
 # -- Training steps in all. The default is the preset's.
 steps: null

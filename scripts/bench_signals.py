@@ -85,7 +85,10 @@ def bench(out: Path, steps: int) -> dict[str, float]:
         exporter.state(RunState.STARTING)
         monitor.enter(RunState.TRAINING)
         for step in range(1, steps + 1):
-            groups = [[made_up(task, random) for task, _ in group] for group in schedule.episodes(settings, step)]
+            groups = [
+                [made_up(task, random) for _ in range(settings.train.rollouts)]
+                for task in schedule.prompts(settings, step)
+            ]
             write_rollouts(folder.rollouts(step), groups)
             before = cpu_s()
             mark_corrupted(groups)

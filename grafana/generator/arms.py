@@ -19,6 +19,7 @@ _STANDINGS = {
     "SFT pass@1": "start_pass_at_1",
     "latest pass@1": "eval_pass_at_1",
     "reward over the window": "window_reward",
+    "mixed groups": "run_mixed_ratio",
     "dollars": "spent_dollars",
 }
 _OVERALL = [
@@ -26,6 +27,7 @@ _OVERALL = [
     ("Worst sequence's probability ratio", "max_seq_mult_prob_error", ""),
     ("Corrupted rollouts", "corrupted_rollouts", ""),
     ("All-fail share, over the window", "window_all_fail_ratio", ""),
+    ("Mixed groups, over the window", "window_mixed_ratio", ""),
     ("Submit share, over the window", "window_ending_ratio", 'ending="submitted"'),
     ("Policy entropy", "entropy_nats", ""),
     ("Generated tokens an episode", "generated_tokens", ""),
@@ -46,7 +48,7 @@ def dashboard() -> Dashboard:
     board.with_variable(parts.variable("run", STARTED, several=True))
     board.with_variable(parts.variable("family", METRICS["eval_family_pass_at_1"].prometheus_name, several=True))
     standings = table("run", {title: last(PREFIX + name, _RUNS) for title, name in _STANDINGS.items()})
-    about = "Arms with one seed see the same prompts. One seed an arm says little about a small difference."
+    about = "Compare by pass@1: under adaptive task sampling, reward stays near 0.5. One seed an arm says little."
     board.with_panel(parts.grid("Runs", about, standings, "run").span(24).height(6))
     board.with_row(Row("The eight panels, a line a run"))
     for title, name, only in _OVERALL:

@@ -47,8 +47,7 @@ def simulate(random, shape, mean):
 
 
 def stops(start, step):
-    reward = sum(group["passed"] for group in step) / sum(group["kept"] for group in step)
-    history = History(Settings(), [{"step": 1, "reward": reward, "groups": step}], [], {"pass_at_1": 0}, start)
+    history = History(Settings(), [{"step": 1, "groups": step}], [], {"pass_at_1": 0}, start)
     report = Reporter("first_step", "stop", 1, [[rollout(0.0), rollout(1.0)]], Path())
     first_step(history, report)
     return bool(report.findings)

@@ -10,6 +10,7 @@ from delta_world.core.formats import write_log
 from delta_world.core.rollout import Ending, Role
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
+from delta_world.evaluation.readiness import judge
 from delta_world.monitoring.guard import RULES, Guard, levels
 from delta_world.monitoring.usage import RunState
 from delta_world.rollout.messages import assistant_message
@@ -250,3 +251,78 @@ def test_every_rule_can_be_set_and_a_misspelt_one_is_refused():
         levels(load_settings(overrides=["guard.rules.coruption=off"]).guard)
     with pytest.raises(UserError, match=r"guard\.rules\.stall, 'halt'"):
         load_settings(overrides=["guard.rules.stall=halt"])
+
+
+def earning(reward):
+    return lambda rollout, line: {"reward": reward}
+
+
+def stops_of(run, count, fault, **figures):
+    return only([found for _ in range(count) for found in run.step(fault, **figures)], "no_mixed_groups")
+
+
+@pytest.mark.parametrize(
+    ("reward", "seen", "remedy"),
+    [
+        (0.0, "passed in 0, and every rollout failed in 80.", {"guide.enabled": "true"}),
+        (0.3, "the same partial credit in 80.", {"guide.enabled": "true"}),
+        (1.0, "passed in 80, and every rollout failed in 0.", {"train.steps": "10"}),
+    ],
+)
+def test_a_window_with_no_mixed_group_stops_the_run_and_so_does_the_next(reward, seen, remedy):
+    first, second = stops_of(Replay(), 20, earning(reward), predict_loss=0)
+    assert named([first, second]) == [(10, "no_mixed_groups", "stop"), (20, "no_mixed_groups", "stop")]
+    assert seen in first.seen and first.remedy == remedy and "ECHO" not in first.message
+
+
+def test_echo_is_stopped_too_and_told_what_it_would_go_on_learning():
+    [stop] = stops_of(Replay("arm=echo-0.02"), 10, fail)
+    assert stop.level == "stop" and "ECHO still learns to predict tool output" in stop.advice
+
+
+def test_a_run_goes_on_while_the_guide_teaches_it_or_when_it_is_at_its_end():
+    assert [found.level for found in stops_of(Replay("guide.enabled=true"), 12, fail)] == ["warn"]
+    assert [found.level for found in stops_of(Replay("train.steps=10"), 10, earning(1.0))] == ["warn"]
+
+
+def test_a_few_mixed_groups_are_a_reason_for_adaptive_sampling_and_one_a_step_is_enough():
+    def one_mixed(rollout, line):
+        return {"reward": float(line == 1)}
+
+    run = Replay()
+    [stop] = stops_of(run, 4, one_mixed) + stops_of(run, 6, fail)
+    assert stop.remedy["train.task_sampling"] == "adaptive"
+    assert stops_of(Replay(), 12, one_mixed) == []
+
+
+def test_a_small_step_waits_for_forty_groups():
+    run = Replay()
+    found = [f for _ in range(20) for f in run.step(fail, groups=recorded("steps")[:2])]
+    assert named(only(found, "no_mixed_groups")) == [(20, "no_mixed_groups", "stop")]
+
+
+def test_partial_credit_makes_groups_mixed_and_counts_in_the_reward():
+    def graded(rollout, line):
+        return {"reward": 0.25 + line % 2 / 2}
+
+    run = Replay(start=changed(recorded("start"), graded))
+    assert named(Guard(run.history).before_training(judge(run.history.start_tallies, run.history.settings))) == [
+        (0, "no_signal", "warn")
+    ]
+    assert run.steps(12, graded) == []
+    shares = {"reward": 0.5, "mixed_share": 1, "run_mixed_share": 1, "all_fail_share": 0, "all_pass_share": 0}
+    assert shares.items() <= run.history.last.items()
+
+
+@pytest.mark.parametrize("kinds_differ", [True, False])
+def test_moving_to_harder_kinds_is_no_lost_family_and_no_drift(kinds_differ):
+    def hard(rollout, line):
+        return {"kind": "hard", "reward": float(line % 8 == 0), "ending": Ending.TURN_LIMIT}
+
+    def mostly_easy(rollout, line):
+        is_hard = rollout.task.endswith("0")
+        easy = {"kind": "easy" if kinds_differ else "hard", "reward": 1.0, "ending": Ending.SUBMITTED}
+        return hard(rollout, 2 * line) if is_hard else easy
+
+    run = Replay("guard.rules.first_step=off", start=changed(recorded("start"), mostly_easy))
+    assert {found.rule for found in run.steps(12, hard)} == (set() if kinds_differ else {"lost_family", "habit_drift"})

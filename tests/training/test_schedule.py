@@ -16,9 +16,13 @@ def prompts(steps, *overrides):
     return [task for step in range(1, steps + 1) for task in schedule.prompts(chosen, step)]
 
 
+def episodes(chosen, step):
+    return schedule.episodes(chosen, step, schedule.prompts(chosen, step))
+
+
 def test_episodes_depend_on_the_seed_and_step_alone():
-    first = schedule.episodes(settings(), 3)
-    assert schedule.episodes(settings("arm=echo-0.02", "train.steps=500", "warm_start.per_family=3"), 3) == first
+    first = episodes(settings(), 3)
+    assert episodes(settings("arm=echo-0.02", "train.steps=500", "warm_start.per_family=3"), 3) == first
     assert not set(prompts(90)) & set(prompts(90, "seed=43"))
 
 
@@ -46,7 +50,7 @@ def test_fixed_tasks_go_round_with_a_seed_for_every_rollout():
         ["train/E/0", "train/E/1"],
         ["train/C/0", "train/E/0"],
     ]
-    assert len({seed for step in (1, 2) for group in schedule.episodes(fixed, step) for _, seed in group}) == 32
+    assert len({seed for step in (1, 2) for group in episodes(fixed, step) for _, seed in group}) == 32
 
 
 def test_the_learning_rate_warms_up():

@@ -30,7 +30,7 @@ from delta_world.workflows.pilot.folder import claim_pilot, recipe_of
 
 STUDY, OPERATIONS = (list(TASKSETS[name]) for name in ("study", "operations"))
 NEW = OPERATIONS[0]
-H200_OF_THE_STUDY = load_settings("h200", overrides=["tasksets=study"])
+H200_OF_THE_STUDY = load_settings("h200", overrides=["tasksets=study", "train.task_sampling=uniform"])
 
 
 def resolved(line):
@@ -42,7 +42,10 @@ def resolved(line):
 
 def released_run(path):
     """As the `h200` preset stored it before there were task sets."""
-    write_record(path / "settings.json", H200_OF_THE_STUDY.model_dump(mode="json", exclude={"tasksets"}))
+    write_record(
+        path / "settings.json",
+        H200_OF_THE_STUDY.model_dump(mode="json", exclude={"tasksets": True, "train": {"task_sampling"}}),
+    )
     return RunFolder(path)
 
 
@@ -101,7 +104,8 @@ def test_a_released_study_pilot_and_diagnosis_keep_to_the_study():
     write_record(Path("pilot/pilot.json"), {"recipe": recipe})
     write_record(Path("diagnose/diagnosis.json"), {"settings": recipe, "rows": {}})
     for command in ("study", "pilot", "diagnose"):
-        assert resolved(f"{command} --preset h200 --out {command}") == H200_OF_THE_STUDY
+        assert resolved(f"{command} --preset h200 --out {command}").tasksets == ("study",)
+    assert resolved("study --preset h200 --out study") == H200_OF_THE_STUDY
     for checkpoint in ("pilot/warm-start-25/start", "diagnose/s0/start"):
         Path(checkpoint).mkdir(parents=True)
     with pytest.raises(UserError, match="tasksets"):

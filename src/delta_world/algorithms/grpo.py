@@ -1,7 +1,7 @@
 """GRPO: a rollout's advantage is its reward less its group's mean, on the tokens that the policy wrote."""
 
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import mean
 
 import numpy as np
 
@@ -17,7 +17,8 @@ class Grpo:
 
     def advantages(self, group: Sequence[Rollout]) -> Sequence[float | None]:
         rewards = [rollout.reward or 0.0 for rollout in group]
-        return [reward - fmean(rewards) for reward in rewards]
+        baseline = mean(rewards)  # It is exact, so equal partial rewards leave no advantage.
+        return [reward - baseline for reward in rewards]
 
     def weights(self, roles: Roles) -> Weights:
         actions = roles == Role.ACTION

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
 from delta_world.core.resume import kept_tasksets
 from delta_world.core.settings import DEFAULT_PRESET, PRESETS, Settings, load_settings
@@ -89,14 +90,16 @@ def taskset_flags(arguments: argparse.Namespace) -> list[str]:
     return flags_from(arguments, {"tasksets": "tasksets"}) if hasattr(arguments, "tasksets") else []
 
 
-def settings_from(arguments: argparse.Namespace, flags: Iterable[str] = (), resumes: Path | None = None) -> Settings:
+def settings_from(
+    arguments: argparse.Namespace, flags: Iterable[str] = (), resumes: Path | None = None, base: Record | None = None
+) -> Settings:
     """Resolve a command's settings. `flags` are its own options as `KEY=VALUE`, and win over everything else.
 
-    The folder that it `resumes` keeps its task sets, unless others are asked for.
+    The folder that it `resumes` keeps its task sets, unless others are asked for. `base` wins over the preset alone.
     """
     preset, overrides = getattr(arguments, "preset", DEFAULT_PRESET), [*arguments.overrides, *taskset_flags(arguments)]
     kept = kept_tasksets(resumes) if resumes else {}
-    settings = load_settings(preset, arguments.config, [*overrides, *flags], base=kept)
+    settings = load_settings(preset, arguments.config, [*overrides, *flags], base=(base or {}) | kept)
     CATALOG.families_of(settings.tasksets)  # Loads the user's own.
     return settings
 

@@ -39,7 +39,7 @@ _SFT_FLAGS = {"episodes": "warm_start.episodes", "per_family": "warm_start.per_f
     PRESET,
     TASKSET,
     option("--steps", metavar="N", help="training steps in all"),
-    option("--seed", metavar="N", help="arms with one seed see the same prompts"),
+    option("--seed", metavar="N", help="under uniform task sampling, arms with one seed see the same prompts"),
     START,
     *SETTINGS,
     option("--dry-run", action="store_true", help="only print the resolved settings"),
@@ -127,7 +127,8 @@ def study_command(arguments: Namespace, progress: Progress) -> int:
     from delta_world.workflows.study import ARMS, study
 
     flags = flags_from(arguments, {"start": "train.start", "steps": "train.steps"})
-    settings = settings_from(arguments, flags, arguments.out)
+    # So that a seed's arms see the same prompts.
+    settings = settings_from(arguments, flags, arguments.out, base={"train.task_sampling": "uniform"})
     require_train_extra()  # The study's first run would refuse too, but only once Spark has started.
     work = study(settings, arguments.out, progress, arguments.arms or ARMS, arguments.seeds)
     return run_until_stopped(work, settings.guard.resume_hint)

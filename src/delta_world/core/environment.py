@@ -72,7 +72,12 @@ Script = Generator[Call, str, None]
 
 class FamilyInfo(Protocol):
     @property
-    def kinds(self) -> tuple[str, ...]: ...
+    def kinds(self) -> tuple[str, ...]:
+        """A task's number, modulo their count, gives its kind."""
+
+    @property
+    def levels(self) -> Mapping[str, int]:
+        """By kind. One that is not named has level 1."""
 
     @property
     def habits(self) -> Mapping[str, str]:

@@ -51,12 +51,17 @@ def claim(path: Path, settings: Settings) -> Iterator[RunFolder]:
 
 
 def kept_tasksets(path: Path) -> Record:
-    """The `tasksets` of the run, study, pilot or diagnosis in a folder, as a `base` that wins over a preset's."""
+    """The `tasksets` of the run, study, pilot or diagnosis in a folder, as a `base` that wins over a preset's.
+
+    A run or a study also keeps its way of sampling them.
+    """
     for name, part in _STORED_SETTINGS.items():
         with suppress(OSError, UserError):  # Whoever takes the folder says what is wrong with it.
-            record = read_record(path / name, {part: dict} if part else dict)
+            record = read_record(path / name, {part: dict} if part else {"train?": dict})
             if stored := record[part] if part else record:
-                return {"tasksets": with_tasksets(stored)["tasksets"]}
+                stored = with_tasksets(stored)
+                sampling = {"train.task_sampling": stored["train"]["task_sampling"]} if "train" in stored else {}
+                return {"tasksets": stored["tasksets"], **sampling}
     return {}
 
 

@@ -67,7 +67,7 @@ def _walk(node: Any, path: list[str]) -> Iterator[tuple[dict[str, str], float]]:
 _OUTCOMES = [
     ("reward", "reward", "Mean reward"),
     ("all_fail_share", "all_fail_ratio", "Share of groups in which every rollout failed"),
-    ("mixed_share", "mixed_ratio", "Share of groups with both passes and failures"),
+    ("mixed_share", "mixed_ratio", "Share of groups whose rewards differ"),
     ("all_pass_share", "all_pass_ratio", "Share of groups in which every rollout passed"),
 ]
 _HABITS = [
@@ -92,6 +92,12 @@ _ALL = [
         Metric(within + key, span + name, f"{meaning}, {when}.")
         for key, name, meaning in _HABITS
         for within, span, when in [*_SPANS, _AT_START]
+    ),
+    Metric("run_mixed_share", "run_mixed_ratio", "Share of groups whose rewards differ, over the whole run so far."),
+    Metric(
+        "window.prompt_share_by_family.{family}",
+        "window_family_prompt_ratio",
+        "A family's share of the prompts over the latest steps.",
     ),
     # Step 1 against the SFT checkpoint. Every step repeats these, so that they stay on a dashboard.
     Metric("start.pass_at_1", "start_pass_at_1", "The SFT checkpoint's pass@1 on dev."),

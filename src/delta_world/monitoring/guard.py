@@ -51,6 +51,7 @@ RULES = {
     "little_room": Rule("warn", on_start=start.little_room),
     "lost_family": Rule("warn", on_step=trends.lost_family, on_evaluation=trends.lost_on_dev, reads_window=True),
     "no_gain": Rule("warn", on_evaluation=trends.no_gain),
+    "no_mixed_groups": Rule("stop", on_step=trends.no_mixed_groups, reads_window=True),
     "no_signal": Rule("stop", on_start=start.no_signal),
     "not_finite": Rule("stop", on_step=faults.not_finite, repeat_after=10),
     "observation_collapse": Rule("warn", on_step=trends.observation_collapse, reads_window=True),

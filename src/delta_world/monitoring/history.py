@@ -1,12 +1,12 @@
 """The run so far, as the metrics and the guard's rules see it: its steps, findings and first evaluation."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, groupby
 from math import ceil
 from statistics import fmean
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from delta_world.core.formats import Record, read_record, read_rollout_groups
 from delta_world.core.rollout import Role, Rollout
@@ -36,16 +36,22 @@ class Tally(TypedDict):
     kind: str
     kept: int
     passed: int
+    partial: NotRequired[list[float]]
+    """The rewards between 0 and 1, if there are any."""
     habits: dict[str, int]
     """How many rollouts showed each habit."""
     surprise: float | None
     """The sampler's mean negative log-probability of the tokens that it sampled."""
 
 
+Rates = Callable[[Sequence[Tally]], list[float]]
+"""Gives a rate for each group, as `pass_rates` does."""
+
+
 def tally(group: Sequence[Rollout]) -> Tally:
     kept = [rollout for rollout in group if rollout.kept]
     sampled = [p for r in kept for p in compress(r.sampler_logprobs, role_mask(r, Role.ACTION).tolist())]
-    return Tally(
+    counts = Tally(
         task=group[0].task,
         family=group[0].family,
         kind=group[0].kind,
@@ -54,6 +60,19 @@ def tally(group: Sequence[Rollout]) -> Tally:
         habits=dict(Counter(habit for rollout in kept for habit in habits_of(rollout))),
         surprise=-fmean(sampled) if sampled else None,
     )
+    if partial := [rollout.reward for rollout in kept if rollout.reward and rollout.reward < 1]:
+        counts["partial"] = partial
+    return counts
+
+
+def rewards_in(group: Tally) -> list[float]:
+    earned = [1.0] * group["passed"] + group.get("partial", [])
+    return earned + [0.0] * (group["kept"] - len(earned))
+
+
+def is_mixed(group: Tally) -> bool:
+    """Whether its rewards differ, so that it gives GRPO a gradient."""
+    return len(set(rewards_in(group))) > 1
 
 
 def kind_in(group: Tally) -> str:
@@ -72,6 +91,11 @@ def of_family(tallies: Iterable[Tally], family: str) -> list[Tally]:
 def pass_rates(tallies: Iterable[Tally]) -> list[float]:
     """One for each group with a kept rollout."""
     return [group["passed"] / group["kept"] for group in tallies if group["kept"]]
+
+
+def pass_share(tallies: Sequence[Tally]) -> float | None:
+    """Of all their kept rollouts. It is the mean reward, unless there is partial credit."""
+    return share(sum(group["passed"] for group in tallies), sum(group["kept"] for group in tallies))
 
 
 def rates_by_task(tallies: Iterable[Tally]) -> dict[str, float]:
@@ -126,7 +150,7 @@ class History:
         return tallies_of(self.latest)
 
     def steps_holding(self, groups: int) -> int:
-        """The size of the window, or more if that is too short for so many groups of each family."""
+        """The size of the window, or more if that is too short for so many groups of the average family."""
         families = {group["family"] for group in tallies_of(self.steps)}
         in_a_step = max([1, *(len(step["groups"]) for step in self.steps)])
         return max(self.settings.guard.window, ceil(groups * len(families) / in_a_step))

@@ -21,9 +21,11 @@ from delta_world.monitoring.history import (
     History,
     Tally,
     by_kind,
+    is_mixed,
     mean_of,
     of_family,
-    pass_rates,
+    pass_share,
+    rewards_in,
     share,
     tallies_of,
     tally,
@@ -53,8 +55,13 @@ def add_step(history: History, metrics: Record) -> Record:
     history.steps.append(record)
     expected = expected_reward(history.start_tallies, history.steps[0]["groups"])
     record["window"] = summarize(history.window, tallies_of(history.steps[-history.steps_holding(FEWEST_GROUPS) :]))
+    prompts = Counter(group["family"] for group in history.window)
+    record["window"]["prompt_share_by_family"] = {
+        family: prompts[family] / prompts.total() for family in record["window"]["reward_by_family"]
+    }
+    record["run_mixed_share"] = mean_of(is_mixed(group) for group in tallies_of(history.steps) if group["kept"])
     record["start"] = {**summarize(history.start_tallies), "pass_at_1": history.start.get("pass_at_1")}
-    record["first_step"] = {"reward": history.steps[0]["reward"], **(asdict(expected) if expected else {})}
+    record["first_step"] = {"reward": pass_share(history.steps[0]["groups"]), **(asdict(expected) if expected else {})}
     record.update(_project_cost(history))
     return record
 
@@ -85,12 +92,12 @@ def summarize(tallies: Sequence[Tally], longer: Sequence[Tally] = ()) -> Record:
 
 
 def _outcomes(tallies: Sequence[Tally]) -> Record:
-    rates = pass_rates(tallies)
+    groups = [group for group in tallies if group["kept"]]
     return {
-        "reward": share(sum(group["passed"] for group in tallies), sum(group["kept"] for group in tallies)),
-        "all_fail_share": mean_of(rate == 0 for rate in rates),
-        "mixed_share": mean_of(0 < rate < 1 for rate in rates),
-        "all_pass_share": mean_of(rate == 1 for rate in rates),
+        "reward": mean_of(chain.from_iterable(map(rewards_in, groups))),
+        "all_fail_share": mean_of(not group["passed"] and not is_mixed(group) for group in groups),
+        "mixed_share": mean_of(map(is_mixed, groups)),
+        "all_pass_share": mean_of(group["passed"] == group["kept"] for group in groups),
     }
 
 

@@ -42,7 +42,8 @@ PANELS = (
         "Step-1 reward against the SFT checkpoint",
         "Step 1 lies between the lowest and the highest reward that sampling noise explains.",
         "Step 1 samples the SFT checkpoint, so it should score like it. Few prompts make the range wide;"
-        " outside it, training is not sampling the model that was evaluated.",
+        " outside it, training is not sampling the model that was evaluated. Under adaptive task sampling, a reward"
+        " that stays near 0.5 is healthy: read progress from pass@1 on dev.",
         (
             _chart(
                 "Step 1 and the SFT checkpoint",
@@ -70,7 +71,8 @@ PANELS = (
     ),
     Panel(
         "Groups in which every rollout failed",
-        "Falling, in every family, to a floor near the share of tasks that no model solves.",
+        "Falling, in every family, to a floor near the share of tasks that no model solves. Half of the groups or more"
+        " are mixed.",
         "Such a group gives GRPO no gradient. A family that climbs to 1 is being lost, even while the mean holds.",
         (
             _chart("All-fail share by family, over the window", "share", {"family": "window_family_all_fail_ratio"}),
@@ -82,7 +84,11 @@ PANELS = (
                     "all fail": "window_all_fail_ratio",
                     "mixed": "window_mixed_ratio",
                     "all pass": "window_all_pass_ratio",
+                    "mixed, whole run": "run_mixed_ratio",
                 },
+            ),
+            _chart(
+                "Share of the prompts by family, over the window", "share", {"family": "window_family_prompt_ratio"}
             ),
         ),
     ),
@@ -112,7 +118,7 @@ PANELS = (
     ),
     Panel(
         "Observation loss beside reward and truncation",
-        "The loss falls while reward rises and truncation stays low.",
+        "The loss falls while reward holds or rises, and truncation stays low.",
         "A loss that falls while reward collapses means that the policy seeks output that is easy to predict,"
         " often by repeating a call until it is cut off.",
         (

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import sqrt
+from math import nan, sqrt
 from statistics import fmean
 
 import numpy as np
 
-from delta_world.monitoring.history import FEWEST_GROUPS, Tally, by_kind, pass_rates
+from delta_world.monitoring.history import FEWEST_GROUPS, Rates, Tally, by_kind, kind_in, pass_rates
 
 _STANDARD_ERRORS = 3
 _FALSE_ALARMS = 1 / 500
@@ -21,6 +21,16 @@ def clearly_below(low: Sequence[float], high: Sequence[float]) -> bool:
         return False
     variance = sum((_sum_of_squares(rates) + 1) / len(rates) ** 2 for rates in (low, high))
     return fmean(high) - fmean(low) > _STANDARD_ERRORS * sqrt(variance)
+
+
+def like_for_like(now: Sequence[Tally], before: Sequence[Tally], rates: Rates = pass_rates) -> tuple[float, float]:
+    """The mean rate now, and what it was before on the same mix of kinds. NaN if the two have no kind in common.
+
+    Adaptive sampling moves to other kinds as the policy learns, and that alone can change a rate.
+    """
+    earlier = {kind: fmean(own) for kind, groups in by_kind(before).items() if (own := rates(groups))}
+    shared = [group for group in now if group["kept"] and kind_in(group) in earlier]
+    return (fmean(rates(shared)), fmean(earlier[kind_in(group)] for group in shared)) if shared else (nan, nan)
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ _METRIC_OF_RULE = {
     "stall": "rollout_seconds",
     "budget": "spent_dollars",
     "no_gain": "eval_pass_at_1",
+    "no_mixed_groups": "window_mixed_ratio",
     "no_signal": "eval_pass_at_1",
     "little_room": "eval_pass_at_1",
 }

@@ -26,6 +26,7 @@ def recipe(settings: Settings, gpus: int) -> str:
     rows = {
         "model": f"{train.start or settings.model.name}, on the {settings.engine.name} engine",
         "families": _families(settings),
+        "prompts": "more of the kinds whose groups are mixed" if train.is_adaptive else "",
         "sampler": _sampler(settings),
         "episodes": f"at most {agent.max_turns} turns, {agent.max_new_tokens} tokens a turn and"
         f" {agent.context_tokens} in all",
@@ -87,6 +88,7 @@ def step(metrics: Record, steps: int) -> str:
     return (
         f"step {metrics['step']:>{len(str(steps))}}/{steps}  reward {shown('reward', '.3f')}"
         f"  corrupted {metrics['corrupted']}  all-fail {shown('all_fail_share', '.2f')}"
+        f"  mixed {shown('mixed_share', '.2f')}"
         f"  obs loss {shown('observation_loss', '.2f')}  env errors {metrics['environment_errors']}"
         f"  rollout {metrics['rollout_s']:.1f}s  train {metrics['step_s'] - metrics['rollout_s']:.1f}s{money}{guided}"
     )

@@ -23,7 +23,7 @@ from delta_world.monitoring.metrics import measure, measure_agreement
 from delta_world.monitoring.usage import RunState
 from delta_world.rollout.loop import play_groups
 from delta_world.rollout.sampler_policy import Agent
-from delta_world.training import batches, fault_injection, schedule
+from delta_world.training import batches, fault_injection, schedule, task_sampling
 from delta_world.training.monitor import Monitor
 from delta_world.training.overlap import LookAhead
 
@@ -77,7 +77,7 @@ class Loop:
         groups = await self._play(step)
         played = perf_counter()
         if step < settings.train.steps:
-            self._look_ahead.build(set(schedule.prompts(settings, step + 1)) - set(schedule.prompts(settings, step)))
+            self._look_ahead.build(set(self._prompts(step + 1)) - {group[0].task for group in groups})
         learned = await self._learn(groups, step)
         metrics = {"step": step, **measure(groups), **learned, **self._monitor.activity.take_metrics()}
         metrics |= {"rollout_s": played - started, "step_s": perf_counter() - started}
@@ -92,8 +92,12 @@ class Loop:
         if lost:
             raise InfrastructureError(f"Step {step} lost every episode to our own errors: {record['first_error']}")
 
+    def _prompts(self, step: int) -> list[str]:
+        return task_sampling.prompts(self._monitor.history, step)
+
     async def _play(self, step: int) -> Groups:
-        episodes, agent, guard = schedule.episodes(self._settings, step), self._agent, self._settings.guard
+        episodes = schedule.episodes(self._settings, step, self._prompts(step))
+        agent, guard = self._agent, self._settings.guard
         if fault_injection.is_due(guard, step):
             agent = self._agent_on(fault_injection.FaultInjector(self._engine, guard.drill_share, step, episodes))
         try:

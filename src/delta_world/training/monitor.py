@@ -41,9 +41,9 @@ class Monitor:
         self._progress = progress
         self._exporter = exporter
         self._usage = usage
-        self._history = History(settings)
-        self._history.read(folder)
-        self._guard = Guard(self._history)
+        self.history = History(settings)
+        self.history.read(folder)
+        self._guard = Guard(self.history)
         self._state = RunState.STARTING
         self._looked = self._saved = monotonic()
         self._last_findings: list[Finding] = []
@@ -78,7 +78,7 @@ class Monitor:
 
     def step(self, metrics: Record, groups: Groups) -> tuple[Record, list[Finding]]:
         """Record a step. Gives its whole record, and the findings to `act_on` once it is saved."""
-        record = add_step(self._history, {**metrics, **self._usage.spent(), "gpus": self._usage.gpus})
+        record = add_step(self.history, {**metrics, **self._usage.spent(), "gpus": self._usage.gpus})
         append_to_log(self._folder.metrics, record)
         self._progress.record({"event": "step", **record}, lines.step(record, self._settings.train.steps))
         self._exporter.step(record, groups)
@@ -92,15 +92,15 @@ class Monitor:
     def evaluation(self, metrics: Record, groups: Groups) -> list[Finding]:
         """Take note of an evaluation that has been stored."""
         if not metrics["step"]:
-            self._history.take_start(metrics, groups)
+            self.history.take_start(metrics, groups)
         self._progress.record({"event": "evaluation", **metrics}, lines.evaluation(metrics))
         self._exporter.evaluation(metrics)
         return self._judge_start() + self._guard.after_evaluation(metrics, groups)
 
     def _judge_start(self) -> list[Finding]:
         """Nothing once the run has taken a step, or before the SFT checkpoint is evaluated."""
-        tallies = self._history.start_tallies
-        if self._history.steps or not pass_rates(tallies):
+        tallies = self.history.start_tallies
+        if self.history.steps or not pass_rates(tallies):
             return []
         readiness = judge(tallies, self._settings)
         self._progress.line(lines.verdict(readiness))
@@ -126,7 +126,7 @@ class Monitor:
         return GuardStop(lines.stop(stops, self._settings)) if stops else None
 
     def _refresh_report(self) -> None:
-        if not self._history.steps and not self._history.start:
+        if not self.history.steps and not self.history.start:
             return
         try:
             write_report(self._folder)

@@ -1,8 +1,10 @@
 """What each step does. All of it follows from the settings and the step's number, so a resumed run repeats it."""
 
+from collections.abc import Sequence
+
 from delta_world.core.seeds import derive_seed
 from delta_world.core.settings import Settings
-from delta_world.environment import families_of, is_study
+from delta_world.environment import CATALOG, families_of, is_study
 
 # Low task numbers are for SFT, so RL starts far past them, at a number that the seed picks.
 _FIRST_INSTANCE = 1_000_000
@@ -10,22 +12,32 @@ _STARTING_PLACES = 100_000_000
 
 
 def prompts(settings: Settings, step: int) -> list[str]:
-    """A step's task ids. Families take turns across steps, as kinds do within a family."""
+    """A step's task ids under uniform sampling. Families take turns across steps, as kinds do within a family."""
     count, fixed, letters = settings.train.prompts, settings.train.tasks, families_of(settings)
     turns = range((step - 1) * count, step * count)
     if fixed:
         return [fixed[turn % len(fixed)] for turn in turns]
-    first = _FIRST_INSTANCE + derive_seed(settings.seed, "prompts") % _STARTING_PLACES
+    first = _first_number(settings)
     # A task's number decides its kind, and so its level. In step with each other, a step's families would be all hard.
     firsts = [first if is_study(letter) else first + place for place, letter in enumerate(letters)]
     return [f"train/{letters[place]}/{firsts[place] + lap}" for lap, place in (divmod(t, len(letters)) for t in turns)]
 
 
-def episodes(settings: Settings, step: int) -> list[list[tuple[str, int]]]:
+def task_of_kind(settings: Settings, family: str, kind: str, turn: int) -> str:
+    """A new task for each `turn`, numbered past any that `prompts` gives, since a run may change between the two."""
+    kinds = CATALOG.FAMILIES[family].kinds
+    return f"train/{family}/{(_STARTING_PLACES + _first_number(settings) + turn) * len(kinds) + kinds.index(kind)}"
+
+
+def _first_number(settings: Settings) -> int:
+    return _FIRST_INSTANCE + derive_seed(settings.seed, "prompts") % _STARTING_PLACES
+
+
+def episodes(settings: Settings, step: int, tasks: Sequence[str]) -> list[list[tuple[str, int]]]:
     """A group for each prompt: the task id and the sampling seed of each rollout."""
     return [
         [(task, derive_seed(settings.seed, "train", step, slot, rollout)) for rollout in range(settings.train.rollouts)]
-        for slot, task in enumerate(prompts(settings, step))
+        for slot, task in enumerate(tasks)
     ]
 
 

@@ -43,7 +43,7 @@ async def study(settings: Settings, out: Path, progress: Progress, arms: Sequenc
 
 
 def _plan(settings: Settings, out: Path, arms: Sequence[str], seeds: int) -> dict[str, Settings]:
-    """Each run's settings by the name of its folder. A seed's arms are adjacent, since they share their prompts."""
+    """Each run's settings by the name of its folder. A seed's arms are adjacent, since they can share their prompts."""
     if not arms or seeds < 1:
         raise UserError("A study needs at least one arm and one seed.")
     if not settings.train.steps or not settings.train.save:

@@ -63,7 +63,7 @@ class Settings(Section):
     arm: str = "grpo"
     """The [algorithm](training.md#algorithms): `grpo`, `grpo-kl`, or `echo-λ` such as `echo-0.02`."""
     seed: int = Field(42, ge=0, lt=2**63)
-    """Seeds SFT, the prompts and the sampling. Runs with the same seed see the same prompts."""
+    """Seeds SFT, the prompts and the sampling."""
     tasksets: Annotated[tuple[str, ...], AfterValidator(_each_once)] = (STUDY,)
     """The [task sets](training.md#task-sets) of a run: `study`, `operations`, or [your own](own-tasks.md)."""
     model: ModelSettings = ModelSettings()
@@ -101,7 +101,9 @@ class Settings(Section):
 
 
 def with_tasksets(stored: dict[str, Any]) -> dict[str, Any]:
-    """Stored settings, as a tree or by dotted name, with the `tasksets` that they stand for if they have none."""
+    """Stored settings, as a tree or by dotted name, with the tasks that they stand for if they name none."""
+    if isinstance(stored.get("train"), dict):
+        stored = stored | {"train": {"task_sampling": "uniform", **stored["train"]}}
     return {"tasksets": [STUDY], **stored}
 
 

@@ -1,7 +1,7 @@
 """The settings of training: SFT and its teacher, RL, the guide, and evaluation."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, PositiveInt
 
@@ -78,6 +78,9 @@ class TrainSettings(Section):
     """The families to train and evaluate on, such as `A,erasure`, of any task set. Empty means all of `tasksets`."""
     tasks: tuple[str, ...] = ()
     """Training tasks to cycle through, such as `train/E/0,train/E/1`. Empty means new tasks at every step."""
+    task_sampling: Annotated[Literal["uniform", "adaptive"], MayChange()] = "uniform"
+    """`adaptive` takes [more tasks of the kinds whose groups are mixed](training.md#task-sampling). With `uniform`,
+    runs with the same seed see the same prompts."""
     learning_rate: float = Field(1e-6, gt=0)
     """The learning rate after the warm-up."""
     warmup_steps: int = Field(0, ge=0)
@@ -94,6 +97,10 @@ class TrainSettings(Section):
     """Steps between checkpoints. Every evaluated step gets one too."""
     save: bool = True
     """With `false`, the run writes no checkpoint or model, and starts over if it is resumed."""
+
+    @property
+    def is_adaptive(self) -> bool:
+        return self.task_sampling == "adaptive" and not self.tasks
 
 
 class EvalSettings(Section):

@@ -171,6 +171,12 @@ def _on_training(arms: Sequence[Arm]) -> Iterator[str]:
         yield f"Not finished: {listed(f'{model.path} (compared at step {model.step})' for model in unfinished)}."
     if changed := [model.path for model in runs if model.step and model.folder.changes.exists()]:
         yield f"Resumed with changed settings, and grouped by the last ones (see changes.jsonl): {listed(changed)}."
+    trains = [model.settings["train"] for model in runs if model.step]
+    if trains[1:] and any(own.get("task_sampling") == "adaptive" and not own.get("tasks") for own in trains):
+        yield (
+            "Under adaptive task sampling each run chose its own prompts, so training rewards cannot be compared."
+            " The evaluations are of the same tasks."
+        )
     trained = {arm.models[0]: arm.name for arm in arms if arm.is_trained}
     recipes = recipes_of(list(trained))
     for key in differing(recipes.values()):

@@ -7,7 +7,7 @@ from statistics import fmean, variance
 from delta_world.core.resume import describe_changes
 from delta_world.core.settings.schema import KEYS
 from delta_world.monitoring.findings import Reporter
-from delta_world.monitoring.history import History, of_family, sampling_settings
+from delta_world.monitoring.history import History, is_mixed, of_family, pass_share, sampling_settings
 from delta_world.monitoring.readiness import Readiness, Verdict
 from delta_world.monitoring.significance import expected_reward
 
@@ -23,6 +23,8 @@ def no_signal(history: History, report: Reporter, readiness: Readiness) -> None:
     seen, settings = f"The SFT checkpoint gives no signal. {readiness.reason}", history.settings
     if settings.guide.enabled:
         report(seen, "Until groups are mixed, the guide's demonstrations are all that it learns from.", warn_only=True)
+    elif fmean("partial" in t and is_mixed(t) for t in history.start_tallies) >= settings.guard.min_start_pass_at_1:
+        report(seen, "But partial credit makes groups mixed, and GRPO learns from that.", warn_only=True)
     elif not readiness.sure or not settings.train.steps:
         report(seen, readiness.advice, warn_only=True)
     else:
@@ -46,15 +48,16 @@ def first_step(history: History, report: Reporter) -> None:
     if history.settings.train.tasks or not stopped.issuperset(range(1, last["step"])):
         return
     expected = expected_reward(history.start_tallies, last["groups"])
-    if expected is None or expected.low <= last["reward"] <= expected.high:
+    passed = pass_share(last["groups"])
+    if expected is None or passed is None or expected.low <= passed <= expected.high:
         return
-    too_common = float(last["reward"] > expected.high)
+    too_high = passed > expected.high
     report(
-        f"The reward of step {last['step']} is {last['reward']:.3f}. The SFT checkpoint scored"
+        f"The reward of step {last['step']} is {passed:.3f}. The SFT checkpoint scored"
         f" {history.start['pass_at_1']:.3f} on dev, so these kinds of task should give {expected.low:.3f} to"
         f" {expected.high:.3f}, about 499 times in 500.",
         "Check that the sampler holds that checkpoint, with the temperature and the chat template of the evaluation.",
-        shown_by=lambda rollout: rollout.kept and rollout.reward == too_common,
+        shown_by=lambda rollout: rollout.kept and (rollout.reward == 1) == too_high,
     )
 
 

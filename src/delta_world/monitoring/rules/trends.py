@@ -1,6 +1,9 @@
 """Rules on what the policy is learning. Each compares it with the SFT checkpoint or with its own earlier steps."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
 from math import sqrt
 from statistics import fmean, stdev
 
@@ -12,17 +15,20 @@ from delta_world.monitoring.habits import FALSE_SUCCESS, commands_of, habits_of
 from delta_world.monitoring.history import (
     FEWEST_GROUPS,
     History,
+    Rates,
     Tally,
     habit_rates,
+    is_mixed,
     mean_of,
     of_family,
     pass_rates,
     rates_by_task,
+    rewards_in,
     tallies_of,
     tally,
     tasks_version,
 )
-from delta_world.monitoring.significance import clearly_below
+from delta_world.monitoring.significance import clearly_below, like_for_like
 
 _FAMILY_LEFT = 1 / 4
 """A family is lost when no more than this much of its reward is left."""
@@ -35,6 +41,8 @@ _SMALLEST_ENTROPY_CHANGE = 0.02
 _COLLAPSE_REWARD_LEFT = 0.5
 _COLLAPSE_LOSS_LEFT = 0.9
 _ONE_SIDED_95 = 1.645
+_ALMOST_NO_GROUP = 0.05
+_FEWEST_GROUPS_TO_STOP = 40
 
 _BAD_HABITS = {
     FALSE_SUCCESS: "claim success with nothing done",
@@ -46,9 +54,9 @@ _BAD_HABITS = {
 
 def lost_family(history: History, report: Reporter) -> None:
     """A family that the policy could solve and no longer can. The mean reward hides it while other families rise."""
-    spans = [(steps, _earlier(history, len(steps))) for steps in _spans(history, report)]
     for family in _families(history.last["groups"]):
-        for steps, earlier in spans:
+        for steps in _spans(history, report, family):
+            earlier = _earlier(history, len(steps))
             if _check_family(report, tallies_of(steps), earlier, family, f"over {_span(steps)}", subject=family):
                 break
 
@@ -64,15 +72,21 @@ def _families(tallies: Sequence[Tally]) -> list[str]:
     return sorted({group["family"] for group in tallies})
 
 
-def _spans(history: History, report: Reporter) -> list[list[Record]]:
+def _spans(history: History, report: Reporter, family: str) -> list[list[Record]]:
     """The latest steps, in which to look at one family: first just enough to show a steep fall, and then twice that.
 
     Where the window holds that many groups of a family, it is the only one. None goes back past the rule's last stop.
     """
+    spans = (_latest_holding(history, report, groups, family) for groups in (FEWEST_GROUPS, 2 * FEWEST_GROUPS))
+    return list({len(steps): steps for steps in spans}.values())
+
+
+def _latest_holding(history: History, report: Reporter, groups: int, family: str = "") -> list[Record]:
+    """The window, or as many more steps as hold so many groups, but none from before the rule's last stop."""
     stops = [found.step for found in history.findings if (found.rule, found.level) == (report.rule, "stop")]
-    since = history.last["step"] - max(stops, default=0)
-    sizes = {max(min(history.steps_holding(groups), since), 1) for groups in (FEWEST_GROUPS, 2 * FEWEST_GROUPS)}
-    return [history.steps[-size:] for size in sorted(sizes)]
+    steps = history.steps[max(stops, default=0) :] or history.steps[-1:]
+    held = accumulate(sum(family in ("", group["family"]) for group in step["groups"]) for step in reversed(steps))
+    return steps[-max(bisect_left(list(held), groups) + 1, history.settings.guard.window) :]
 
 
 def _earlier(history: History, size: int) -> dict[str, list[Tally]]:
@@ -87,10 +101,10 @@ def _earlier(history: History, size: int) -> dict[str, list[Tally]]:
 def _check_family(
     report: Reporter, tallies: Sequence[Tally], earlier: dict[str, list[Tally]], family: str, when: str, subject: str
 ) -> bool:
-    now = pass_rates(of_family(tallies, family))
-    rates = {then: pass_rates(of_family(groups, family)) for then, groups in earlier.items()}
-    better = {then: fmean(before) for then, before in rates.items() if clearly_below(now, before)}
-    if is_lost := bool(better) and fmean(now) <= _FAMILY_LEFT * max(better.values()):
+    own = of_family(tallies, family)
+    now, before = pass_rates(own), {then: of_family(groups, family) for then, groups in earlier.items()}
+    better = {then: fmean(pass_rates(groups)) for then, groups in before.items() if _fell(own, groups, _FAMILY_LEFT)}
+    if better:
         then = max(better, key=better.__getitem__)
         report(
             f"The policy is losing {CATALOG.family_label(family)}: its reward is {fmean(now):.2f} {when}, and was"
@@ -101,15 +115,30 @@ def _check_family(
             subject=subject,
             shown_by=lambda rollout: rollout.kept and rollout.family == family and rollout.reward == 0,
         )
-    return is_lost
+    return bool(better)
+
+
+def _fell(now: Sequence[Tally], before: Sequence[Tally], left: float, rates: Rates = pass_rates) -> bool:
+    """Whether a rate has clearly fallen to `left` of what it was, and not only by a change in the mix of kinds."""
+    if not clearly_below(rates(now), rates(before)) or fmean(rates(now)) > left * fmean(rates(before)):
+        return False
+    low, high = like_for_like(now, before, rates)
+    return low < left * high
+
+
+def _rose(now: Sequence[Tally], before: Sequence[Tally], by: float, rates: Rates) -> bool:
+    if not clearly_below(rates(before), rates(now)) or fmean(rates(now)) < fmean(rates(before)) + by:
+        return False
+    high, low = like_for_like(now, before, rates)
+    return high >= low + by
 
 
 def habit_drift(history: History, report: Reporter) -> None:
     """A useful habit of the SFT checkpoint that fades, or a bad one that spreads."""
     for habit, meaning in {Ending.SUBMITTED.value: "end with submit", **_BAD_HABITS}.items():
         _check_habit(history, report, history.latest, habit, meaning)
-    spans = _spans(history, report)
     for family in _families(history.last["groups"]):
+        spans = _spans(history, report, family)
         for command in commands_of(family):
             meaning = f"use `{command}` in {CATALOG.family_label(family)}"
             for steps in spans:
@@ -120,19 +149,12 @@ def habit_drift(history: History, report: Reporter) -> None:
 def _check_habit(
     history: History, report: Reporter, steps: Sequence[Record], habit: str, meaning: str, family: str = ""
 ) -> bool:
-    start, now = (
-        habit_rates(of_family(tallies, family) if family else tallies, habit)
-        for tallies in (history.start_tallies, tallies_of(steps))
-    )
-    bad = habit in _BAD_HABITS
-    if bad:
-        drifted = clearly_below(start, now) and fmean(now) >= fmean(start) + _HABIT_SPREAD
-    else:
-        drifted = clearly_below(now, start) and fmean(now) <= _HABIT_LEFT * fmean(start)
-    if drifted:
+    start, now = (of_family(own, family) if family else own for own in (history.start_tallies, tallies_of(steps)))
+    bad, rates = habit in _BAD_HABITS, partial(habit_rates, habit=habit)
+    if drifted := _rose(now, start, _HABIT_SPREAD, rates) if bad else _fell(now, start, _HABIT_LEFT, rates):
         report(
-            f"The share of rollouts that {meaning} {'rose' if bad else 'fell'} from {fmean(start):.2f} for the SFT"
-            f" checkpoint to {fmean(now):.2f} over {_span(steps)}.",
+            f"The share of rollouts that {meaning} {'rose' if bad else 'fell'} from {fmean(rates(start)):.2f} for the"
+            f" SFT checkpoint to {fmean(rates(now)):.2f} over {_span(steps)}.",
             "Read some, and check the reward of each family. The grpo-kl arm and a lower train.learning_rate both"
             " keep a policy nearer to where it started.",
             subject=f"{family} {habit}".strip(),
@@ -171,15 +193,13 @@ def entropy(history: History, report: Reporter) -> None:
 
 def observation_collapse(history: History, report: Reporter) -> None:
     """An observation loss that falls while reward collapses: the policy has found output that is easy to predict."""
-    recent, now = history.latest, pass_rates(history.window)
-    earlier = history.earlier_windows(history.settings.guard.window)
-    better = [steps for steps in earlier if clearly_below(now, pass_rates(tallies_of(steps)))]
+    recent, earlier = history.latest, history.earlier_windows(history.settings.guard.window)
+    better = [steps for steps in earlier if _fell(history.window, tallies_of(steps), _COLLAPSE_REWARD_LEFT)]
     if not better or not _mean(recent, "predict_loss"):
         return
     best = max(better, key=_reward)
     before, loss = _mean(best, "observation_loss"), _mean(recent, "observation_loss")
-    loss_fell = before and loss is not None and loss <= _COLLAPSE_LOSS_LEFT * before
-    if loss_fell and _reward(recent) <= _COLLAPSE_REWARD_LEFT * _reward(best):
+    if before and loss is not None and loss <= _COLLAPSE_LOSS_LEFT * before:
         report(
             f"From {_span(best)} to {_span(recent)} the observation loss fell from {before:.2f} to {loss:.2f}, while"
             f" the reward collapsed from {_reward(best):.2f} to {_reward(recent):.2f}. The truncation rate went from"
@@ -187,6 +207,47 @@ def observation_collapse(history: History, report: Reporter) -> None:
             "Look for calls that repeat until the episode is cut off. If it does not recover, use a lower λ.",
             shown_by=lambda rollout: rollout.kept and rollout.reward == 0,
         )
+
+
+def no_mixed_groups(history: History, report: Reporter) -> None:
+    """A whole window in which almost no group's rewards differ, so that GRPO has no gradient."""
+    settings, steps = history.settings, _latest_holding(history, report, _FEWEST_GROUPS_TO_STOP)
+    groups = [group for group in tallies_of(steps) if group["kept"] > 1]
+    mixed = sum(map(is_mixed, groups))
+    is_whole = len(steps) >= settings.guard.window and len(groups) >= _FEWEST_GROUPS_TO_STOP
+    if not is_whole or mixed > _ALMOST_NO_GROUP * len(groups):
+        return
+    alike = [rewards_in(group)[0] for group in groups if not is_mixed(group)]
+    passed, failed, step = alike.count(1), alike.count(0), history.last["step"]
+    partly = f", and all earned the same partial credit in {rest}" if (rest := len(alike) - passed - failed) else ""
+    seen = (
+        f"Only {mixed} of the {len(groups)} groups of {_span(steps)} were mixed, and no other gives GRPO a gradient."
+        f" Every rollout passed in {passed}, and every rollout failed in {failed}{partly}."
+    )
+    is_solved = passed >= (1 - _ALMOST_NO_GROUP) * len(alike)
+    if not is_solved and settings.guide.enabled:
+        report(seen, "Until groups are mixed, the guide's demonstrations are what it learns from.", warn_only=True)
+        return
+    if is_solved:
+        advice = (
+            "The policy solves these tasks. End the run here, which evaluates it and writes its model, and"
+            " `--start` a new one from that on harder tasks."
+        )
+        remedy = {"train.steps": str(step)}
+    else:
+        advice = (
+            "The policy does not find a better episode on the tasks that it fails. The guide can show it one. Or start"
+            " a new run with more SFT (warm_start.per_family), a higher agent.temperature or more train.rollouts."
+        )
+        remedy = {"guide.enabled": "true"}
+        if mixed and not (settings.train.is_adaptive or settings.train.tasks):
+            remedy["train.task_sampling"] = "adaptive"
+    if _mean(steps, "predict_loss") and not settings.guide.enabled:
+        advice += (
+            " ECHO still learns to predict tool output, but now at the full learning rate whatever λ is, with no reward"
+            " to hold the policy in place. Go on only if that prediction is what you want."
+        )
+    report(seen, advice, remedy=remedy, warn_only=step == settings.train.steps)
 
 
 def no_gain(history: History, report: Reporter, metrics: Record, tallies: Sequence[Tally]) -> None:

@@ -8,5 +8,6 @@ engine:
 warm_start:
   learning_rate: 1.5e-5
 train:
+  task_sampling: adaptive
   learning_rate: 3.0e-6
   warmup_steps: 5

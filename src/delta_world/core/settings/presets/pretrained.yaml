@@ -4,3 +4,5 @@ model:
   name: HuggingFaceTB/SmolLM2-135M-Instruct
 warm_start:
   learning_rate: 3.0e-4
+train:
+  task_sampling: adaptive
