@@ -24,7 +24,7 @@ class _Parser(argparse.ArgumentParser):
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="delta-world", description="Train an LLM agent to operate Delta Lake tables.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for group in ("training", "evaluation", "diagnostics", "environment", "own_tasks", "mcp"):
+    for group in ("training", "evaluation", "diagnostics", "environment", "own_tasks", "ask", "mcp"):
         importlib.import_module(f"delta_world.cli.{group}")
     for name, (run, options) in COMMANDS.items():
         command = commands.add_parser(name, help=run.__doc__, description=run.__doc__)

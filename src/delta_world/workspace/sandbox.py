@@ -168,7 +168,7 @@ class Sandbox:
         effect, connection, began = prepared.admitted.effect, self.session.connection, time.time()
         self.session_changed |= effect is Effect.SESSION
         writes, repeatable, start = not effect.reads_only, not statement.volatile, connection.charged_s
-        catalog = self._catalog_hash() if writes else None
+        catalog = self.catalog_hash() if writes else None
         try:
             result = self.session.run(prepared, timeout_s or self.timeout_s)
         except StatementError as error:
@@ -218,11 +218,11 @@ class Sandbox:
         if self._files is not None:
             self._files = list_files(self.folder)
 
-    def _catalog_hash(self) -> int:
+    def catalog_hash(self) -> int:
         return int(self._allowlist.java.catalogHash(self.catalog.base_session))
 
     def _is_as_before(self, catalog_hash: int | None) -> bool:
         """Whether a failed write surely left no trace. A session's temporary views and settings are not compared."""
         if self.session_changed:
             return False
-        return self._catalog_hash() == catalog_hash and list_files(self.folder) == self._files
+        return self.catalog_hash() == catalog_hash and list_files(self.folder) == self._files

@@ -29,7 +29,8 @@ class Session:
         self.server = server
         self.id, holder = server.open_session(catalog.base_session)
         java_session = holder.session()
-        self._catalog, self._quota, self._conf = catalog, quota, java_session.sessionState().conf()
+        self._state = java_session.sessionState()
+        self._catalog, self._quota, self._conf = catalog, quota, self._state.conf()
         self._conf.setConfString("spark.sql.warehouse.dir", str(quota.folder))
         # Delta's catalog keeps whichever session is active when it is first asked for, so that must be this one.
         java_session.sql("SHOW SCHEMAS")
@@ -57,6 +58,10 @@ class Session:
 
     def query(self, sql: str, timeout_s: float) -> Result:
         return self.run(self.prepare(sql), timeout_s)
+
+    def temporary_views(self) -> str:
+        """Their names, the global ones too, a line each."""
+        return str(self._state.catalog().listViews("global_temp", "*").mkString("\n"))
 
     def utc_offset_s(self) -> int:
         """Of the session's time zone, now."""

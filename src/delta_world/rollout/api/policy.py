@@ -114,6 +114,11 @@ class ApiAgent(EpisodeRunner[ApiConversation]):
         """The most that the requests whose bill never came may have cost besides."""
         return self._client.journal.unbilled
 
+    @property
+    def halted_by(self) -> Exception | None:
+        """Why an episode raised `Halted`."""
+        return self._client.reason
+
     async def run(
         self, episodes: Sequence[tuple[str, int]], on_done: Callable[[int, Played[ApiConversation]], None] | None = None
     ) -> list[Rollout]:
