@@ -8,6 +8,8 @@ steps: null
 preset: h200
 # -- The task sets, as in `--set tasksets={study}`. The default is the preset's: `study` and `operations` on a GPU. A run that is resumed keeps its own.
 tasksets: []
+# -- [Your own task set](../docs/deployment.md#your-own-tasks): a `claim`, or any volume source such as `configMap`, and its `folder` there if that is not the root. The run then has this set, and only those others that `tasksets` names.
+tasksetVolume: {}
 # -- The SFT checkpoint: a run's name, or a model folder on the volume. By default, one made with the same recipe is reused, or else a new one is made.
 start: ""
 # -- Who writes the SFT data: `solver`, `anthropic:MODEL` or `openai:MODEL`. A model's cap, prices and server are in `settings.api`.

@@ -73,6 +73,13 @@ def _rules() -> dict[str, Schema]:
         "steps": {"type": ["integer", "null"], "minimum": 0},
         "preset": {"enum": list(PRESETS)},
         "tasksets": {"items": {"enum": list(TASKSETS)}},
+        "tasksetVolume": {
+            "properties": {
+                "claim": {"type": ["string", "null"]},
+                "folder": {"type": ["string", "null"], "pattern": r"^([-\w][-\w.]*(/|$))*$"},
+            },
+            "additionalProperties": {"type": ["object", "null"]},
+        },
         "teacher": {"pattern": r"^(solver|(anthropic|openai):\S+)$"},
         "runSuffix": {"type": ["string", "integer"], "pattern": "^[-A-Za-z0-9_.]*$"},
         "settings": _settings(),

@@ -191,6 +191,9 @@ spec:
         {{- if .config }}
         - {name: config, mountPath: /etc/delta-world, readOnly: true}
         {{- end }}
+        {{- if and .account $values.tasksetVolume }}
+        {{- include "delta-world.tasksetMount" . | nindent 8 }}
+        {{- end }}
         {{- with $values.trainer.extraVolumeMounts }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -209,6 +212,9 @@ spec:
     {{- with .config }}
     - name: config
       configMap: {name: {{ . }}}
+    {{- end }}
+    {{- if and .account $values.tasksetVolume }}
+    {{- include "delta-world.tasksetVolume" $values.tasksetVolume | nindent 4 }}
     {{- end }}
     {{- with $values.trainer.extraVolumes }}
     {{- toYaml . | nindent 4 }}

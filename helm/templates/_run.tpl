@@ -22,7 +22,7 @@ is a command's `settings` in `commandKinds`.
 {{- if not (kindIs "invalid" $values.steps) }}
 {{- $settings = mergeOverwrite $settings (dict "train" (dict "steps" (int64 $values.steps))) }}
 {{- end }}
-{{- with $values.tasksets }}
+{{- with append ($values.tasksets | default list) (include "delta-world.tasksetFolder" .root) | compact }}
 {{- $_ := set $settings "tasksets" . }}
 {{- end }}
 {{- with $values.start }}

@@ -61,6 +61,9 @@ spec:
             - --host=0.0.0.0
             - --port=8080
             - --set=workspace.cache_dir=/cache/workspace
+            {{- with include "delta-world.tasksetFolder" . }}
+            - --taskset={{ . }}
+            {{- end }}
             {{- range $key, $value := $pool.settings }}
             - {{ printf "--set=workspace.%s=%s" $key (toJson $value) | quote }}
             {{- end }}
@@ -90,7 +93,13 @@ spec:
           volumeMounts:
             - {name: cache, mountPath: /cache}
             - {name: tmp, mountPath: /tmp}
+            {{- if .Values.tasksetVolume }}
+            {{- include "delta-world.tasksetMount" . | nindent 12 }}
+            {{- end }}
       volumes:
+        {{- with .Values.tasksetVolume }}
+        {{- include "delta-world.tasksetVolume" . | nindent 8 }}
+        {{- end }}
         - name: tmp
           emptyDir: {}
         {{- if not $pool.cache.persistent }}

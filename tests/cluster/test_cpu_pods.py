@@ -197,6 +197,18 @@ def test_sft_pilot_and_study_run_as_jobs_on_the_teachers_episodes(site):
     assert "Finished 1 step" in site.await_end("taught", component="study")
 
 
+def test_a_task_set_in_a_config_map_is_served_and_reaches_a_pod_that_has_no_java(site, tmp_path):
+    shop = ROOT / "examples" / "shop"
+    (tmp_path / "forget.yaml").write_text((shop / "forget.yaml").read_text().replace("data/", ""))
+    site.kubectl("create", "configmap", "shop", f"--from-file={tmp_path}", f"--from-file={shop / 'data'}")
+    site.upgrade("delta-world", "tasksetVolume.configMap.name=shop", "trainer.enabled=false", "jobs.report=null")
+    site.kubectl("rollout", "status", "statefulset/delta-world-pool", "--timeout=20m")
+    assert "1 of 1 families are sound" in site.helm("test", "delta-world", "--logs", "--timeout=20m")
+    site.upgrade("delta-world", "jobs.solve.args={solve,--per-family=2,--json}")
+    solved = records(site.await_end("delta-world", component="solve"))
+    assert [(line["id"], line["reward"]) for line in solved] == [("dev/forget/0", 1), ("dev/forget/1", 1)]
+
+
 def test_the_results_are_fetched_after_the_uninstall(site, tmp_path):
     site.helm("uninstall", "taught", "echo", "delta-world", "--wait")
     fetch = ["k8s/fetch", "-n", site.name, "delta-world-runs"]

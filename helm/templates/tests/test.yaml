@@ -21,7 +21,12 @@ spec:
       command: [tini, --, sh, -ec]
       args:
         - |
+          {{- if or .Values.tasksets (not .Values.tasksetVolume) }}
           delta-world solve --preset {{ .Values.preset }}{{ range .Values.tasksets }} --taskset {{ . }}{{ end }} --split dev --per-family 1 --workspace http://{{ $stem }}-pool:8080
+          {{- end }}
+          {{- with include "delta-world.tasksetFolder" . }}
+          delta-world check {{ . }} --per-family 1 --workspace http://{{ $stem }}-pool:8080
+          {{- end }}
           {{- if .Values.monitoring.bundled }}
           python - <<'END'
           import json, sys, time, urllib.request
@@ -42,3 +47,9 @@ spec:
       resources:
         requests: {cpu: 50m, memory: 256Mi}
         limits: {memory: 1Gi}
+  {{- with .Values.tasksetVolume }}
+      volumeMounts:
+        {{- include "delta-world.tasksetMount" . | nindent 8 }}
+  volumes:
+    {{- include "delta-world.tasksetVolume" . | nindent 4 }}
+  {{- end }}

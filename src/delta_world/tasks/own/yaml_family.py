@@ -19,19 +19,25 @@ from delta_world.tasks.parameters import Parameters, Query, in_sql, in_text, row
 from delta_world.tasks.task import Family, Instance, Stated
 from delta_world.tasks.unchanged import RULE_WITH_COMMENTS
 from delta_world.workspace.final_state import FinalState, StatementError
-from delta_world.workspace.fixture import Fixture, SetUp
+from delta_world.workspace.fixture import Fixture, SetUp, UserTable
 
 KIND = "task"
+_CONFIG_MAP_BYTES = 2**20
 
 
 def yaml_family(path: Path, name: str) -> Family:
     source = _Source(read_task_file(path), name)
-    digest = hashlib.sha256(
-        source.file.content + repr([table.signature for table in source.tables]).encode()
-    ).hexdigest()[:16]
+    digest = hashlib.sha256(source.file.content + repr(list(map(_version, source.tables))).encode()).hexdigest()[:16]
     keys = source.file.keys
     solve = source.solve if keys.solution or not keys.checks else None
     return Family(name, (KIND,), {}, source.generate, solve, keys.title, digest=digest, parameters=source.query)
+
+
+def _version(table: UserTable) -> str:
+    """A small file goes by its content, since each pod that mounts a ConfigMap has a copy with a time of its own."""
+    if table.path.is_file() and table.path.stat().st_size <= _CONFIG_MAP_BYTES:
+        return hashlib.sha256(table.path.read_bytes()).hexdigest()
+    return table.signature
 
 
 class _Source:
