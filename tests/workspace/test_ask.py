@@ -50,12 +50,15 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def ask(workspace, monkeypatch, capsys):
-    """On the tests' own Spark, which it leaves running."""
+def shared_spark(workspace, monkeypatch):
+    """The command takes the tests' own Spark, and leaves it running."""
     monkeypatch.setattr("delta_world.service.fork.Workspace", lambda settings: workspace)
     monkeypatch.setattr(workspace, "stop", lambda: None)
     monkeypatch.setattr(workspace, "warm_up", lambda: None)
 
+
+@pytest.fixture
+def ask(shared_spark, monkeypatch, capsys):
     def ask(mock, *arguments):
         monkeypatch.setenv(mock.dialect.variable, mock.key)
         with mock:
@@ -134,8 +137,19 @@ def test_python_makes_a_python_script_and_a_models_text_stays_text(ask, tmp_path
     assert insert.value.args[0].value == r'''INSERT INTO shop.customers VALUES (9, '\u001b"""')'''
 
 
+def test_a_trained_run_is_asked(lab, shared_spark, capsys):
+    assert main(["ask", str(lab.s0.path), "How many rows?", *TABLES, "--json"]) == 0
+    out, err = capsys.readouterr()
+    assert f"Asking {lab.s0.path}, step 0" in err and "the tiny model knows only" in err
+    assert [json.loads(line)["event"] for line in out.splitlines()][-2:] == ["answer", "script"]
+
+
 def test_a_model_that_is_cut_off_or_over_its_cap_is_said_to_be(ask):
-    status, out, _ = ask(scripted(sql("CREATE SCHEMA more")), "--set=api.max_turns=1")
+    made = "CREATE SCHEMA more; CREATE TABLE more.t USING parquet AS SELECT id FROM range(7)"
+    remade = "DROP TABLE shop.orders; CREATE TABLE shop.orders AS SELECT 7L AS customer, 2L AS id"
+    status, out, _ = ask(scripted(sql(f"{made}; {remade}")), "--set=api.max_turns=1")
+    assert "more.t: created, 7 rows added" in out and "+ and 2 more" in out
+    assert "orders: changed, 3 rows removed" in out and "lacks its history" in out and "+ column order: cus" in out
     assert status == 0 and "cut off by api.max_turns" in out and "-- The model was cut off" in out
     assert "schema workspace.more: created" in out
     status, _, err = ask(scripted(), "--set=api.max_dollars=0.0001")

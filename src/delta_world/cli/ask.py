@@ -145,6 +145,8 @@ def _report(rollout: Rollout, fork: Fork, limits: str, out: Path | None, progres
     said = [message["content"] for message in rollout.messages if message["role"] == "assistant"]
     finished = rollout.ending in (Ending.SUBMITTED, Ending.NO_CALL)
     answer = without_thought(said[-1]) if rollout.ending is Ending.NO_CALL and said else fork.answer
+    if rollout.ending is Ending.LENGTH and said:
+        progress.line(f"an unfinished turn\n{indented(said[-1])}")
     record = {"event": "answer", "answer": answer, "ending": rollout.ending.value}
     progress.record(record, describe_ending(rollout.ending, answer, limits))
 
