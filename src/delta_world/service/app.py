@@ -7,6 +7,7 @@ import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from aiohttp import web
@@ -182,6 +183,7 @@ def _loaded(names: list[str]) -> list[str]:
     return [taskset for taskset, name in known.items() if name in names or not names]
 
 
+@lru_cache(maxsize=10_000)
 def _describe(task_id: str) -> TaskInfo:
     task = tasks.get_task(task_id)
     taskset = next(taskset_name(name) for name, families in tasks.TASKSETS.items() if task.family in families)
