@@ -16,7 +16,7 @@ from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.service.bench import AT_ONCE, play_all
 from delta_world.service.client import connect
 from delta_world.service.workloads import recorded
-from delta_world.tasks import get_task
+from delta_world.tasks import TASKSETS, get_task
 
 CALLS = int(os.environ.get("EQUIVALENCE_CALLS", 72))
 SEED = int(os.environ.get("EQUIVALENCE_SEED", 1))
@@ -104,7 +104,8 @@ def random_episodes(rng):
     episodes = []
     while sum(len(calls) for _, calls in episodes) < CALLS:
         number = len(episodes) // EPISODES_A_TASK
-        task = get_task(f"train/{'ACBEACD'[number % 7]}/{700 + number}")
+        family = rng.choice(TASKSETS["operations"]) if number % 2 else "ACBEACD"[number % 7]
+        task = get_task(f"train/{family}/{700 + number}")
         calls = [next(task.solve())]
         for _ in range(EPISODES_A_TASK):
             calls = calls[: rng.randrange(CALLS_AN_EPISODE - 1)]
