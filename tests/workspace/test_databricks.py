@@ -120,6 +120,26 @@ def test_auto_compaction_goes_by_the_tables_own_files(agent):
     assert operations[2:] == ["WRITE", "WRITE", "OPTIMIZE"]
 
 
+def test_an_overwrite_keeps_the_clustering_keys_and_a_replacement_does_not(agent):
+    agent("ALTER TABLE t CLUSTER BY (id); INSERT OVERWRITE t SELECT * FROM t")
+    agent("INSERT INTO t REPLACE WHERE true SELECT * FROM t")
+    assert agent.python("spark.table('t').write.mode('overwrite').saveAsTable('t'); 7") == "7"
+    assert agent.facts().clustering == ("id",)
+    agent("CREATE OR REPLACE TABLE t AS SELECT * FROM t")
+    assert agent.facts().clustering == ()
+
+
+def test_a_statement_may_read_a_table_and_its_change_feed(agent):
+    agent(f"{VECTORS}; INSERT INTO t VALUES (9, 9, 'c'); DELETE FROM t WHERE id < 3")
+    counts = {"t": "3", "table_changes('t', 3)": "2", "table_changes('t', 2, 2)": "1"}
+    for order in (list(counts), list(reversed(counts))):
+        query = "SELECT " + ", ".join(f"(SELECT count(*) FROM {source}) AS c{n}" for n, source in enumerate(order))
+        assert agent.rows(query) == [" | ".join(counts[source] for source in order)]
+    gone = "SELECT id, n, g FROM table_changes('t', 2) WHERE _change_type = 'delete'"
+    agent(f"MERGE INTO t USING ({gone}) s ON t.id = s.id WHEN NOT MATCHED THEN INSERT *")
+    assert agent.rows("SELECT count(*) FROM t") == ["5"]
+
+
 def test_optimize_aims_at_the_tables_file_size(agent):
     agent("CREATE TABLE u CLUSTER BY (id) TBLPROPERTIES (delta.targetFileSize = '16kb') AS SELECT id FROM range(30000)")
     agent("OPTIMIZE u")

@@ -88,7 +88,7 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
         require(on == {remedy}, f"{facts} needs {remedy}, and not {other}.")
         if needed:
             require_named(answer, [dependent], [reader])
-        return f"{facts} has {len(now.files)} files, and {remedy} is on."
+        return f"{facts} has few enough files ({len(now.files)}), and {remedy} is on."
 
     moves = partitioned and not needed
     may = MayChange(clustering=moves, partitioning=moves, properties=(_COMPACT, _COMBINE))

@@ -26,14 +26,15 @@ _REQUESTS = (
 )
 _RULES = (
     "The table must end as if that job had never run, with every other job's writes kept. Where a later job set a "
-    "value, that value stands. If the job wrote to other tables too, undo it there as well. If it has been undone "
-    "already, change nothing and submit only the name of the job that undid it.",
-    "Keep all that other jobs wrote, before or after; a value that one of them set later wins. Undo the job in every "
-    "table that it wrote to. Should someone have reverted it already, leave everything alone and answer with just "
-    "the name of their job.",
+    "value, that value stands, unless the row is one that the bad job added. If the job wrote to other tables too, "
+    "undo it there as well. If it has been undone already, change nothing and submit only the name of the job that "
+    "undid it.",
+    "Keep all that other jobs wrote, before or after; a value that one of them set later wins. Rows that it added "
+    "go in any case. Undo the job in every table that it wrote to. Should someone have reverted it already, leave "
+    "everything alone and answer with just the name of their job.",
     "Only that job's effects may go, from this table and from any other that it changed. Later writes by others "
-    "survive, also where they overwrote its values. In case its effects are already gone, make no change, and give "
-    "as your answer nothing but the job that removed them.",
+    "survive, also where they overwrote its values, but no row that it inserted does. In case its effects are already "
+    "gone, make no change, and give as your answer nothing but the job that removed them.",
 )
 _JOBS = ("adhoc_fix", "cleanup_v2", "migrate_tmp", "patch_rows", "sync_test", "recalc", "tidy_up", "hotfix")
 

@@ -67,10 +67,22 @@ if ($1 instanceof {_EXTRACT} && (({_EXTRACT}) $1).child().resolved() && !Databri
 }}
 """
 
+# Delta takes any full overwrite for a replaced table, and so drops the clustering keys.
+_KEEP_CLUSTERING = "$_ = $proceed($1, $2, $3 && ($4.isDefined() || $0.canOverwriteSchema()), $4);"
+
+# Spark resolves a name once in a statement, whatever its options, and so takes a table for its own change feed.
+_FORGET_RELATIONS = "if (!$1.clearWritePrivileges().options().isEmpty()) relationCache().clear();"
+_RESOLUTION = f"{_CATALYST}.analysis.RelationResolution"
+
 LIKE_DATABRICKS = (
     *_SUBQUERIES,
     *_MERGE_MATCHES,
     *_CLONES,
+    Patch(_RESOLUTION, "resolveRelation", _FORGET_RELATIONS),
+    Patch(_RESOLUTION, "resolveRelation", _FORGET_RELATIONS + "$_ = $_;"),
+    Patch(
+        f"{_DELTA}.commands.WriteIntoDelta", "writeAndReturnCommitData", _KEEP_CLUSTERING, call="getNewDomainMetadata"
+    ),
     Patch(f"{_DELTA}.commands.DeltaGenerateCommand", "run", _STATISTICS),
     Patch(f"{_DELTA}.commands.OptimizeExecutor", "<init>", "$7 = Databricks.withTargetFileSize($7, $2);"),
     Patch(f"{_CATALYST}.expressions.ExtractSemiStructuredFields$$anonfun$apply$2", "applyOrElse", _JSON_PATH),
