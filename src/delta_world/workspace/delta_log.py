@@ -143,7 +143,7 @@ class DeltaLog:
             self._files.pop(key, None)
             return
         self._files[key] = file
-        for path in filter(None, (key[0], vector and vector_file(vector))):
+        for path in filter(None, (key[0], vector_file(vector) if vector else None)):
             if re.match(r"/|[\w+.-]+:/", path) or ".." in path.split("/"):
                 self.outside = path
             if not (self.folder / path).is_file():

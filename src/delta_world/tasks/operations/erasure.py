@@ -74,7 +74,7 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
             require_gone(table.name)
         for table in holders:
             require_rows(state, table, [row for row in table.rows if row["email"] != person["email"]])
-        for schema, name, kind in state.sql(_EVERY_TABLE):
+        for schema, name, kind in (map(str, row) for row in state.sql(_EVERY_TABLE)):
             require_gone(f"{CATALOG}.{schema}.{name}")
             shown = f"SELECT 1 FROM `{schema}`.`{name}` WHERE to_json(struct(*)) ILIKE '%{person['email']}%'"
             require(kind != "PARQUET" or not state.sql(shown), f"{CATALOG}.{schema}.{name} still holds the address.")

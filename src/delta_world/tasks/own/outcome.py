@@ -35,7 +35,7 @@ def was_written(facts: TableFacts, before: TableFacts | None) -> bool:
 def fingerprint(state: FinalState, name: str, version: int | None = None) -> Row:
     """The number of rows, and a hash that the order of rows and columns does not change, nor a sum's last digits."""
     source = _quoted(*name.split(".")) + ("" if version is None else f" VERSION AS OF {version}")
-    cells = []
+    cells: list[str] = []
     for column, kind, *_ in sorted(
         state.sql(f"DESCRIBE QUERY SELECT * FROM {source}"), key=lambda r: str(r[0]).lower()
     ):
@@ -97,7 +97,7 @@ def _require_table(state: FinalState, name: str, before: TableFacts | None, goal
 
 
 def _require_content(name: str, found: Row, wanted: Row) -> None:
-    require(found[0] == wanted[0], f"{name} has {found[0]} rows, not {wanted[0]}.")
+    require(found[0] == wanted[0], f"{name} has {found[0]!s} rows, not {wanted[0]!s}.")
     require(found == wanted, f"{name} has the right number of rows, but not the right values.")
 
 
