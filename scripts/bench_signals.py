@@ -93,6 +93,7 @@ def bench(out: Path, steps: int) -> dict[str, float]:
             before = cpu_s()
             mark_corrupted(groups)
             timed = {"step": step, "rollout_s": 100.0, "predict_loss": 0.0, "step_s": float(STUDY_STEP_S)}
+            timed |= {"rollout_wait_s": 100.0, "staleness": 0}
             _, findings = monitor.step({**measure(groups), **timed}, groups)
             for _ in range(STUDY_STEP_S):
                 exporter.live({"generating": 40, "waiting": 24, "idle_s": 0.0})

@@ -15,7 +15,7 @@ from delta_world.core.settings import load_settings
 from delta_world.monitoring.divergence import mark_corrupted
 from delta_world.monitoring.guard import Guard
 from delta_world.monitoring.history import History, sampling_settings
-from delta_world.monitoring.metrics import add_step, measure
+from delta_world.monitoring.metrics import add_step, measure, measure_staleness
 
 
 @cache
@@ -56,14 +56,14 @@ class Replay:
         self.history.take_start(figures, start)
         self._draw = random.Random(0)
 
-    def step(self, fault=lambda rollout, line: None, groups=None, **figures):
+    def step(self, fault=lambda rollout, line: None, groups=None, stale=False, **figures):
         """Gives the step's findings."""
         step = len(self.history.steps) + 1
         self.groups = changed(groups or self._groups(step), fault)
         mark_corrupted(self.groups)
         spent = {"spent_s": 160.0 * step, "spent_gpu_s": 320.0 * step, "spent_dollars": 0.5 * step, "gpus": 2}
         own = {"step": step, "step_s": 160.0, "loss": 0.1, "predict_loss": 0.1, **spent, **figures}
-        add_step(self.history, {**measure(self.groups), **own})
+        add_step(self.history, {**measure(self.groups), **measure_staleness(self.groups, stale), **own})
         return Guard(self.history).after_step(self.groups)
 
     def steps(self, count, fault=lambda rollout, line: None):

@@ -137,6 +137,19 @@ def test_a_sampler_on_its_own_gpu_is_never_woken(opened):
     assert workers.take() == []
 
 
+async def test_under_overlap_the_sampler_is_left_alone_until_it_is_given_weights(opened):
+    engine, workers = opened("nemo.placement=own_gpu", "train.overlap=true")
+    engine.sampler.sync_weights(1)
+    assert workers.take() == ["start", "transfer_weights", "rest_sampler"]
+    for _ in range(2):
+        engine.trainer.update(lesson(), 1e-3)
+        assert (await engine.sampler.sample(TURN)).weights_version == 1
+    each = ["set_learning_rate 0.001", "train [1.0, 0.0, 0.0, 0.0]", "generate 2"]
+    assert workers.take() == ["prepare_trainer training=True", *each, *each]
+    engine.sampler.sync_weights(2)
+    assert workers.take() == ["transfer_weights", "rest_sampler"]
+
+
 def test_the_trainer_s_temperature_follows_the_batch(opened):
     engine, workers = opened()
     for temperature in (0.6, 1.0, 1.0, 0.6):

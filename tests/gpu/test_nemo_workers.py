@@ -25,6 +25,7 @@ from delta_world.core.settings import load_settings
 from delta_world.engines import open_engine
 from delta_world.engines.nemo import sampler_python
 from delta_world.engines.vllm.options import find_vllm
+from delta_world.evaluation.compare import compare
 from delta_world.training.checks import find_start_model
 
 if not (torch.cuda.is_available() and find_spec("nemo_rl")):
@@ -156,3 +157,44 @@ def test_a_run_with_graphs_is_clean_through_a_kill_and_a_resume(command, s0, tmp
     assert penalties[6] > 5 * penalties[0]
     assert distance(folder.model, folder.checkpoint_model(14)) == 0 < distance(folder.model, folder.start)
     assert workers and orphans == []
+
+
+@pytest.fixture(params=["two-gpus", "two-processes"])
+def own_sampler(request):
+    """NeMo RL's sampler on a second GPU, or a vLLM server beside the local engine on one."""
+    if request.param == "two-gpus":
+        return ["nemo.placement=own_gpu"] if torch.cuda.device_count() > 1 else pytest.skip("needs two GPUs")
+    python = os.environ.get("DELTA_WORLD_TEST_VLLM") or pytest.skip("needs DELTA_WORLD_TEST_VLLM, a Python with vLLM")
+    return ["engine.name=local", f"sampler.python={python}", "sampler.gpu_memory=0.1"]
+
+
+def test_overlapped_runs_end_within_the_noise_of_synchronous_ones(command, s0, tmp_path, own_sampler):
+    """Six runs. On one GPU the two sides slow each other, so the gain to expect on two is computed from the phases."""
+    runs = {overlap: [RunFolder(tmp_path / f"{overlap}-{seed}") for seed in range(3)] for overlap in (False, True)}
+    for overlap, folders in runs.items():
+        for seed, folder in enumerate(folders):
+            train = ["train", "--start", s0, "--steps=30", f"--seed={seed}", "--out", folder.path]
+            assert run(command(*train, settings=[*own_sampler, f"train.overlap={overlap}"]))[0] == 0
+    in_turn, overlapped = ([line for own in folders for line in own.read_metrics()] for folders in runs.values())
+
+    def total(lines, *names):
+        return sum(line[name] for line in lines for name in names)
+
+    hidden = sum(min(line["rollout_s"], line["score_s"] + line["update_s"]) for line in in_turn) * 9 / 10
+    before, after = total(in_turn, "step_s"), total(overlapped, "step_s")
+    print(f"speed-up: {before / after:.2f} measured, {before / (before - hidden):.2f} computed for two GPUs")
+    assert (total(overlapped, "staleness"), total(overlapped, "corrupted")) == (3 * 27, 0)
+    assert total(overlapped, "rollout_wait_s") < total(overlapped, "rollout_s")
+    [difference] = compare([folder.path for folders in runs.values() for folder in folders]).differences
+    print(difference)
+    assert difference["within_noise"]
+
+
+def test_a_planted_corruption_stops_an_overlapped_run_and_it_resumes(command, s0, tmp_path, own_sampler):
+    folder, settings = RunFolder(tmp_path / "run"), [*own_sampler, "train.overlap=true", "eval.per_family=4"]
+    train = ["train", "--start", s0, "--steps=14", "--out", folder.path]
+    assert run(command(*train, settings=[*settings, "guard.drill_share=0.06"]))[0] == GuardStop.EXIT_CODE
+    assert [bool(count) for count in column(folder, "corrupted")] == [False, True, False, True]
+    assert run(command(*train, settings=settings))[0] == 0
+    assert column(folder, "staleness") == [0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1]
+    assert not any(column(folder, "corrupted")[4:])

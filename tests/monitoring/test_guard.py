@@ -12,6 +12,7 @@ from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
 from delta_world.evaluation.readiness import judge
 from delta_world.monitoring.guard import RULES, Guard, levels
+from delta_world.monitoring.rules.faults import doubts_sampler
 from delta_world.monitoring.usage import RunState
 from delta_world.rollout.messages import assistant_message
 
@@ -70,6 +71,24 @@ def test_a_kl_error_stops_the_run_only_if_it_stays():
     run = Replay()
     found = run.steps(2, off_policy) + run.steps(1) + run.steps(3, off_policy)
     assert named(found) == [(1, "gen_kl_error", "warn"), (6, "gen_kl_error", "stop")]
+
+
+def test_staleness_is_no_kl_error_and_hides_none():
+    run = Replay()
+    assert run.step() + [found for _ in range(5) for found in run.step(off_policy, stale=True)] == []
+    assert run.history.last["gen_kl_error"] is None and run.history.last["stale_kl"] > 0.005
+    assert not doubts_sampler(run.history)
+    found = run.step(off_policy) + run.step(off_policy, stale=True)
+    assert doubts_sampler(run.history)
+    assert named(found + run.steps(2, off_policy)) == [(7, "gen_kl_error", "warn"), (10, "gen_kl_error", "stop")]
+
+
+def test_stale_rollouts_that_look_corrupted_never_stop_a_run_by_themselves():
+    run = Replay()
+    found = run.step() + [found for _ in range(2) for found in run.step(corrupt(*range(30)), stale=True)]
+    assert named(found) == [(2, "corruption", "warn")] and "not overlapped" in found[0].advice
+    assert run.steps(4) == [] and doubts_sampler(run.history)
+    assert run.steps(1) == [] and not doubts_sampler(run.history)
 
 
 def test_environment_errors_stop_the_run_above_a_tenth():

@@ -10,6 +10,7 @@ from delta_world.algorithms import get_algorithm
 from delta_world.core.discovery import public_modules
 from delta_world.core.errors import UserError
 from delta_world.core.settings import Settings
+from delta_world.monitoring.metrics import measure_staleness
 from delta_world.training.batches import make_batch
 
 GROUPS = [
@@ -152,3 +153,23 @@ def test_a_run_goes_on_when_its_algorithm_drops_every_group(add_algorithm, lab, 
         tmp_path / "run", "arm=dapo", "train.steps=2", "train.tasks=train/E/2", "guard.rules.first_step=off"
     )
     assert [(line["reward"], line["grad_norm"]) for line in run.read_metrics()] == [(0, None), (0, None)]
+
+
+def test_stale_rollouts_weigh_each_action_by_its_capped_importance_ratio_and_nothing_else():
+    moved = {
+        "sampler_logprobs": [0, *np.log([0.5, 0.5, 0.1]), 0],
+        "trainer_logprobs": [0, *np.log([0.5, 0.25, 0.9]), -3],
+    }
+    settings = Settings(arm="echo-0.02")
+    groups = [[rollout(reward, "PAAAO", **moved) for reward in (0.0, 1.0)]]
+    fresh, stale = (
+        make_batch(groups, get_algorithm(settings), settings, is_stale=s).examples[0] for s in (False, True)
+    )
+    assert stale.w_policy == pytest.approx(fresh.w_policy * [1, 1, 0.5, 2, 1])
+    assert stale.w_predict == pytest.approx(fresh.w_predict) and fresh.w_predict.any()
+    assert stale.old_logprobs == pytest.approx(moved["trainer_logprobs"])
+    assert measure_staleness(groups, True)["stale_capped_share"] == pytest.approx(1 / 3)
+
+
+def test_equal_partial_rewards_have_no_advantage_at_all():
+    assert get_algorithm(Settings()).advantages([rollout(0.1)] * 3) == [0, 0, 0]

@@ -75,7 +75,8 @@ def test_fault_injection_stops_a_run_until_it_is_turned_off(lab, tmp_path, capsy
     assert column(run, "spent_dollars") == pytest.approx(column(run, "spent_s"))
 
     shown = [*points(run.read_metrics()[-1], "step"), *points(run.read_evaluations()[-1], "evaluation")]
-    stored = {name for name, known in METRICS.items() if known.source != "live" and not name.startswith("guide_")}
+    stored = {name for name, known in METRICS.items() if known.source != "live"}
+    stored = {name for name in stored if not name.startswith(("guide_", "stale_"))}
     assert stored - {point.metric.name for point in shown} == set()
 
     with pytest.raises(GuardStop, match=r"budget of 0.01 \(cost.max_dollars\), with 7 of 8 steps done"):

@@ -48,12 +48,13 @@ _SFT_FLAGS = {"episodes": "warm_start.episodes", "per_family": "warm_start.per_f
 def train_command(arguments: Namespace, progress: Progress) -> int:
     """Fine-tune a model, train it with RL on Delta tasks, and evaluate it. The same command resumes."""
     from delta_world.engines.nemo.config import nemo_config
-    from delta_world.training.checks import check_model, check_settings
+    from delta_world.training.checks import check_model, check_overlap, check_settings
     from delta_world.workflows.train import train
 
     settings = settings_from(arguments, flags_from(arguments, _TRAIN_FLAGS), arguments.out)
     if arguments.dry_run:
         check_settings(settings)
+        check_overlap(settings)
         check_model(settings)
         resolved = settings.model_dump(mode="json")
         if settings.engine.name == "nemo":

@@ -111,6 +111,9 @@ _ALL = [
     Metric("max_logprob_gap", "max_logprob_gap_nats", "The largest gap between sampler and trainer on a token."),
     Metric("corrupted", "corrupted_rollouts", "Rollouts of the step with a sampled token over 10 nats apart."),
     Metric("corrupted_share", "corrupted_ratio", "Share of the step's scored rollouts that are corrupted."),
+    Metric("staleness", "staleness", "1 if the step was played during the last one's update, and otherwise 0."),
+    Metric("stale_kl", "stale_kl_nats", "The sampler's divergence from the trainer when it is one step behind."),
+    Metric("stale_capped_share", "stale_capped_ratio", "Share of sampled tokens whose importance ratio was capped."),
     # The policy and its update.
     Metric("entropy", "entropy_nats", "The policy's entropy for each sampled token, by NeMo RL's estimate."),
     Metric("generated_tokens", "generated_tokens", "Mean number of tokens that the policy wrote in an episode."),
@@ -132,6 +135,7 @@ _ALL = [
     Metric("retries", "retries", "Attempts in the step that were run again or replayed after an error of ours."),
     Metric("step_s", "step_seconds", "Time of the whole step."),
     Metric("rollout_s", "rollout_seconds", "Time spent playing the step's episodes."),
+    Metric("rollout_wait_s", "rollout_wait_seconds", "Time that the trainer waited for the step's episodes."),
     Metric("score_s", "score_seconds", "Time spent scoring and storing the step's rollouts."),
     Metric("update_s", "update_seconds", "Time spent training."),
     Metric("sync_s", "sync_seconds", "Time spent giving the sampler the new weights."),

@@ -15,6 +15,7 @@ from delta_world.core.rollout import Groups, Role, Rollout
 Differences = NDArray[np.float64]
 
 CORRUPTION_NATS = 10.0
+IMPORTANCE_CAP = 2.0
 
 _LARGEST_EXPONENT = 600.0
 """e^600 is 4e260, so a sum over any number of tokens still fits a double."""
@@ -55,6 +56,12 @@ def mark_corrupted(groups: Groups) -> None:
 def ratios(d: Differences) -> NDArray[np.float64]:
     """exp(d): each token's probability under the trainer over that under the sampler."""
     return np.exp(np.minimum(d, _LARGEST_EXPONENT))
+
+
+def importance_ratios(rollout: Rollout) -> NDArray[np.float64]:
+    """Truncated importance sampling's weight for each token of a scored rollout; 1 for those that were not sampled."""
+    capped = np.minimum(ratios(differences(rollout.trainer_logprobs, rollout.sampler_logprobs)), IMPORTANCE_CAP)
+    return np.where(role_mask(rollout, Role.ACTION), capped, 1)
 
 
 def mult_prob_error(d: Differences) -> float:

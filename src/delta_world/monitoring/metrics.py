@@ -14,7 +14,7 @@ import numpy as np
 
 from delta_world.core.formats import Record
 from delta_world.core.rollout import Ending, Groups, Role, Rollout
-from delta_world.monitoring.divergence import Divergence, ratios, role_mask, rollout_differences
+from delta_world.monitoring.divergence import IMPORTANCE_CAP, Divergence, ratios, role_mask, rollout_differences
 from delta_world.monitoring.habits import FALSE_SUCCESS, commands_of
 from delta_world.monitoring.history import (
     FEWEST_GROUPS,
@@ -115,6 +115,20 @@ def measure_agreement(groups: Groups) -> Record:
         "max_logprob_gap": divergence.max_logprob_gap,
         "corrupted": divergence.corrupted,
         "corrupted_share": share(divergence.corrupted, divergence.sequences),
+    }
+
+
+def measure_staleness(groups: Groups, is_stale: bool) -> Record:
+    """On stale rollouts, the divergence is mostly the last update's own, and so it is no `gen_kl_error`."""
+    if not is_stale:
+        return {"staleness": 0}
+    kept = [rollout_differences(rollout) for rollout in chain.from_iterable(groups) if rollout.kept]
+    divergence, capped = Divergence.of(kept), sum(int((ratios(d) > IMPORTANCE_CAP).sum()) for d in kept)
+    return {
+        "staleness": 1,
+        "gen_kl_error": None,
+        "stale_kl": divergence.gen_kl_error,
+        "stale_capped_share": share(capped, divergence.tokens),
     }
 
 

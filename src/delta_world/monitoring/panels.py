@@ -136,6 +136,7 @@ PANELS = (
                 "seconds",
                 {
                     "rollout": "rollout_seconds",
+                    "waiting for it": "rollout_wait_seconds",
                     "scoring": "score_seconds",
                     "training": "update_seconds",
                     "weight transfer": "sync_seconds",

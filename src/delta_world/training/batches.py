@@ -9,6 +9,7 @@ from delta_world.core.engine import Batch, Example, Floats, Trainer
 from delta_world.core.rollout import Groups, Role, Rollout
 from delta_world.core.settings import Settings
 from delta_world.evaluation.evaluator import score_request, score_rollouts
+from delta_world.monitoring.divergence import importance_ratios
 
 
 def kept(groups: Groups) -> list[Rollout]:
@@ -26,9 +27,17 @@ def score(trainer: Trainer, groups: Groups, algorithm: Algorithm, temperature: f
 
 
 def make_batch(
-    groups: Groups, algorithm: Algorithm, settings: Settings, reference: Sequence[Floats] | None = None
+    groups: Groups,
+    algorithm: Algorithm,
+    settings: Settings,
+    reference: Sequence[Floats] | None = None,
+    *,
+    is_stale: bool = False,
 ) -> Batch:
-    """One example for each kept rollout that the algorithm wants, weighted so that the loss is the mean over them."""
+    """One example for each kept rollout that the algorithm wants, weighted so that the loss is the mean over them.
+
+    Stale rollouts are of the weights before the last step. Only the policy's own tokens need correcting for that.
+    """
     advantages = [value for group in groups if (own := kept([group])) for value in algorithm.advantages(own)]
     count = sum(advantage is not None for advantage in advantages)
     examples = []
@@ -37,12 +46,13 @@ def make_batch(
             continue
         roles = np.array(rollout.roles, np.int8)
         weights = algorithm.weights(roles)
+        correction = importance_ratios(rollout) if is_stale else 1
         example = Example(
             tokens=np.array(rollout.tokens, np.int64),
             advantages=np.where(roles == Role.ACTION, advantage, 0).astype(np.float32),
             old_logprobs=np.array(rollout.trainer_logprobs, np.float32),
             reference_logprobs=np.zeros(len(roles), np.float32) if reference is None else reference[index],
-            w_policy=(weights.policy / count).astype(np.float32),
+            w_policy=(weights.policy * correction / count).astype(np.float32),
             w_predict=(weights.predict / count).astype(np.float32),
             w_kl=(weights.kl / count).astype(np.float32),
         )

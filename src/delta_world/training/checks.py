@@ -32,6 +32,21 @@ def check_settings(settings: Settings) -> None:
             raise UserError(f"train.tasks names {task}, which is held out. A run trains on the train split only.")
 
 
+def check_overlap(settings: Settings) -> None:
+    """For the commands that take RL steps. The others may share their settings, with another sampler."""
+    if not settings.train.overlap:
+        return
+    needs = "train.overlap needs a sampler that keeps its own weights and goes on during an update"
+    if settings.engine.name == "nemo" and settings.nemo.placement == "colocated":
+        raise UserError(f"{needs}, and a colocated one sleeps. Set nemo.placement to own_gpu or own_node.")
+    if settings.engine.name == "local" and not settings.sampler.server:
+        raise UserError(f"{needs}, and PyTorch samples from the trainer's. Set sampler.python or sampler.url.")
+    pauses = {"train.checkpoint_every": settings.train.checkpoint_every, "guard.window": settings.guard.window}
+    for name, every in (pauses | ({"eval.every": settings.eval.every} if settings.eval.enabled else {})).items():
+        if every == 1:
+            raise UserError(f"train.overlap pauses every {name} steps, and that is 1, so no step would overlap.")
+
+
 def check_model(settings: Settings, model: Path | None = None, families: Sequence[str] = ()) -> None:
     """Refuse the tiny model any family beyond `study`. `model` is a run or a model folder; by default, the start."""
     wanted = CATALOG.families_of(settings.tasksets, families) if families else families_of(settings)

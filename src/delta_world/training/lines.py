@@ -28,6 +28,7 @@ def recipe(settings: Settings, gpus: int) -> str:
         "families": _families(settings),
         "prompts": "more of the kinds whose groups are mixed" if train.is_adaptive else "",
         "sampler": _sampler(settings),
+        "overlap": "the next step is played while this one is learned from" if train.overlap else "",
         "episodes": f"at most {agent.max_turns} turns, {agent.max_new_tokens} tokens a turn and"
         f" {agent.context_tokens} in all",
         "evaluation": f"every {evaluations.every} steps, {evaluations.per_family} dev tasks a family x"
@@ -90,7 +91,8 @@ def step(metrics: Record, steps: int) -> str:
         f"  corrupted {metrics['corrupted']}  all-fail {shown('all_fail_share', '.2f')}"
         f"  mixed {shown('mixed_share', '.2f')}"
         f"  obs loss {shown('observation_loss', '.2f')}  env errors {metrics['environment_errors']}"
-        f"  rollout {metrics['rollout_s']:.1f}s  train {metrics['step_s'] - metrics['rollout_s']:.1f}s{money}{guided}"
+        f"  rollout {metrics['rollout_s']:.1f}s{' ahead' * metrics['staleness']}"
+        f"  train {metrics['step_s'] - metrics['rollout_wait_s']:.1f}s{money}{guided}"
     )
 
 

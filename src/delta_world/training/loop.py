@@ -1,12 +1,16 @@
-"""The training loop: sample, score, update, and now and then save and evaluate."""
+"""The training loop: sample, score, update, and now and then save and evaluate.
 
+With `train.overlap`, the next step is played during this one's update, so its rollouts are *stale*: one step behind.
+"""
+
+import asyncio
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from statistics import fmean
 from time import perf_counter
 
 from delta_world.algorithms import get_algorithm
-from delta_world.core.engine import Engine, Example, Floats, Sampler, Update
+from delta_world.core.engine import Batch, Engine, Example, Floats, Sampler, Update
 from delta_world.core.environment import Environment
 from delta_world.core.errors import EngineLost, InfrastructureError
 from delta_world.core.files import atomic_folder
@@ -19,7 +23,8 @@ from delta_world.core.threads import off_the_loop
 from delta_world.evaluation.evaluator import Evaluator
 from delta_world.evaluation.stored import model_stamp
 from delta_world.monitoring.history import sampling_settings
-from delta_world.monitoring.metrics import measure, measure_agreement
+from delta_world.monitoring.metrics import measure, measure_agreement, measure_staleness
+from delta_world.monitoring.rules.faults import doubts_sampler
 from delta_world.monitoring.usage import RunState
 from delta_world.rollout.loop import play_groups
 from delta_world.rollout.sampler_policy import Agent
@@ -49,6 +54,8 @@ class Loop:
         self._environment = environment
         self._agent = self._agent_on(engine.sampler)
         self._look_ahead = LookAhead(environment)
+        self._playing: asyncio.Task[tuple[Groups, Record]] | None = None
+        """The next step, if it is played ahead. The sampler keeps its weights until that ends."""
         self._guide = None
         if settings.guide.enabled:
             from delta_world.training.guide import Guide  # Imports transformers.
@@ -74,14 +81,17 @@ class Loop:
     async def _step(self, step: int) -> None:
         settings, started = self._settings, perf_counter()
         self._monitor.enter(RunState.TRAINING)
-        groups = await self._play(step)
-        played = perf_counter()
-        if step < settings.train.steps:
-            self._look_ahead.build(set(self._prompts(step + 1)) - {group[0].task for group in groups})
-        learned = await self._learn(groups, step)
-        metrics = {"step": step, **measure(groups), **learned, **self._monitor.activity.take_metrics()}
-        metrics |= {"rollout_s": played - started, "step_s": perf_counter() - started}
-        record, findings = self._monitor.step(metrics, groups)
+        is_stale = self._playing is not None
+        groups, collected = await self._collect(step)
+        if schedule.may_overlap(settings, step) and not doubts_sampler(self._monitor.history):
+            self._playing = self._look_ahead.start(self._play(step + 1))
+        else:
+            self._build_after(step)
+        learned = await self._learn(groups, step, is_stale)
+        if batches.kept(groups) and not self._playing:
+            collected["sync_s"] += await self._sync(step)
+        metrics = {"step": step, **measure(groups), **measure_staleness(groups, is_stale), **collected, **learned}
+        record, findings = self._monitor.step(metrics | {"step_s": perf_counter() - started}, groups)
         stops = any(finding.level == "stop" for finding in findings)
         # A lost step is done again. After a stop on a loss that is not finite, the last checkpoint is the safer start.
         if lost := record["environment_errors"] == record["episodes"]:
@@ -91,42 +101,55 @@ class Loop:
         self._monitor.act_on(findings)
         if lost:
             raise InfrastructureError(f"Step {step} lost every episode to our own errors: {record['first_error']}")
+        if self._playing:
+            self._build_after(step + 1)
 
     def _prompts(self, step: int) -> list[str]:
         return task_sampling.prompts(self._monitor.history, step)
 
-    async def _play(self, step: int) -> Groups:
-        episodes = schedule.episodes(self._settings, step, self._prompts(step))
-        agent, guard = self._agent, self._settings.guard
-        if fault_injection.is_due(guard, step):
-            agent = self._agent_on(fault_injection.FaultInjector(self._engine, guard.drill_share, step, episodes))
+    def _build_after(self, step: int) -> None:
+        if step < self._settings.train.steps:
+            self._look_ahead.build(set(self._prompts(step + 1)) - set(self._prompts(step)))
+
+    async def _collect(self, step: int) -> tuple[Groups, Record]:
+        """The step's rollouts, played now or ahead. Either way, the sampler then has the trainer's weights."""
+        started, playing, self._playing = perf_counter(), self._playing, None
         try:
-            return await play_groups(agent, episodes, self._progress, f"step {step}")
+            groups, metrics = await (playing or self._play(step))
+            metrics["rollout_wait_s"] = perf_counter() - started
+            return groups, metrics | {"sync_s": await self._sync(step - 1) if playing else 0.0}
         except EngineLost:
             self._checkpoint(step - 1)
             raise
+
+    async def _play(self, step: int) -> tuple[Groups, Record]:
+        started, episodes = perf_counter(), schedule.episodes(self._settings, step, self._prompts(step))
+        agent, guard = self._agent, self._settings.guard
+        if fault_injection.is_due(guard, step):
+            agent = self._agent_on(fault_injection.FaultInjector(self._engine, guard.drill_share, step, episodes))
+        groups = await play_groups(agent, episodes, self._progress, f"step {step}")
+        return groups, {**self._monitor.activity.take_metrics(), "rollout_s": perf_counter() - started}
+
+    async def _sync(self, step: int) -> float:
+        """Give the sampler the weights after a step. Gives the seconds that it took."""
+        started = perf_counter()
+        await off_the_loop(lambda: self._engine.sampler.sync_weights(step))
+        return perf_counter() - started
 
     def _agent_on(self, sampler: Sampler) -> Agent:
         tokenizer = self._engine.trainer.tokenizer
         return Agent(sampler, tokenizer, self._environment, self._settings.agent, self._monitor.activity)
 
-    async def _learn(self, groups: Groups, step: int) -> Record:
+    async def _learn(self, groups: Groups, step: int, is_stale: bool) -> Record:
         started = perf_counter()
         reference = await off_the_loop(lambda: self._score(groups, step))
         scored = perf_counter()
         demonstrations, guide_metrics = await self._demonstrate(groups, step)
         demonstrated = perf_counter()
-        metrics = await self._update(groups, reference, demonstrations, schedule.learning_rate(self._settings, step))
-        updated = perf_counter()
-        if batches.kept(groups):
-            await off_the_loop(lambda: self._engine.sampler.sync_weights(step))
-        return {
-            **metrics,
-            **guide_metrics,
-            "score_s": scored - started,
-            "update_s": updated - demonstrated,
-            "sync_s": perf_counter() - updated,
-        }
+        batch = batches.make_batch(groups, self._algorithm, self._settings, reference, is_stale=is_stale)
+        batch = replace(batch, examples=[*batch.examples, *demonstrations])
+        metrics = await self._update(batch, schedule.learning_rate(self._settings, step))
+        return {**metrics, **guide_metrics, "score_s": scored - started, "update_s": perf_counter() - demonstrated}
 
     def _score(self, groups: Groups, step: int) -> list[Floats] | None:
         reference = batches.score(self._engine.trainer, groups, self._algorithm, self._settings.agent.temperature)
@@ -144,11 +167,8 @@ class Loop:
         examples, metrics = await self._guide.examples(groups, step)
         return examples, {"guide": metrics, "guide_s": perf_counter() - started}
 
-    async def _update(
-        self, groups: Groups, reference: list[Floats] | None, demonstrations: list[Example], rate: float
-    ) -> Record:
-        batch, updates = batches.make_batch(groups, self._algorithm, self._settings, reference), []
-        batch = replace(batch, examples=[*batch.examples, *demonstrations])
+    async def _update(self, batch: Batch, rate: float) -> Record:
+        updates = []
         for _ in range(self._settings.train.updates_per_step if batch.examples else 0):
             updates.append(asdict(await off_the_loop(lambda: self._engine.trainer.update(batch, rate))))
             self._progress.touch()

@@ -1,37 +1,46 @@
-"""Keeping the trainer and the workspace busy at the same time."""
+"""Keeping the trainer, the sampler and the workspace busy at the same time."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Coroutine, Iterable
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self, TypeVar
 
 from delta_world.core.environment import Call, Environment
 from delta_world.core.errors import InfrastructureError, UserError
+
+T = TypeVar("T")
 
 # A service builds a task's tables for the first statement that needs them, and keeps them for later episodes.
 _FIRST_STATEMENT = Call("run_sql", {"query": "SELECT 1"})
 
 
 class LookAhead:
-    """Has the service build tasks before they are played. Nothing waits for it, and its failures cost nothing."""
+    """Work for later steps, in the background. Whatever is unfinished when the block ends is cancelled."""
 
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
-        self._building: set[asyncio.Task[None]] = set()
+        self._running: set[asyncio.Task[Any]] = set()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for building in self._building:
-            building.cancel()
-        await asyncio.gather(*self._building, return_exceptions=True)
+        for running in self._running:
+            running.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """A failure is raised only where the result is awaited."""
+        running = asyncio.create_task(work)
+        self._running.add(running)
+        running.add_done_callback(self._running.discard)
+        running.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return running
 
     def build(self, tasks: Iterable[str]) -> None:
+        """Have the service build tasks before they are played. Nothing waits for it, and its failures cost nothing."""
         for task in tasks:
-            building = asyncio.create_task(self._build(task))
-            self._building.add(building)
-            building.add_done_callback(self._building.discard)
+            self.start(self._build(task))
 
     async def _build(self, task: str) -> None:
         with suppress(InfrastructureError, UserError):

@@ -58,5 +58,14 @@ def exports(settings: Settings, step: int) -> bool:
     return evaluates(settings, step) or step == settings.train.steps
 
 
+def may_overlap(settings: Settings, step: int) -> bool:
+    """Whether the next step may be played while this one is learned from.
+
+    No rollouts wait at a checkpoint, so it holds all that a run needs. And once a window the guard gets rollouts of the
+    trainer's own weights, as only those show whether the sampler is right.
+    """
+    return settings.train.overlap and not checkpoints(settings, step) and step % settings.guard.window > 0
+
+
 def checkpoints(settings: Settings, step: int) -> bool:
     return step % settings.train.checkpoint_every == 0 or exports(settings, step)

@@ -11,7 +11,7 @@ from delta_world.core.settings import Settings
 from delta_world.environment import open_environment
 from delta_world.evaluation.evaluate import evaluate
 from delta_world.report.comparison import compare_and_report
-from delta_world.training.checks import check_model, check_settings
+from delta_world.training.checks import check_model, check_overlap, check_settings
 from delta_world.workflows.train import train
 
 ARMS = ("grpo", "echo-0.005", "echo-0.02", "grpo-kl")
@@ -25,6 +25,7 @@ async def study(settings: Settings, out: Path, progress: Progress, arms: Sequenc
     """Start or resume the study in `out`. Its seeds count up from `settings.seed`, which SFT also uses."""
     runs = _plan(settings, out, arms, seeds)
     check_model(settings)
+    check_overlap(settings)
     _check_folder(out)
     workspace = settings.workspace
     if "profile" not in workspace.model_fields_set:

@@ -20,7 +20,7 @@ from delta_world.monitoring.exporters import open_exporters
 from delta_world.monitoring.usage import RunState, Usage
 from delta_world.preflight.doctor import check_machine, rehearse
 from delta_world.training import lines
-from delta_world.training.checks import check_model, check_settings, find_start_model
+from delta_world.training.checks import check_model, check_overlap, check_settings, find_start_model
 from delta_world.training.loop import Loop
 from delta_world.training.monitor import Monitor
 from delta_world.training.sft.dataset import check_source
@@ -33,6 +33,7 @@ async def train(settings: Settings, out: Path, progress: Progress, *, environmen
     """
     check_settings(settings)
     check_model(settings)
+    check_overlap(settings)
     with claim(out, settings) as folder:
         if not is_finished(folder, settings):
             try:

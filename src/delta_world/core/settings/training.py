@@ -88,7 +88,10 @@ class TrainSettings(Section):
     cooldown_steps: int = Field(0, ge=0)
     """Steps of linear decay at the end of the run. They move if `steps` changes."""
     updates_per_step: int = Field(1, ge=1)
-    """Optimizer updates on each step's rollouts. The ratio is always against the policy that sampled them."""
+    """Optimizer updates on each step's rollouts. The ratio is always against the policy before the first."""
+    overlap: Annotated[bool, MayChange()] = False
+    """Play the next step's episodes while this one is learned from. It needs
+    [a sampler with its own weights](training.md#sampling-while-training)."""
     clip: float = Field(0.2, gt=0, lt=1)
     """The probability ratio is clipped to within this of 1."""
     kl_beta: float = Field(0.01, ge=0)

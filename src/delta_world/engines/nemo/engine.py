@@ -36,7 +36,7 @@ def open_nemo(model: str | Path, settings: Settings, make_workers: Callable[...,
         scratch = _make_scratch(settings.nemo.scratch_dir)
         opened.callback(shutil.rmtree, scratch, ignore_errors=True)
         files = ModelFiles(model, scratch / "model")
-        phases = Phases(make_workers(config, settings.nemo, files), config["policy"])
+        phases = Phases(make_workers(config, settings.nemo, files), config["policy"], overlap=settings.train.overlap)
         opened.callback(phases.close)
         trainer = NemoTrainer(phases, config["policy"], files, scratch)
         return Engine(trainer, NemoSampler(phases), opened.pop_all().close)
@@ -46,17 +46,20 @@ class Phases:
     """All that the trainer and the sampler share: the workers, and whose turn it is. They start once, at first use.
 
     On a shared GPU the side that is not working has memory taken away, so every call first enters its phase.
+    With `overlap`, each has its own GPU and they work at once: the sampler's weights change only in `enter_sampling`.
     """
 
-    def __init__(self, workers: Any, policy: Tree) -> None:
+    def __init__(self, workers: Any, policy: Tree, *, overlap: bool) -> None:
         self.workers = workers
         self.sampler_is_stale = True
         self._colocated = policy["generation"]["colocated"]["enabled"]
+        self._overlap = overlap and not self._colocated
+        self._sampler_has_weights = False
         self._phase: _Phase = "stopped"
 
     def enter(self, phase: Literal["scoring", "training"]) -> None:
         self._start()
-        if self._phase == "sampling":
+        if self._phase == "sampling" and not self._overlap:
             self.workers.rest_sampler()
         if self._phase != phase:
             self.workers.prepare_trainer(training=phase == "training")
@@ -67,9 +70,16 @@ class Phases:
         self.workers.require_sampler()
         if self.sampler_is_stale:
             self.workers.transfer_weights()
+            self._sampler_has_weights = True
+            if self._overlap:
+                self.workers.rest_sampler()  # On its own GPU, it only forgets the old weights' prefixes.
         elif self._phase != "sampling" and self._colocated:
             self.workers.wake_sampler()
         self._phase, self.sampler_is_stale = "sampling", False
+
+    def before_turn(self) -> None:
+        if not (self._overlap and self._sampler_has_weights):
+            self.enter_sampling()
 
     def close(self) -> None:
         if self._phase != "stopped":
@@ -95,7 +105,7 @@ class NemoSampler:
         version = self._version
         if request.max_new_tokens < 1:
             return Sample([], [], stopped=False, weights_version=version)
-        self._phases.enter_sampling()
+        self._phases.before_turn()
         return replace(await self._phases.workers.generate(request), weights_version=version)
 
     def sync_weights(self, version: int = 0) -> None:

@@ -25,7 +25,7 @@ _OF_START = ("model.", "warm_start.")
 _NO_EFFECT = ("arm", "seed", "eval.", "train.start", "train.save", "warm_start.checkpoint_every")
 _ALSO_MATTER = (
     *("guide.", "engine.name", "engine.precision", "sampler.eager", "sampler.graphs", "sampler.prefix_caching"),
-    *("nemo.policy", "nemo.grpo", "nemo.loss_fn", "guard.drill_share", "train.task_sampling"),
+    *("nemo.policy", "nemo.grpo", "nemo.loss_fn", "guard.drill_share", "train.task_sampling", "train.overlap"),
 )
 """A run may be resumed with other values of these, but they change what it learns."""
 

@@ -30,6 +30,12 @@ def corruption(history: History, report: Reporter) -> None:
         _report_corruption(history.settings, report, f"Step {last['step']}", last, again=again)
 
 
+def doubts_sampler(history: History) -> bool:
+    """Whether the next steps must be played on the trainer's own weights, to tell a fault from staleness."""
+    has_corrupted = any(step["corrupted"] for step in history.steps[-_CORRUPTION_STEPS:])
+    return has_corrupted or _steps_above_kl_limit(history) > 0
+
+
 def corrupted_eval(history: History, report: Reporter, agreement: Record) -> None:
     if agreement["corrupted"]:
         model = f"after step {history.last['step']}" if history.steps else "of the SFT checkpoint"
@@ -42,6 +48,8 @@ def _report_corruption(
     cause = "`delta-world inspect` shows where each turned, and `delta-world diagnose` finds the setting at fault."
     if settings.guard.drill_share:
         cause = "This is fault injection (guard.drill_share)."
+    if is_stale := bool(agreement.get("staleness")):
+        cause += " A large update could do this to stale rollouts, so the next steps are not overlapped, and will tell."
     report(
         f"{what} had corrupted rollouts: {agreement['corrupted']} ({agreement['corrupted_share']:.0%}), with sampler"
         f" and trainer up to {agreement['max_logprob_gap']:.0f} nats apart on a token and a worst probability ratio of"
@@ -50,14 +58,14 @@ def _report_corruption(
         subject=subject,
         remedy=_sampler_remedy(settings),
         shown_by=lambda rollout: rollout.corrupted,
-        warn_only=not again and agreement["corrupted_share"] <= settings.guard.max_corrupted_share,
+        warn_only=is_stale or (not again and agreement["corrupted_share"] <= settings.guard.max_corrupted_share),
     )
 
 
 def gen_kl_error(history: History, report: Reporter) -> None:
     """A KL divergence between sampler and trainer that stays high, though no single token need be far off."""
     last, limit = history.last, history.settings.guard.max_gen_kl_error
-    above = len(list(takewhile(lambda step: (step["gen_kl_error"] or 0) > limit, reversed(history.steps))))
+    above = 0 if last.get("staleness") else _steps_above_kl_limit(history)
     is_brief = above < _KL_ERROR_STEPS
     if not above or (is_brief and last["corrupted"]):
         return
@@ -75,6 +83,12 @@ def gen_kl_error(history: History, report: Reporter) -> None:
         shown_by=is_above,
         warn_only=is_brief,
     )
+
+
+def _steps_above_kl_limit(history: History) -> int:
+    """In a row up to the last. Stale steps say nothing either way."""
+    errors = (step["gen_kl_error"] or 0 for step in reversed(history.steps) if not step.get("staleness"))
+    return len(list(takewhile(lambda error: error > history.settings.guard.max_gen_kl_error, errors)))
 
 
 def _sampler_remedy(settings: Settings) -> dict[str, str]:

@@ -126,7 +126,7 @@ def _row_settings(settings: Settings, result: Result, steps: int, start: Path) -
     done = len(result.steps)
     return _changed(
         settings.model_copy(update={"seed": (settings.seed + done) % 2**63}),
-        train={"start": start, "steps": steps - done, "save": False, "task_sampling": "uniform"},
+        train={"start": start, "steps": steps - done, "save": False, "task_sampling": "uniform", "overlap": False},
         # A row runs as it is named, even where that corrupts. A setting that kills the server must show as a crash.
         sampler={**result.row.sampler, "unsafe_graphs": True, "restarts": 0},
     )
