@@ -1,15 +1,16 @@
-"""Write a NemotronH with random weights, sharp enough that a wrong Mamba state shows as a gap of many nats."""
+"""Write a model with random weights, sharp enough that a wrong Mamba state shows as a gap of many nats."""
 
 import argparse
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, NemotronHConfig
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from delta_world.engines.portable import make_portable
 
 _NANO_4B: dict[str, Any] = {
+    "model_type": "nemotron_h",
     "hybrid_override_pattern": "M-M-M-MM-M-M*-M-M*-M-M-M*-M-M-MM*-MMM-M-M-",
     "vocab_size": 131072,
     "hidden_size": 3136,
@@ -24,14 +25,29 @@ _NANO_4B: dict[str, Any] = {
     "chunk_size": 256,
     "max_position_embeddings": 16384,
 }
-SHAPES = {"4b": _NANO_4B, "shallow": _NANO_4B | {"hybrid_override_pattern": "M-M*-", "vocab_size": 49152}}
-"""Nemotron 3 Nano 4B's, and five of its layers."""
+_QWEN3_4B: dict[str, Any] = {
+    "model_type": "qwen3",
+    "vocab_size": 151936,
+    "hidden_size": 2560,
+    "intermediate_size": 9728,
+    "num_hidden_layers": 36,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "tie_word_embeddings": True,
+}
+SHAPES = {
+    "4b": _NANO_4B,
+    "shallow": _NANO_4B | {"hybrid_override_pattern": "M-M*-", "vocab_size": 49152},
+    "qwen3-4b": _QWEN3_4B,
+}
+"""Nemotron 3 Nano 4B's, five of its layers, and the gpu preset's."""
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _LOGIT_SPREAD = 5
 
 
 def write_random_model(folder: Path, shape: str, tokenizer: str = TOKENIZER) -> None:
-    config = NemotronHConfig(**SHAPES[shape])
+    config = AutoConfig.for_model(**SHAPES[shape])
     torch.manual_seed(0)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)

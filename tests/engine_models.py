@@ -29,6 +29,8 @@ CONFIGS = {
     },
     # Divides its logits by a constant.
     "granite": {**_ATTENTION, "num_hidden_layers": 2, "logits_scaling": 4.0},
+    # The gpu preset's.
+    "qwen3": {**_ATTENTION, "num_hidden_layers": 2, "head_dim": 8},
     # Has dropout, learned positions and a tied head.
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 128},
     # Has no attention at all.

@@ -56,7 +56,7 @@ def test_a_missing_torch_is_refused(tmp_path):
         ("--steps 1", "--out"),
         ("--out run --arm ppo", "no arm named 'ppo'"),
         ("--dry-run --json --arm ppo", "no arm named 'ppo'"),
-        ("--out run --preset gpu", "no preset named 'gpu'"),
+        ("--out run --preset tpu", "no preset named 'tpu'"),
         ("--out run --steps ten", "train.steps"),
         ("--out run --set train.families=A,Z", "'Z'"),
         ("--out run --set train.tasks=E0", "not a task id"),

@@ -25,10 +25,11 @@ from delta_world.core.settings import load_settings
 from delta_world.engines import shared
 from delta_world.engines.local.sampler import LocalSampler
 from delta_world.engines.local.trainer import LocalTrainer
+from delta_world.engines.model_shape import read_shape
 from delta_world.engines.shared import SharedEngine
 from delta_world.preflight.doctor import check_machine, machine, rehearse
 from delta_world.preflight.doctor.agreement import hard_batches
-from delta_world.preflight.doctor.machine import count_parameters, needed_bytes
+from delta_world.preflight.doctor.machine import needed_bytes
 from delta_world.preflight.doctor.template import check_template
 from delta_world.rollout.messages import assistant_message, opening_messages, tool_message
 from delta_world.rollout.transcript import ChatFormat, transcribe
@@ -181,7 +182,7 @@ def test_the_disk_estimate_covers_a_real_run_without_doubling_it(lab, tmp_path):
     changes = ["train.steps=2", "train.checkpoint_every=1", "train.rollouts=2", "eval.enabled=false"]
     run = lab.train(tmp_path, *changes)
     used = sum(path.stat().st_size for path in run.path.rglob("*") if path.is_file())
-    assert used < needed_bytes(lab.settings(*changes), count_parameters(run.start)) < 2 * used
+    assert used < needed_bytes(lab.settings(*changes), read_shape(run.start)) < 2 * used
 
 
 @pytest.mark.parametrize(
@@ -205,7 +206,6 @@ def test_too_little_ram_for_a_checkpoint_is_warned_of(monkeypatch, tmp_path, cap
     (limit := tmp_path / "memory.max").write_text(f"{GIB}\n")
     monkeypatch.setattr(machine, "_CONTAINER_LIMIT", limit)
     monkeypatch.setattr(machine, "require_nemo", lambda: None)
-    monkeypatch.setattr(machine, "count_parameters", lambda _: 4 * 10**9)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=64 * GIB))
     check_machine(load_settings("h200", overrides=["doctor.skip=gpus,disk"]), tmp_path, Progress())
     assert "check memory    warning 1.0 GiB of RAM" in capsys.readouterr().out

@@ -24,7 +24,7 @@ from delta_world.cli.options import (
 from delta_world.cli.stopping import run_until_stopped
 from delta_world.core.errors import UserError
 from delta_world.core.files import expand_home
-from delta_world.core.progress import Progress
+from delta_world.core.progress import Progress, one_line
 from delta_world.core.settings.engine import NemoSettings
 from delta_world.engines import require_train_extra
 
@@ -42,12 +42,13 @@ _SFT_FLAGS = {"episodes": "warm_start.episodes", "per_family": "warm_start.per_f
     option("--seed", metavar="N", help="under uniform task sampling, arms with one seed see the same prompts"),
     START,
     *SETTINGS,
-    option("--dry-run", action="store_true", help="only print the resolved settings"),
+    option("--dry-run", action="store_true", help="only print the settings, and estimates of memory, time and cost"),
     JSON,
 )
 def train_command(arguments: Namespace, progress: Progress) -> int:
     """Fine-tune a model, train it with RL on Delta tasks, and evaluate it. The same command resumes."""
     from delta_world.engines.nemo.config import nemo_config
+    from delta_world.preflight.estimate import estimate
     from delta_world.training.checks import check_model, check_overlap, check_settings
     from delta_world.workflows.train import train
 
@@ -60,6 +61,8 @@ def train_command(arguments: Namespace, progress: Progress) -> int:
         if settings.engine.name == "nemo":
             resolved["nemo"] |= nemo_config(settings)
         progress.record(resolved, yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True).rstrip())
+        if not arguments.json:  # As comments, so that either form of the output works as a --config.
+            progress.line("".join(f"\n# {one_line(line)}" for line in estimate(settings)))
         return 0
     if arguments.out is None:
         raise UserError("Name the run folder with --out DIR.")

@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from delta_world.core.settings import Settings
 
 
-def require_train_extra() -> None:
+def require_train_extra(*more: str) -> None:
     """Raise `UserError` unless the packages that a model needs are installed."""
     from delta_world.core.errors import UserError
 
-    if missing := [name for name in ("torch", "transformers") if find_spec(name) is None]:
+    if missing := [name for name in ("torch", "transformers", *more) if find_spec(name) is None]:
         raise UserError(
             f'Running a model needs {", ".join(missing)}. Install the `train` extra: pip install ".[train]"'
         )

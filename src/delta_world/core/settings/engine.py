@@ -14,6 +14,8 @@ from delta_world.core.settings.base import Section
 class ModelSettings(Section):
     name: str = "tiny"
     """A Hugging Face model name or folder, or `tiny` for a small NemotronH made from scratch."""
+    lora_rank: int = Field(0, ge=0, le=256)
+    """Above 0, the `local` engine trains a [LoRA adapter](h200.md#one-gpu-of-24-gb) of this rank and freezes the rest."""
 
 
 class EngineSettings(Section):
@@ -22,8 +24,8 @@ class EngineSettings(Section):
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:N`, or `auto` for a GPU when there is one."""
     precision: Literal["float32", "bfloat16"] = "float32"
-    """The precision of matrix products on a GPU; `bfloat16` by default on the `nemo` engine. Master weights, optimizer
-    state and all work on a CPU stay in float32."""
+    """The precision of matrix products on a GPU; `bfloat16` by default on the `nemo` engine. It is also that of a base
+    model under LoRA. Trained weights, optimizer state and all work on a CPU stay in float32."""
     threads: int | None = Field(None, ge=1)
     """CPU threads for the model. The default is PyTorch's own, one a core."""
     micro_batch_tokens: int = Field(2048, ge=1)
@@ -79,6 +81,8 @@ class SamplerSettings(Section):
     """The GPU of a server that the run starts, counted as in `cuda:N`. The default is the trainer's."""
     gpu_memory: float = Field(0.3, gt=0, le=1)
     """The share of its GPU's memory that such a server takes."""
+    sleep: bool = False
+    """Such a server and the trainer take turns on their GPU, and each keeps its weights in RAM while the other works."""
     weights_dir: _Folder | None = None
     """Where weights are written for a server, which must see them at the same path. The default is `TMPDIR`."""
     seeded: bool = False
@@ -92,6 +96,10 @@ class SamplerSettings(Section):
     def server(self) -> bool:
         """Whether a vLLM server samples for the `local` engine."""
         return bool(self.url or self.python)
+
+    @property
+    def sleeps(self) -> bool:
+        return self.sleep and bool(self.python)
 
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,2})?")

@@ -99,6 +99,12 @@ class Settings(Section):
         sections = {name: given.get(name, {}) for name in defaults}
         return given | {name: defaults[name] | own for name, own in sections.items() if isinstance(own, dict)}
 
+    @model_validator(mode="after")
+    def _lora_is_local(self) -> "Settings":
+        if self.model.lora_rank and self.engine.name != "local":
+            raise ValueError("model.lora_rank is for the local engine, and the nemo engine trains all the weights")
+        return self
+
 
 def with_tasksets(stored: dict[str, Any]) -> dict[str, Any]:
     """Stored settings, as a tree or by dotted name, with the tasks that they stand for if they name none."""

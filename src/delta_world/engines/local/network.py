@@ -38,14 +38,14 @@ def pick_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def load_pretrained(source: str | Path, device: torch.device) -> tuple[Any, Any]:
-    """A model in float32 with dropout off, and its tokenizer. No code that comes with a model is run."""
+def load_pretrained(source: str | Path, device: torch.device, dtype: Any = torch.float32) -> tuple[Any, Any]:
+    """A model with dropout off, and its tokenizer. No code that comes with a model is run."""
     silence_transformers()
     name = locate(source)
     with refusing(name):
         loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             name,
-            dtype=torch.float32,
+            dtype=dtype,
             trust_remote_code=False,
             use_kernels=False,  # They are code from the Hub, and would be chosen for inference alone.
             output_loading_info=True,
@@ -131,7 +131,7 @@ class Network:
     @torch.no_grad()
     def _nothing_follows_head(self) -> bool:
         # Large values, because a soft cap leaves small logits nearly alone.
-        hidden = torch.linspace(-1e3, 1e3, self._head.in_features, device=self.device)[None]
+        hidden = torch.linspace(-1e3, 1e3, self._head.in_features).to(self._head.weight)[None]
         return torch.equal(self._head_and_after(hidden), self._head(hidden[None])[0])
 
     @contextmanager

@@ -4,8 +4,8 @@ import hashlib
 import json
 import math
 import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -36,28 +36,23 @@ class LocalTrainer:
             torch.set_num_threads(settings.threads)
         if fault := transformers_fault(model):
             raise UserError(f"Cannot load the model {model}, since {fault}.")
-        self.model, self.tokenizer = load_pretrained(model, device)
-        self.origin = str(model)
-        """The model that training started from."""
         self._settings = settings
+        self.model, self.tokenizer = self._open(model, device)
+        self.take_gpu: Callable[[], AbstractContextManager[None]] = nullcontext
+        """Entered around all work. A sampler that takes turns on the GPU leaves it for that long."""
         self.network = Network(self.model, bfloat16=settings.precision == "bfloat16")
-        warn_if_cache_disagrees(self.network)
+        if self.model.dtype == torch.float32:  # bfloat16's rounding is larger than the faults.
+            warn_if_cache_disagrees(self.network)
         if settings.gradient_checkpointing:
             self.network.checkpoint_layers()
-        self._reference: Network | None = None
-        self._optimizer = _adamw(self.model, optimizer)
-        self._max_grad_norm = optimizer.max_grad_norm
+        self._restart(model, optimizer)
 
     def score(self, requests: Sequence[ScoreRequest], temperature: float, *, reference: bool = False) -> list[Floats]:
         network = self._reference if reference else self.network
         if network is None:
             raise InfrastructureError("The reference model was asked for before it was loaded.")
-        scores = [np.zeros(len(request.tokens), np.float32) for request in requests]
-        with self._working(), torch.no_grad():
-            for scored in micro_batches(network, requests, temperature, self._settings.micro_batch_tokens):
-                for index, positions, logprobs in scored:
-                    scores[index][positions] = logprobs.cpu().numpy()
-        return scores
+        with self._working():
+            return self._score(network, requests, temperature)
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
         requests = [ScoreRequest(example.tokens, example.weighted) for example in batch.examples]
@@ -90,15 +85,14 @@ class LocalTrainer:
         loaded, _ = load_pretrained(model, torch.device("cpu"))
         with self._working():
             self.model.load_state_dict(loaded.state_dict())
-            self.origin, self._reference = str(model), None
-            self._optimizer, self._max_grad_norm = _adamw(self.model, optimizer), optimizer.max_grad_norm
+            self._restart(model, optimizer)
 
     def save(self, folder: Path) -> None:
-        with self._working(), _writing(folder), (folder / FILE_NAME).open("wb") as file:
+        with self._working(), writing(folder), (folder / FILE_NAME).open("wb") as file:
             stored = {
                 "version": FORMAT_VERSION,
-                "identity": _identity(self.model, self.tokenizer),
-                "weights": self.model.state_dict(),
+                "identity": self._identity(),
+                "weights": self._saved_weights(),
                 "moments": self._optimizer.state_dict()["state"],
             }
             torch.save(stored, file)
@@ -106,15 +100,24 @@ class LocalTrainer:
     def load(self, folder: Path) -> None:
         """Nothing changes unless the whole file is sound. The optimizer keeps its present settings."""
         with self._working():
-            stored = _read_checkpoint(folder / FILE_NAME, _identity(self.model, self.tokenizer))
-            self.model.load_state_dict(stored["weights"])
+            stored = _read_checkpoint(folder / FILE_NAME, self._identity())
+            self.model.load_state_dict(stored["weights"], strict=False)  # The identity has compared the names.
             self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": stored["moments"]})
 
     def export(self, folder: Path) -> None:
-        with self._working(), _writing(folder):
-            self.model.save_pretrained(folder)
-            self.tokenizer.save_pretrained(folder)
-            make_portable(folder)
+        self.write_model(folder)
+
+    def write_model(self, folder: Path) -> None:
+        """The export's model alone."""
+        with self._working():
+            self._write(folder, self._exported_weights())
+
+    def leave_gpu(self) -> None:
+        """Keep the weights in RAM until they are next needed. The optimizer's state stays."""
+        with self.network.lock:
+            self.model.cpu()
+            if self.network.device.type == "cuda":
+                torch.cuda.empty_cache()
 
     def close(self) -> None:
         self._reference = None
@@ -123,12 +126,50 @@ class LocalTrainer:
         if self.network.device.type == "cuda":
             torch.cuda.empty_cache()
 
+    def _open(self, source: str | Path, device: torch.device) -> tuple[Any, Any]:
+        return load_pretrained(source, device)
+
+    def _restart(self, model: str | Path, optimizer: OptimizerSettings) -> None:
+        self.origin = str(model)
+        """The model that training started from."""
+        self._reference: Network | None = None
+        self._optimizer, self._max_grad_norm = _adamw(self.model, optimizer), optimizer.max_grad_norm
+
+    @torch.no_grad()
+    def _score(self, network: Network, requests: Sequence[ScoreRequest], temperature: float) -> list[Floats]:
+        scores = [np.zeros(len(request.tokens), np.float32) for request in requests]
+        for scored in micro_batches(network, requests, temperature, self._settings.micro_batch_tokens):
+            for index, positions, logprobs in scored:
+                scores[index][positions] = logprobs.cpu().numpy()
+        return scores
+
+    def _saved_weights(self) -> dict[str, Tensor]:
+        return self.model.state_dict()
+
+    def _exported_weights(self) -> dict[str, Tensor]:
+        return self.model.state_dict()
+
+    def _identity(self) -> dict[str, Any]:
+        return {
+            "architecture": self.model.config.model_type,
+            "shape": {name: list(weight.shape) for name, weight in self._saved_weights().items()},
+            "vocabulary": hashlib.sha256(json.dumps(self.tokenizer.get_vocab(), sort_keys=True).encode()).hexdigest(),
+        }
+
+    def _write(self, folder: Path, weights: dict[str, Tensor]) -> None:
+        with writing(folder):
+            self.model.save_pretrained(folder, state_dict=weights)
+            self.tokenizer.save_pretrained(folder)
+            make_portable(folder)
+
     @contextmanager
     def _working(self) -> Iterator[None]:
-        with self.network.lock:
+        with self.take_gpu(), self.network.lock:
             if self.model.device.type == "meta":
                 raise InfrastructureError("The engine is closed.")
             try:
+                if self.model.device != self.network.device:
+                    self.model.to(self.network.device)
                 yield
             except torch.OutOfMemoryError as error:
                 advice = "Lower engine.micro_batch_tokens, or set engine.gradient_checkpointing=true."
@@ -136,7 +177,7 @@ class LocalTrainer:
 
 
 @contextmanager
-def _writing(folder: Path) -> Iterator[None]:
+def writing(folder: Path) -> Iterator[None]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         yield
@@ -146,9 +187,10 @@ def _writing(folder: Path) -> Iterator[None]:
 
 
 def _adamw(model: torch.nn.Module, settings: OptimizerSettings) -> torch.optim.AdamW:
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
     groups = [
-        {"params": [weight for weight in model.parameters() if weight.ndim > 1], "weight_decay": settings.weight_decay},
-        {"params": [weight for weight in model.parameters() if weight.ndim <= 1], "weight_decay": 0.0},
+        {"params": [weight for weight in trained if weight.ndim > 1], "weight_decay": settings.weight_decay},
+        {"params": [weight for weight in trained if weight.ndim <= 1], "weight_decay": 0.0},
     ]
     return torch.optim.AdamW(groups, betas=(settings.beta1, settings.beta2), eps=settings.eps, fused=True)
 
@@ -175,11 +217,3 @@ def _read_checkpoint(path: Path, identity: dict[str, Any]) -> Any:
         if stored["identity"][part] != value:
             raise UserError(f"The checkpoint {path} is of another model: its {part} is different.")
     return stored
-
-
-def _identity(model: Any, tokenizer: Any) -> dict[str, Any]:
-    return {
-        "architecture": model.config.model_type,
-        "shape": {name: list(weight.shape) for name, weight in model.state_dict().items()},
-        "vocabulary": hashlib.sha256(json.dumps(tokenizer.get_vocab(), sort_keys=True).encode()).hexdigest(),
-    }

@@ -38,6 +38,7 @@ class Api:
     def __init__(self, url: str, settings: SamplerSettings) -> None:
         self.url = url.rstrip("/").removesuffix("/v1")
         self._settings = settings
+        self._adapter: str | None = None
 
     async def is_healthy(self) -> bool:
         try:
@@ -62,6 +63,21 @@ class Api:
     async def load_weights(self, folder: Path) -> None:
         body = {"method": "reload_weights", "kwargs": {"weights_path": str(folder)}}
         await self._request("POST", "/collective_rpc", body)
+
+    async def load_adapter(self, folder: Path) -> None:
+        """All later requests use it. Its name is new, since vLLM keeps weights and cached prefixes by name."""
+        old, name = self._adapter, uuid.uuid4().hex
+        await self._request("POST", "/v1/load_lora_adapter", {"lora_name": name, "lora_path": str(folder)})
+        self._adapter = name
+        if old:
+            await self._request("POST", "/v1/unload_lora_adapter", {"lora_name": old})
+
+    async def sleep(self) -> None:
+        """Move the weights to RAM and drop the cache. Requests under way are cut off, and new ones never answered."""
+        await self._request("POST", "/sleep?level=1")
+
+    async def wake(self) -> None:
+        await self._request("POST", "/wake_up")
 
     async def sample(self, request: SampleRequest, salt: str) -> Sample:
         """Prefixes are cached only among requests with the same `salt`."""
@@ -99,7 +115,8 @@ class Api:
 
     async def _complete(self, body: dict[str, Any]) -> Any:
         as_ids = {"return_token_ids": True, "return_tokens_as_token_ids": True}
-        answer = await self._request("POST", "/v1/completions", {**body, **_WHOLE_DISTRIBUTION, **as_ids})
+        adapter = {"model": self._adapter} if self._adapter else {}
+        answer = await self._request("POST", "/v1/completions", {**body, **_WHOLE_DISTRIBUTION, **as_ids, **adapter})
         with self._reading():
             return json.loads(answer)["choices"][0]
 

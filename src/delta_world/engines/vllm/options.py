@@ -30,11 +30,15 @@ _OURS = {
     "--max-num-seqs": "set engine.sample_batch_size",
     "--dtype": "set engine.precision",
     "--gpu-memory-utilization": "set sampler.gpu_memory",
+    "--enable-sleep-mode": "set sampler.sleep",
+    **dict.fromkeys(("--enable-lora", "--max-lora-rank"), "set model.lora_rank"),
     "--logprobs-mode": "training needs log-probabilities at the sampling temperature",
     **dict.fromkeys(("--model", "--host", "--port", "--uds"), "to choose it, start the server and set sampler.url"),
 }
 
 _OLDEST = (0, 24)
+_LORA_RANKS = (8, 16, 32, 64, 128, 256)
+"""vLLM takes only some values as the largest rank."""
 _COMPILATION = {
     "off": {},
     "on": {},
@@ -135,13 +139,21 @@ def sampler_options(settings: Settings) -> list[str]:
     ]
 
 
+def serves_adapters(settings: Settings) -> bool:
+    """A new base model takes a new server, so one that the run did not start gets merged weights instead."""
+    return bool(settings.model.lora_rank and settings.sampler.python)
+
+
 def server_command(settings: Settings, model: Path, port: int, gpu: int | None) -> list[str]:
     precision = "float32" if gpu is None else settings.engine.precision
+    rank = next(rank for rank in _LORA_RANKS if rank >= settings.model.lora_rank)
     return [
         *(_find(str(settings.sampler.python)), "-m", "vllm.entrypoints.cli.main", "serve", str(model)),
         *(f"--host={HOST}", f"--port={port}", f"--dtype={precision}"),
         *("--skip-tokenizer-init", "--generation-config=vllm", "--disable-uvicorn-access-log"),
         *([] if gpu is None else [f"--gpu-memory-utilization={settings.sampler.gpu_memory}"]),
+        *(["--enable-sleep-mode"] if gpu is not None and settings.sampler.sleep else []),
+        *(["--enable-lora", f"--max-lora-rank={rank}"] if serves_adapters(settings) else []),
         *sampler_options(settings),
         *settings.sampler.arguments,
     ]
@@ -152,6 +164,8 @@ def server_environment(settings: Settings, gpu: int | None) -> dict[str, str]:
     defaults = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"} if gpu is None else {}
     fixed = {
         **dict.fromkeys(("VLLM_SERVER_DEV_MODE", "VLLM_NO_USAGE_STATS", "DO_NOT_TRACK", "HF_HUB_OFFLINE"), "1"),
+        "VLLM_ALLOW_RUNTIME_LORA_UPDATING": str(int(serves_adapters(settings))),
+        "VLLM_USE_FLASHINFER_SAMPLER": "0",  # It is for top-k and top-p, and would be compiled with nvcc.
         "VLLM_HOST_IP": HOST,
         "GLOO_SOCKET_IFNAME": "lo",
         # vLLM compiles kernels with programs that are installed beside its Python.
@@ -168,7 +182,8 @@ def server_environment(settings: Settings, gpu: int | None) -> dict[str, str]:
 def _find(python: str) -> str:
     found = shutil.which(expand_home(python))
     if found is None:
-        raise UserError(f"sampler.python is {python}, which is not a program. It looks like ~/vllm-venv/bin/python.")
+        advice = "It looks like ~/vllm-venv/bin/python, and scripts/setup-gpu installs the gpu preset's"
+        raise UserError(f"sampler.python is {python}, which is not a program. {advice}.")
     return str(Path(found).absolute())  # Not resolved: behind the link, a Python is outside its environment.
 
 

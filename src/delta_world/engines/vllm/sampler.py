@@ -5,7 +5,8 @@ import logging
 import shutil
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ _IDLE_S = 3.0
 """No server restarts faster. After a longer silence it may have, and be back on the weights that it started with."""
 _ATTEMPTS = 3
 """How often one request may fail on a server that is otherwise healthy."""
+_POLL_S = 0.01
 
 _log = logging.getLogger(__name__)
 
@@ -35,7 +37,11 @@ class ServerSampler:
     def __init__(self, server: Server, publish: Callable[[int], Weights], restarts: int) -> None:
         self._server = server
         self._publish = publish
-        self._folder: Path | None = None
+        self.take_gpu: Callable[[], None] = lambda: None
+        """Called before the server starts or wakes. A trainer that takes turns on the GPU leaves it."""
+        self._asleep = False
+        self._folders: set[Path] = set()
+        self._started_on: Path | None = None
         self._restarts = restarts
         self._check = ReloadCheck()
         self._starts = 0
@@ -53,9 +59,22 @@ class ServerSampler:
         """Returns once the server has them."""
         weights = self._publish(version)
         asyncio.run_coroutine_threadsafe(self._load(weights), self._loop).result()
-        if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
-        self._folder = weights.folder
+        folders = {weights.folder, weights.adapter or weights.folder}
+        for folder in self._folders - folders:
+            shutil.rmtree(folder, ignore_errors=True)
+        self._folders = folders
+
+    @contextmanager
+    def asleep(self) -> Iterator[None]:
+        """Let the turns under way end, free the server's GPU memory, and hold new turns back. The next one wakes it."""
+        if self._loop.is_closed():
+            raise InfrastructureError("The engine is closed.")
+        asyncio.run_coroutine_threadsafe(self._lock_and_sleep(), self._loop).result()
+        try:
+            yield
+        finally:
+            with suppress(RuntimeError):  # The sampler was closed meanwhile.
+                self._loop.call_soon_threadsafe(self._lock.release)
 
     async def sample(self, request: SampleRequest) -> Sample:
         if self._loop.is_closed():
@@ -83,11 +102,38 @@ class ServerSampler:
                 await self._restart(failure)
             self._lost = None
 
+    async def _lock_and_sleep(self) -> None:
+        await self._lock.acquire()
+        await self._drain()
+        if self._asleep or not self._starts:
+            return
+        self._asleep = True
+        if not self._lost:
+            try:
+                return await self._api.sleep()
+            except (InfrastructureError, UserError) as failure:
+                _log.warning(f"Warning: the vLLM server did not go to sleep: {failure}. {self._server.log_hint()}")
+        self._server.close()  # That frees its memory too.
+        self._started_on = None
+
+    async def _wake(self) -> None:
+        if self._started_on is None:
+            raise ServerFailed("it had to be stopped")
+        if self._asleep:
+            self.take_gpu()
+            await self._api.wake()
+            self._asleep = False
+
+    async def _drain(self) -> None:
+        while self._in_flight:
+            await asyncio.sleep(_POLL_S)
+
     async def _sample(self, request: SampleRequest) -> Sample:
         attempts = 0
         while True:
             async with self._lock:
-                if not self._lost and not self._in_flight and time.monotonic() - self._answered_at > _IDLE_S:
+                was_idle = not self._in_flight and time.monotonic() - self._answered_at > _IDLE_S
+                if not self._lost and (was_idle or self._asleep):
                     await self._recover()
                 if self._lost:
                     raise EngineLost(self._lost)
@@ -120,6 +166,7 @@ class ServerSampler:
 
     async def _find_failure(self) -> ServerFailed | None:
         try:
+            await self._wake()
             if not self._check.recognises(await self._read_probe()):
                 await self._reload()
         except ServerFailed as failure:
@@ -140,13 +187,25 @@ class ServerSampler:
         )
 
     async def _bring_up(self) -> None:
-        self._api = await self._server.bring_up(self._weights.folder)
-        self._check.accept(self._weights, await self._read_probe())
+        weights = self._weights
+        self.take_gpu()
+        self._asleep = False
+        self._api, self._started_on = await self._server.bring_up(weights.folder), weights.folder
+        if weights.adapter:
+            await self._api.load_adapter(weights.adapter)
+        self._check.accept(weights, await self._read_probe())
         self._starts += 1
 
     async def _reload(self) -> None:
-        await self._api.load_weights(self._weights.folder)
-        self._check.accept(self._weights, await self._read_probe())
+        weights = self._weights
+        if weights.adapter:
+            await self._drain()  # For a turn under way, vLLM would read the old adapter again, whose files are to go.
+            if weights.folder != self._started_on:
+                self._server.close()
+                return await self._bring_up()
+        await self._wake()
+        await (self._api.load_adapter(weights.adapter) if weights.adapter else self._api.load_weights(weights.folder))
+        self._check.accept(weights, await self._read_probe())
 
     async def _read_probe(self) -> Floats:
         logprobs = await self._api.score(self._weights.probe)

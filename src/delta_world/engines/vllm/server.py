@@ -21,6 +21,7 @@ from delta_world.engines.vllm.options import (
     sampler_options,
     server_command,
     server_environment,
+    serves_adapters,
 )
 
 _POLL_S = 0.1
@@ -59,8 +60,9 @@ class OwnServer:
         return api
 
     def close(self) -> None:
-        if self._process:
-            self._process.stop()
+        process, self._process = self._process, None
+        if process:
+            process.stop()
 
     def log_hint(self) -> str:
         """Keep a failed server's log, and quote its first error: those after it are only consequences."""
@@ -132,7 +134,11 @@ def choose_server(settings: Settings, trainer: torch.device, scratch: Path) -> S
     if settings.sampler.url:
         return RunningServer(settings)
     gpu = settings.sampler.gpu
-    return OwnServer(settings, (trainer.index or 0) if gpu is None and trainer.type == "cuda" else gpu, scratch)
+    if gpu is None and trainer.type == "cuda":
+        gpu = trainer.index or 0
+    if gpu is not None and serves_adapters(settings) and settings.engine.precision != "bfloat16":
+        raise UserError("On a GPU, vLLM has no float32 kernels for LoRA. Set engine.precision=bfloat16.")
+    return OwnServer(settings, gpu, scratch)
 
 
 def _free_port() -> int:

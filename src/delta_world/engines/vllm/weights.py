@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -16,6 +16,9 @@ from delta_world.core.engine import Floats, ScoreRequest
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings import Settings
 from delta_world.engines.local.trainer import LocalTrainer
+
+if TYPE_CHECKING:
+    from delta_world.engines.local.lora import LoraTrainer
 
 _PROBE = "SELECT region, sum(amount) FROM workspace.sales.orders WHERE day > 20 GROUP BY region; the result is 7,341."
 _PROBE_TOKENS = 32
@@ -30,6 +33,8 @@ class Weights:
     """All that the server's sampler needs of the trainer: a model's folder, and its log-probabilities of a probe."""
 
     folder: Path
+    adapter: Path | None
+    """A LoRA adapter for the model in `folder`, which then stays the same from one version to the next."""
     version: int
     origin: str
     """The model that training started from. The usual gap between server and trainer depends on it."""
@@ -47,16 +52,40 @@ class Publisher:
         self._probe = np.resize(np.array(words, np.int64), min(_PROBE_TOKENS, settings.agent.context_tokens - 1))
 
     def publish(self, version: int) -> Weights:
-        """Always to a new folder, since the server may still have the files of the last one mapped."""
-        trainer, folder = self._trainer, self._scratch / f"weights-{uuid.uuid4().hex[:8]}"
-        with _untied(trainer.model):
-            trainer.export(folder)
-        for file in folder.iterdir():
-            file.chmod(0o644)  # safetensors writes for the owner alone.
+        trainer, (folder, adapter) = self._trainer, self._write()
         [logprobs] = trainer.score([ScoreRequest(self._probe, np.ones(len(self._probe), bool))], 1.0)
         if trainer.network.device.type == "cuda":
             torch.cuda.empty_cache()
-        return Weights(folder, version, trainer.origin, self._probe.tolist(), logprobs[1:])
+        return Weights(folder, adapter, version, trainer.origin, self._probe.tolist(), logprobs[1:])
+
+    def _write(self) -> tuple[Path, Path | None]:
+        folder = self._new_folder()
+        with _untied(self._trainer.model):
+            self._trainer.write_model(folder)
+        for file in folder.iterdir():
+            file.chmod(0o644)  # safetensors writes for the owner alone.
+        return folder, None
+
+    def _new_folder(self) -> Path:
+        """The server may still have the files of the last one mapped."""
+        return self._scratch / f"weights-{uuid.uuid4().hex[:8]}"
+
+
+class AdapterPublisher(Publisher):
+    """Writes the adapter each time, and its base only when the trainer has been reset to another."""
+
+    _trainer: "LoraTrainer"
+    _base: Path
+    _written: tuple[str, str] | None = None
+
+    def _write(self) -> tuple[Path, Path | None]:
+        trainer, adapter = self._trainer, self._new_folder()
+        if self._written != (trainer.origin, trainer.base_digest):
+            self._base = self._new_folder()
+            trainer.write_base(self._base)
+            self._written = trainer.origin, trainer.base_digest
+        trainer.write_adapter(adapter)
+        return self._base, adapter
 
 
 @dataclass(frozen=True)
@@ -94,7 +123,7 @@ class ReloadCheck:
             self._first[weights.origin], self._last = first, now
             return
         raise InfrastructureError(
-            f"The vLLM server was given {weights.folder}, but {fault}: it is {now.gap:.2g} nats from the trainer."
+            f"The vLLM server was given {weights.adapter or weights.folder}, but {fault}: it is {now.gap:.2g} nats from the trainer."
         )
 
     def recognises(self, server: Floats) -> bool:

@@ -9,15 +9,14 @@ from pathlib import Path
 
 import psutil
 import torch
-import transformers
 
 from delta_world.core.errors import UserError
-from delta_world.core.files import expand_home
 from delta_world.core.formats import Record
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
 from delta_world.engines.local.network import pick_device
-from delta_world.engines.model_outline import silence_transformers, transformers_fault
+from delta_world.engines.model_outline import transformers_fault
+from delta_world.engines.model_shape import Shape, read_shape
 from delta_world.engines.nemo import require_nemo, sampler_python
 from delta_world.engines.nemo.config import nemo_config
 from delta_world.engines.nemo.overrides import sampler_overrides
@@ -30,6 +29,7 @@ from delta_world.engines.vllm.options import (
 )
 from delta_world.environment import families_of
 from delta_world.preflight.doctor import GIB, Check, size
+from delta_world.preflight.estimate import sampler_bytes, trainer_bytes, trainer_weight_bytes, weight_bytes
 from delta_world.training import schedule
 from delta_world.training.checks import find_start_model
 
@@ -40,10 +40,10 @@ _DRIVER_FILE = Path("/proc/driver/nvidia/version")
 _OLDEST_DRIVER = {"12": 525, "13": 580}
 _NEMO_RAM_BYTES = 28
 """For each parameter, by estimate: a save stages the whole state in RAM, beside the offloaded optimizer."""
-_TRAINING_BYTES = 16
-"""For each parameter, on the local engine: weights, gradient and AdamW's two moments."""
-_TINY_PARAMETERS = 1_500_000
-"""More than any tiny model has. The exact number depends on a vocabulary that the warm start has still to build."""
+_SLEEP_RAM_MODELS = 3
+"""Copies of the weights in RAM at once, by estimate: the sleeping sampler's, the trainer's, and an export's."""
+_TINY = Shape(parameters=1_500_000, width=128, blocks=6, adapter=8_000, cache=512)
+"""More than any tiny model has. The exact size depends on a vocabulary that the warm start has still to build."""
 _STATE_BYTES = {"local": 12, "nemo": 14}
 """For each parameter: float32 weights and two moments, and Megatron's bfloat16 copy besides."""
 _MODEL_BYTES = {"local": 4, "nemo": 2}
@@ -62,13 +62,13 @@ def checks(settings: Settings, out: Path) -> Iterator[Check]:
         yield _check_versions(settings, out)
     if settings.engine.name == "nemo" or settings.sampler.server:
         yield _check_sampler(settings)
-    parameters = None if {"gpus", "memory", "disk"} <= set(skip) else count_parameters(find_model(settings, out))
+    shape = None if {"gpus", "memory", "disk"} <= set(skip) else find_shape(find_model(settings, out))
     if "gpus" not in skip:
-        yield _check_gpus(settings, parameters)
+        yield _check_gpus(settings, shape)
     if "memory" not in skip:
-        yield _check_memory(settings, parameters)
+        yield _check_memory(settings, shape.parameters if shape else 0)
     if "disk" not in skip:
-        yield _check_disk(settings, out, parameters)
+        yield _check_disk(settings, out, shape)
 
 
 def setup(settings: Settings) -> Record:
@@ -79,6 +79,7 @@ def setup(settings: Settings) -> Record:
 
 def _versions(settings: Settings) -> dict[str, str]:
     packages = ["torch", "transformers", *(["nemo-rl", "ray"] if settings.engine.name == "nemo" else [])]
+    packages += ["peft"] if settings.model.lora_rank else []
     versions = {"Python": platform.python_version(), **{package: _version(package) for package in packages}}
     if settings.engine.name == "nemo" and (vllm := find_vllm(sampler_python())):
         return versions | {"vLLM": f"{vllm.version}{'' if vllm.full_graphs_safe else ' (unrepaired)'}"}
@@ -136,7 +137,7 @@ def _driver_fault() -> str | None:
     )
 
 
-def _check_gpus(settings: Settings, parameters: int | None) -> Check:
+def _check_gpus(settings: Settings, shape: Shape | None) -> Check:
     gpus = _gpus()
     listed = ", ".join(f"{name} ({size(memory)})" for name, memory in gpus)
     wants_gpu = not settings.nemo.ray_address if settings.engine.name == "nemo" else settings.engine.device != "cpu"
@@ -154,15 +155,29 @@ def _check_gpus(settings: Settings, parameters: int | None) -> Check:
         return Check("gpus", "failed", f"sampler.gpu is {settings.sampler.gpu}, but PyTorch sees {len(gpus)} GPU(s)")
     if device.type == "cpu":
         return Check("gpus", "ok", f"{listed or 'none'}; the model is on the CPU")
-    name, memory = gpus[device.index or 0]
-    if (needed := _TRAINING_BYTES * (parameters or 0)) > memory:
-        return Check(
-            "gpus", "failed", f"the model and its optimizer take {size(needed)}, and {name} has {size(memory)}"
-        )
-    return Check("gpus", "ok", listed)
+    return (shape and _check_fit(settings, shape, gpus, device.index or 0)) or Check("gpus", "ok", listed)
 
 
-def _check_memory(settings: Settings, parameters: int | None) -> Check:
+def _check_fit(settings: Settings, shape: Shape, gpus: list[tuple[str, int]], index: int) -> Check | None:
+    """What is certain not to fit fails. The rest is an estimate, which the rehearsal puts to the test."""
+    sampler, (name, memory) = settings.sampler, gpus[index]
+    if (needed := trainer_weight_bytes(settings, shape)) > memory:
+        advice = "" if settings.model.lora_rank else ". --preset gpu trains a LoRA adapter, which takes far less"
+        found = f"the model and its optimizer take {size(needed)}, and {name} has {size(memory)}"
+        return Check("gpus", "failed", found + advice)
+    if sampler.python:
+        sampler_index = index if sampler.gpu is None else sampler.gpu
+        share = sampler.gpu_memory * gpus[sampler_index][1]
+        if (needed := sampler_bytes(settings, shape)) > share:
+            found = f"vLLM needs about {size(needed)}, and sampler.gpu_memory gives it {size(share)}"
+            return Check("gpus", "warning", found)
+        memory -= int(share) if sampler_index == index and not sampler.sleep else 0
+    if (needed := trainer_bytes(settings, shape)) > memory:
+        return Check("gpus", "warning", f"an update may take {size(needed)}, and {name} has {size(memory)} for it")
+    return None
+
+
+def _check_memory(settings: Settings, parameters: int) -> Check:
     """Shared memory holds Ray's objects and NCCL's and vLLM's queues. A container gets 64 MiB of it unless it asks."""
     nemo, ram = settings.engine.name == "nemo", _ram()
     free = shutil.disk_usage(_SHARED_MEMORY).free if _SHARED_MEMORY.is_dir() else 0
@@ -170,8 +185,10 @@ def _check_memory(settings: Settings, parameters: int | None) -> Check:
     advice = f"Give the container more: --shm-size in Docker, or a memory volume at {_SHARED_MEMORY}"
     if nemo and free < 8 * GIB:
         return Check("memory", "failed" if free < GIB else "warning", f"{found}, where Ray wants 8 GiB. {advice}")
-    if nemo and ram < (needed := _NEMO_RAM_BYTES * (parameters or 0)):
+    if nemo and ram < (needed := _NEMO_RAM_BYTES * parameters):
         return Check("memory", "warning", f"{found}; saving this model can take {size(needed)} of RAM")
+    if settings.sampler.sleeps and ram < (needed := _SLEEP_RAM_MODELS * weight_bytes(settings) * parameters):
+        return Check("memory", "warning", f"{found}; with sampler.sleep, this model can take {size(needed)} of RAM")
     if settings.sampler.python and free < GIB:
         return Check("memory", "warning", f"{found}, where vLLM may want 1 GiB. {advice}")
     return Check("memory", "ok", found)
@@ -192,17 +209,8 @@ def find_model(settings: Settings, out: Path) -> str | Path | None:
     return None if settings.model.name == "tiny" else settings.model.name
 
 
-def count_parameters(model: str | Path | None) -> int | None:
-    """From the model's configuration, with no weight read. `None` if that cannot be done: the engine will say why."""
-    if model is None:
-        return _TINY_PARAMETERS
-    silence_transformers()
-    try:
-        config = transformers.AutoConfig.from_pretrained(expand_home(model), trust_remote_code=False)
-        with torch.device("meta"):
-            return int(transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False).num_parameters())
-    except Exception:  # Each file format and each library below has error types of its own.
-        return None
+def find_shape(model: str | Path | None) -> Shape | None:
+    return _TINY if model is None else read_shape(model)
 
 
 def nearest_folder(path: Path) -> Path:
@@ -217,7 +225,7 @@ def folder_bytes(folder: Path) -> int:
     return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
 
-def needed_bytes(settings: Settings, parameters: int) -> int:
+def needed_bytes(settings: Settings, shape: Shape) -> int:
     """The most that the run's folder holds at any moment, if every episode fills its context."""
     train, steps = settings.train, range(1, settings.train.steps + 1)
     evaluated = sum(schedule.evaluates(settings, step) for step in steps)
@@ -231,16 +239,19 @@ def needed_bytes(settings: Settings, parameters: int) -> int:
         0 if "rehearsal" in settings.doctor.skip else 1,
     )
     models = sum(schedule.exports(settings, step) for step in steps) + 2 if train.save else 0
-    weights = states * _STATE_BYTES[settings.engine.name] + models * _MODEL_BYTES[settings.engine.name]
-    return _OTHER_BYTES + parameters * weights + episodes * settings.agent.context_tokens * _TOKEN_BYTES
+    state, model = (shape.parameters * each[settings.engine.name] for each in (_STATE_BYTES, _MODEL_BYTES))
+    if adapter := settings.model.lora_rank * shape.adapter:
+        state = adapter * _STATE_BYTES["local"]
+        model = adapter * _MODEL_BYTES["local"] + shape.parameters * weight_bytes(settings)
+    return _OTHER_BYTES + states * state + models * model + episodes * settings.agent.context_tokens * _TOKEN_BYTES
 
 
-def _check_disk(settings: Settings, out: Path, parameters: int | None) -> Check:
+def _check_disk(settings: Settings, out: Path, shape: Shape | None) -> Check:
     free = shutil.disk_usage(nearest_folder(out)).free
-    if parameters is None:
+    if shape is None:
         return Check("disk", "warning", f"{size(free)} free, but the model's size is not known")
     written = folder_bytes(out) if RunFolder(out).settings.exists() else 0
-    needed = max(0, needed_bytes(settings, parameters) - written)
+    needed = max(0, needed_bytes(settings, shape) - written)
     if needed > free:
         advice = "Free some, name another folder, or keep fewer models by raising eval.every"
         return Check("disk", "failed", f"the run needs up to {size(needed)} in {out}, which has {size(free)}. {advice}")

@@ -138,7 +138,9 @@ class _Rehearsal:
         folder = self._scratch / "model"
         folder.mkdir()
         self._trainer.export(folder)
-        model, tokenizer = load_pretrained(folder, torch.device("cpu"))
+        # LoRA is for machines that may have too little RAM for the model in float32.
+        dtype = "auto" if self._settings.model.lora_rank else torch.float32
+        model, tokenizer = load_pretrained(folder, torch.device("cpu"), dtype)
         exported = ChatFormat(tokenizer, TOOLS, self._settings.agent.thinking)
         if transcribe(exported, self._episode.messages).tokens != self._episode.tokens:
             return Check("export", "failed", "the exported tokenizer or chat template writes an episode differently")
