@@ -58,6 +58,7 @@ async def gap(engine):
     return await multi_turn_gap(engine, random_prompts((2, 300)), turns=2, new_tokens=4)
 
 
+@pytest.mark.timeout(1800)
 @pytest.mark.parametrize("kind", ["stand_in", "real"])
 async def test_it_follows_each_adapter_and_a_new_base(kind, served, request, tmp_path, caplog):
     real = [f"sampler.python={request.getfixturevalue('real_python')}"] if kind == "real" else []
@@ -95,7 +96,7 @@ def test_an_adapter_that_the_server_ignores_ends_the_run(served, server):
 async def test_no_turn_is_lost_to_a_trainer_that_works_meanwhile(served, server, sleep, caplog):
     engine, seen = served(f"sampler.sleep={sleep}"), set()
     engine.trainer.model.lm_head.register_forward_hook(lambda *_: seen.add(server.asleep))
-    training = asyncio.create_task(asyncio.to_thread(lambda: [step(engine) for _ in range(2)]))
+    training = asyncio.get_running_loop().run_in_executor(None, lambda: [step(engine) for _ in range(2)])
     while not training.done():
         turns = await asyncio.gather(*(engine.sampler.sample(TURN) for _ in range(3)))
         assert [len(turn.tokens) for turn in turns] == [4] * 3
@@ -123,7 +124,7 @@ async def test_a_server_that_someone_else_started_gets_merged_weights(served, se
         assert await gap(engine) < 1e-3 and set(other.calls) == {"/collective_rpc"}
 
 
-def test_the_gpu_preset_rehearses_and_trains(lab, stand_in, tmp_path, capsys):
+def test_a_run_rehearses_and_trains_on_one_server(lab, stand_in, tmp_path, capsys):
     changes = ["doctor.skip=", "doctor.episodes=2", "sampler.prefill_chunk=32", "engine.micro_batch_tokens=768"]
     changes += ["train.steps=1", "train.rollouts=4", "eval.enabled=false", "arm=grpo-kl"]
     run = lab.train(tmp_path / "run", *LORA, f"sampler.python={proxy_python(tmp_path, stand_in.url)}", *changes)

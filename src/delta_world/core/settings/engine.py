@@ -15,7 +15,7 @@ class ModelSettings(Section):
     name: str = "tiny"
     """A Hugging Face model name or folder, or `tiny` for a small NemotronH made from scratch."""
     lora_rank: int = Field(0, ge=0, le=256)
-    """Above 0, the `local` engine trains a [LoRA adapter](h200.md#one-gpu-of-24-gb) of this rank and freezes the rest."""
+    """Above 0, the `local` engine trains a [LoRA adapter](h200.md#one-gpu-of-24-gb) of this rank, and nothing else."""
 
 
 class EngineSettings(Section):
@@ -82,7 +82,7 @@ class SamplerSettings(Section):
     gpu_memory: float = Field(0.3, gt=0, le=1)
     """The share of its GPU's memory that such a server takes."""
     sleep: bool = False
-    """Such a server and the trainer take turns on their GPU, and each keeps its weights in RAM while the other works."""
+    """Such a server and the trainer take turns on their GPU, and the idle one's weights wait in RAM."""
     weights_dir: _Folder | None = None
     """Where weights are written for a server, which must see them at the same path. The default is `TMPDIR`."""
     seeded: bool = False

@@ -122,8 +122,9 @@ class ReloadCheck:
         else:
             self._first[weights.origin], self._last = first, now
             return
+        given = weights.adapter or weights.folder
         raise InfrastructureError(
-            f"The vLLM server was given {weights.adapter or weights.folder}, but {fault}: it is {now.gap:.2g} nats from the trainer."
+            f"The vLLM server was given {given}, but {fault}: it is {now.gap:.2g} nats from the trainer."
         )
 
     def recognises(self, server: Floats) -> bool:
