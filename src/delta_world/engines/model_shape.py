@@ -18,7 +18,10 @@ class Shape(NamedTuple):
     """The values that attention keeps for each token."""
 
 
+TINY = Shape(1_500_000, 128, 6, 8_000, 512)
+"""More than any tiny model has. The exact size depends on a vocabulary that the warm start has still to build."""
 KNOWN_SHAPES = {
+    "tiny": TINY,
     "Qwen/Qwen3-4B-Instruct-2507": Shape(4_022_468_096, 2560, 72, 2_064_384, 73_728),
     "nvidia/NVIDIA-Nemotron-3-Nano-4B-BF16": Shape(3_973_556_832, 3136, 42, 1_065_888, 8192),
     "HuggingFaceTB/SmolLM2-135M-Instruct": Shape(134_515_008, 576, 60, 305_280, 11_520),

@@ -1,15 +1,15 @@
 """Estimates of a run's memory, time and cost: arithmetic on the model's shape, and measured figures scaled to it."""
 
+import math
 from typing import NamedTuple
 
 from delta_world.algorithms import get_algorithm
 from delta_world.core.errors import UserError
 from delta_world.core.settings import Settings
 from delta_world.engines import gpus_held
-from delta_world.engines.model_shape import Shape, read_shape
+from delta_world.engines.model_shape import TINY, Shape, read_shape
 from delta_world.environment import families_of
 from delta_world.preflight.doctor import GIB, size
-from delta_world.training import schedule
 from delta_world.training.checks import find_start_model
 
 # From docs/h200.md: the 4B shape on one H200, in bfloat16. Times are for one episode of 4,000 tokens.
@@ -80,15 +80,15 @@ def sampler_bytes(settings: Settings, shape: Shape) -> int:
 def estimate(settings: Settings) -> list[str]:
     """Lines for a person. Whatever cannot be estimated is left out, with the reason."""
     title = "Estimates, not measurements:"
-    if settings.model.name == "tiny" and settings.engine.name == "local":
-        pace = _Pace("two CPU cores", _TINY_SAMPLING_S, 0, _TINY_UPDATE_S, _TINY_START_S)
-        return [title, "memory  4 GiB of RAM, with Spark", *_time_and_cost(settings, pace, gpus=0)]
     try:
         model = find_start_model(settings.train.start) if settings.train.start else settings.model.name
     except UserError:  # Another run may have still to make it.
         model = settings.model.name
     if (shape := read_shape(model)) is None:
         return [f"No estimates: the configuration of the model {model} could not be read."]
+    if settings.engine.name == "local" and shape.parameters <= TINY.parameters:
+        pace = _Pace("two CPU cores", _TINY_SAMPLING_S, 0, _TINY_UPDATE_S, _TINY_START_S)
+        return [title, "memory  4 GB of RAM, with Spark", *_time_and_cost(settings, pace, gpus=0)]
     if settings.engine.name == "local" and settings.engine.device == "cpu":
         memory = f"memory  {size(trainer_bytes(settings, shape))} of RAM for the trainer"
         return [title, memory, "time    not known for a pretrained model on a CPU"]
@@ -125,7 +125,7 @@ def _time_and_cost(settings: Settings, pace: _Pace, gpus: int) -> list[str]:
     train, families = settings.train, len(families_of(settings))
     scoring = pace.scoring * (1 + get_algorithm(settings).needs_reference)
     step = train.prompts * train.rollouts * (pace.sampling + scoring + pace.update * train.updates_per_step)
-    evaluated = sum(schedule.evaluates(settings, number) for number in range(train.steps + 1))
+    evaluated = 1 + math.ceil(train.steps / settings.eval.every) if settings.eval.enabled else 0
     evaluation = families * settings.eval.per_family * settings.eval.samples * (pace.sampling + pace.scoring)
     sft = 0 if train.start else families * settings.warm_start.per_family * settings.warm_start.epochs
     before = pace.start + (sft * pace.update if gpus else 0)  # The tiny model's start includes its SFT.

@@ -30,6 +30,8 @@ _LOSS_INPUTS = ("advantages", "old_logprobs", "reference_logprobs", "w_policy", 
 class LocalTrainer:
     """A `Trainer`, whose methods are described there."""
 
+    _reference: Network | None
+
     def __init__(self, model: str | Path, settings: EngineSettings, optimizer: OptimizerSettings) -> None:
         device = pick_device(settings.device)
         if settings.threads is not None:
@@ -132,7 +134,7 @@ class LocalTrainer:
     def _restart(self, model: str | Path, optimizer: OptimizerSettings) -> None:
         self.origin = str(model)
         """The model that training started from."""
-        self._reference: Network | None = None
+        self._reference = None
         self._optimizer, self._max_grad_norm = _adamw(self.model, optimizer), optimizer.max_grad_norm
 
     @torch.no_grad()

@@ -42,8 +42,6 @@ _NEMO_RAM_BYTES = 28
 """For each parameter, by estimate: a save stages the whole state in RAM, beside the offloaded optimizer."""
 _SLEEP_RAM_MODELS = 3
 """Copies of the weights in RAM at once, by estimate: the sleeping sampler's, the trainer's, and an export's."""
-_TINY = Shape(parameters=1_500_000, width=128, blocks=6, adapter=8_000, cache=512)
-"""More than any tiny model has. The exact size depends on a vocabulary that the warm start has still to build."""
 _STATE_BYTES = {"local": 12, "nemo": 14}
 """For each parameter: float32 weights and two moments, and Megatron's bfloat16 copy besides."""
 _MODEL_BYTES = {"local": 4, "nemo": 2}
@@ -62,7 +60,7 @@ def checks(settings: Settings, out: Path) -> Iterator[Check]:
         yield _check_versions(settings, out)
     if settings.engine.name == "nemo" or settings.sampler.server:
         yield _check_sampler(settings)
-    shape = None if {"gpus", "memory", "disk"} <= set(skip) else find_shape(find_model(settings, out))
+    shape = None if {"gpus", "memory", "disk"} <= set(skip) else read_shape(find_model(settings, out) or "tiny")
     if "gpus" not in skip:
         yield _check_gpus(settings, shape)
     if "memory" not in skip:
@@ -207,10 +205,6 @@ def find_model(settings: Settings, out: Path) -> str | Path | None:
     if settings.train.start:
         return find_start_model(settings.train.start)
     return None if settings.model.name == "tiny" else settings.model.name
-
-
-def find_shape(model: str | Path | None) -> Shape | None:
-    return _TINY if model is None else read_shape(model)
 
 
 def nearest_folder(path: Path) -> Path:
