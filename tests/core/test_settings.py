@@ -159,8 +159,8 @@ def test_a_run_name_holds_no_control_character():
 
 
 def test_an_unknown_preset_or_a_missing_file_is_refused(tmp_path):
-    with pytest.raises(UserError, match=r"no preset named 'gpu'.*cpu"):
-        load_settings("gpu")
+    with pytest.raises(UserError, match=r"no preset named 'tpu'.*cpu"):
+        load_settings("tpu")
     with pytest.raises(UserError, match=r"absent\.yaml: No such file"):
         load_settings(config=tmp_path / "absent.yaml")
 

@@ -32,6 +32,8 @@ def default_folder(model: str | None, recipe: Record, settings: Settings) -> Pat
     named_by |= {f"optimizer.{name}": value for name, value in settings.optimizer}
     if settings.tasksets == (STUDY,):
         del named_by["tasksets"]
+    if not settings.model.lora_rank:
+        del named_by["model.lora_rank"]
     return Path("runs") / f"pilot-{digest([model, named_by])[:8]}"
 
 
