@@ -19,6 +19,7 @@ agent:
 warm_start:
   learning_rate: 1.5e-4
 train:
+  task_sampling: adaptive
   learning_rate: 3.0e-5
   warmup_steps: 5
 cost:
