@@ -57,6 +57,7 @@ def test_a_missing_torch_is_refused(tmp_path):
         ("--out run --arm ppo", "no arm named 'ppo'"),
         ("--dry-run --json --arm ppo", "no arm named 'ppo'"),
         ("--out run --preset tpu", "no preset named 'tpu'"),
+        ("--dry-run --preset gpu --set train.overlap=true", "Set sampler.sleep=false"),
         ("--out run --steps ten", "train.steps"),
         ("--out run --set train.families=A,Z", "'Z'"),
         ("--out run --set train.tasks=E0", "not a task id"),

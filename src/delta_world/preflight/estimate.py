@@ -124,7 +124,8 @@ def _gpus(settings: Settings) -> int:
 def _time_and_cost(settings: Settings, pace: _Pace, gpus: int) -> list[str]:
     train, families = settings.train, len(families_of(settings))
     scoring = pace.scoring * (1 + get_algorithm(settings).needs_reference)
-    step = train.prompts * train.rollouts * (pace.sampling + scoring + pace.update * train.updates_per_step)
+    phases = pace.sampling, scoring + pace.update * train.updates_per_step
+    step = train.prompts * train.rollouts * (max(phases) if train.overlap else sum(phases))
     evaluated = 1 + math.ceil(train.steps / settings.eval.every) if settings.eval.enabled else 0
     evaluation = families * settings.eval.per_family * settings.eval.samples * (pace.sampling + pace.scoring)
     sft = 0 if train.start else families * settings.warm_start.per_family * settings.warm_start.epochs

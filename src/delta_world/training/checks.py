@@ -41,6 +41,8 @@ def check_overlap(settings: Settings) -> None:
         raise UserError(f"{needs}, and a colocated one sleeps. Set nemo.placement to own_gpu or own_node.")
     if settings.engine.name == "local" and not settings.sampler.server:
         raise UserError(f"{needs}, and PyTorch samples from the trainer's. Set sampler.python or sampler.url.")
+    if settings.engine.name == "local" and settings.sampler.sleeps:
+        raise UserError(f"{needs}, and this one sleeps. Set sampler.sleep=false, and give it a GPU with sampler.gpu.")
     pauses = {"train.checkpoint_every": settings.train.checkpoint_every, "guard.window": settings.guard.window}
     for name, every in (pauses | ({"eval.every": settings.eval.every} if settings.eval.enabled else {})).items():
         if every == 1:
