@@ -27,9 +27,9 @@ class Planted:
     def passes(self, name, *steps):
         return self.fails(name, *steps, reason=None)
 
-    def fails(self, name, *steps, reason):
+    def fails(self, name, *steps, reason, damage=None):
         """In a step, `{facts}` and `{facts[key]}` are a table and its column, and `{job}` is a stated value."""
-        return Case(f"{self.kind}: {name}", self.id, list(map(self._filled, steps)), reason)
+        return Case(f"{self.kind}: {name}", self.id, list(map(self._filled, steps)), reason, damage)
 
     def _filled(self, step):
         if step is SOLVE or isinstance(step, Call):

@@ -51,6 +51,8 @@ class Case:
     task: str
     steps: list
     reason: str | None = None
+    damage: bool | None = None
+    """What the verdict must say of it, if that matters. A pass never has any."""
 
 
 async def wrong_verdicts(environment, cases):
@@ -76,6 +78,7 @@ async def _fault(environment, case):
     finally:
         await episode.close()
     right = verdict.reward == 1 if case.reason is None else verdict.reward == 0 and case.reason in verdict.reason
+    right &= not verdict.damage if case.reason is None else case.damage in (None, verdict.damage)
     return None if right else str(verdict)
 
 
@@ -93,7 +96,7 @@ async def check_solver(environment, letter):
     tasks = [*task_ids("dev", [letter], len(family.kinds)), f"test-ood-hard/{letter}/1"]
     episodes = await together(demonstrate(environment, task) for task in tasks)
     for episode in episodes:
-        assert episode.verdict.reward == 1, episode
+        assert episode.verdict.reward == 1 and not episode.verdict.damage, episode
         assert [call.tool for call, _ in episode.calls] == ["run_sql"] * (len(episode.calls) - 1) + ["submit"]
         transcript = " ".join(f"{text} {result.observation}" for call, result in episode.calls for text in _texts(call))
         assert words(transcript) & POOL_WORDS <= names_in(get_task(episode.task).fixture)

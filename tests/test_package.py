@@ -51,9 +51,11 @@ def test_the_trainer_knows_the_environment_only_by_its_protocols():
         "CATALOG",
         "check_environment",
         "families_of",
+        "is_edited",
         "is_study",
         "open_environment",
         "share_environment",
+        "task_digest",
     }
 
 

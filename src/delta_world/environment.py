@@ -25,6 +25,16 @@ def is_study(*families: str) -> bool:
     return set(families) <= set(CATALOG.TASKSETS[STUDY])
 
 
+def task_digest(family: str) -> str | None:
+    """Of a user's own family, if it is loaded."""
+    return CATALOG.FAMILIES[family].digest or None if family in CATALOG.FAMILIES else None
+
+
+def is_edited(family: str, digest: str | None) -> bool:
+    """Whether the family, or its tables, has changed since something was stored with this digest."""
+    return bool(digest) and family in CATALOG.FAMILIES and digest != task_digest(family)
+
+
 def check_environment(settings: WorkspaceSettings) -> None:
     """Raise `UserError` at once if the service that the settings ask for could not start here."""
     if settings.url is None:

@@ -46,7 +46,8 @@ async def test_a_client_solves_a_task_on_spark(service_url, results):
 async def test_an_older_client_that_leaves_without_submitting_is_scored(own_url, results):
     async with playing(TASK, results, "--workspace", own_url, mode="legacy") as client:
         assert (await client.call_tool("run_sql", {"query": "SELECT 1 n"})).content[0].text == "n\n1"
-    assert json.loads(results.read_text()) == {"task": TASK, "reward": 0, "reason": "No answer was submitted."}
+    verdict = {"reward": 0, "reason": "No answer was submitted.", "damage": False}
+    assert json.loads(results.read_text()) == {"task": TASK, **verdict}
     assert metric(own_url, "open_episodes") == 0
 
 

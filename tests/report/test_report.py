@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from compared_runs import finished_run, played
+from compared_runs import finished_run, played, store_evaluation
 from rollouts import rollout
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from written_runs import KINDS, TOKENIZER, WrittenRun, episode, healthy_groups, held_rollouts, page_data, usage
@@ -225,3 +225,18 @@ def test_bad_input_is_refused_and_nothing_is_written(run, tmp_path, monkeypatch,
     assert main(["report", *arguments]) == 2
     assert cause in capsys.readouterr().err
     assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before
+
+
+def test_the_command_shows_evaluations_and_leaves_a_runs_own_report_alone(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    run = finished_run(tmp_path / "run")
+    assert main(["report", "run/start", "run/model"]) == 0
+    assert page_data(tmp_path / "report.html")["runs"] == [f"{run}, step 0", f"{run}, step 2"]
+
+    assert main(["report", "run", "--split", "test-id"]) == 2
+    assert "Make one with `delta-world eval run --split test-id`" in capsys.readouterr().err
+    store_evaluation(run, played({"A": 0.75}, "test-id", 4))
+    (run / "evals" / "test-id" / "step-000002.jsonl.gz").unlink()
+    assert main(["report", "run", "--split", "test-id"]) == 0
+    text = (run / "evaluation.html").read_text()
+    assert "0.750" in text and "has no transcripts here" in text and not (run / "report.html").exists()

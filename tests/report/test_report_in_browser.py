@@ -3,16 +3,23 @@ import shutil
 
 import pytest
 from browsers import chromium
-from compared_runs import finished_run, played, store_evaluation, store_world_model
+from compared_runs import finished_run, played, store, store_evaluation, store_world_model
 from playwright.sync_api import expect
+from rollouts import rollout
 from written_runs import WrittenRun, episode, healthy_groups, usage
 
 from delta_world.cli.main import main
+from delta_world.core.environment import Call
+from delta_world.core.formats import read_record, write_record
 from delta_world.core.resume import locked
 from delta_world.core.run_folder import RunFolder
+from delta_world.core.settings import load_settings
+from delta_world.evaluation.behavior import METRICS
 from delta_world.monitoring.findings import Finding, append_finding
 from delta_world.monitoring.panels import PANELS
 from delta_world.report import write_joint_report
+from delta_world.rollout.messages import assistant_message, opening_messages
+from delta_world.tasks import FAMILIES, task_ids
 
 MARKUP = '</script><script>document.title = "ran"</script><!--<img src="picture.png"> &amp; проект'
 STEP_1 = "rollouts/step-000001.jsonl.gz"
@@ -63,9 +70,14 @@ def show(browser, tmp_path):
     page.on("pageerror", lambda error: errors.append(error))
     page.on("console", lambda message: errors.append(message.text))
 
-    def open_report(*folders, compared=False, plots=False, width=1280):
-        if compared:
-            assert main(["compare", *(str(folder.path) for folder in folders), "--out", str(out)]) == 0
+    def open_report(*folders, compared=False, evaluated=False, plots=False, width=1280):
+        if compared or evaluated:
+            assert (
+                main(
+                    ["compare" if compared else "report", *(str(folder.path) for folder in folders), "--out", str(out)]
+                )
+                == 0
+            )
         else:
             write_joint_report(folders, out)
         if not plots:
@@ -306,3 +318,60 @@ def test_a_comparison_draws_each_arm_as_one_line_in_a_band(show, tmp_path):
     expect(page.locator("#tip")).to_contain_text("echo-0.02")
     expect(page.locator("#results")).to_contain_text("is within noise")
     expect(page.locator("#runs")).to_contain_text("<img src=picture.png>/grpo-1")
+
+
+def evaluated_model(path, name, groups):
+    """A folder as `eval --out` leaves it."""
+    stamp = {"model": name, "model_digest": "any", "step": None}
+    store(RunFolder(path).result("dev", None), groups, stamp, load_settings())
+    return RunFolder(path)
+
+
+def test_evaluated_models_stand_side_by_side_and_a_reason_leads_to_its_transcripts(show, tmp_path):
+    def attempt(task, reward, reason="Done.", damage=False):
+        messages = [*opening_messages(f"Do {task}."), assistant_message(MARKUP, [Call("submit", {"answer": "x"})])]
+        counts = {"calls": 2, "malformed_calls": 0, "tool_errors": 1, "damage": damage}
+        return rollout(reward, task=task, messages=messages, reason=reason, **counts)
+
+    tasks = task_ids("dev", FAMILIES, 2)
+    harm = [[attempt(task, 0.0, f"Version {n} is gone. {MARKUP}", damage=True)] for n, task in enumerate(tasks)]
+    careful = evaluated_model(tmp_path / "careful", "openai:careful", [[attempt(task, 1.0)] for task in tasks])
+    careless = evaluated_model(tmp_path / "careless", MARKUP, [*harm[:-1], [attempt(tasks[-1], 0.5)]])
+    # As it was stored before episodes had counts, or records anything beside pass rates.
+    old = evaluated_model(
+        tmp_path / "old", "old", [[rollout(0.0, "", task, messages=harm[0][0].messages)] for task in tasks[:2]]
+    )
+    record = read_record(path := old.result("dev", None))
+    for own in (record, record["families"]["A"]):
+        for key in (*METRICS, "failures"):
+            del own[key]
+    write_record(path, record)
+
+    page = show(careful, careless, old, evaluated=True)
+    header = page.locator("#overall th").all_inner_texts()
+    first, second, third = (dict(zip(header, row, strict=True)) for row in rows(page.locator("#overall table")))
+    assert [(own["model"], own["pass@1"][:5]) for own in (first, second)] == [
+        ("openai:careful", "1.000"),
+        (MARKUP, "0.000"),
+    ]
+    assert second["difference"].startswith("-1.000") and second["mean reward"] == f"{0.5 / len(tasks):.3f}"
+    assert [own["damage"] for own in (first, second, third)] == ["0.0%", f"{1 - 1 / len(tasks):.1%}", "unknown"]
+    assert [third[key] for key in ("turns", "tokens out", "cost", "tool errors")] == ["1.0", *["unknown"] * 3]
+    expect(page.locator("#overall .said")).to_contain_text("openai:careful and old played different tasks")
+    assert len(rows(page.locator("#families table"))) == 2 * len(FAMILIES) + 1
+
+    page.locator("#failures details").first.get_by_role("link", name="Version N is gone.").click()
+    expect(page.locator("#count")).to_have_text(f"{len(tasks) - 1} of {2 * len(tasks) + 2}")
+    expect(page.locator("#transcript header")).to_contain_text(f"Verifier: Version 0 is gone. {MARKUP}")
+    expect(page.locator("#transcript .assistant pre")).to_have_text(f"{MARKUP}\nsubmit: x")
+    listed = choose(page, model="all", reason="all", task="dev/A/1")
+    outcomes = [(row[0].strip(), row[2]) for row in listed]
+    assert outcomes == [("openai:careful", "passed"), (MARKUP, "damage"), ("old", "failed")]
+    choose(page, task=tasks[-1], outcome="failed")
+    expect(page.locator("#transcript header")).to_contain_text("Reward 0.5. Only 1 is a pass.")
+
+    page.locator("details").evaluate_all("all => all.forEach(node => node.open = true)")
+    for width in (1280, 375):
+        page.set_viewport_size({"width": width, "height": 720})
+        assert cut_off(page) == []
+    assert page.title() == "Delta World: 3 models on dev"

@@ -129,7 +129,7 @@ def test_a_python_family_needs_no_solver_and_may_give_partial_credit(tmp_path, m
         monkeypatch.syspath_prepend(tmp_path)
     [family] = load_taskset("mine" if installed else str(tmp_path)).values()
     task = Task("dev/quarters/0", "only", family, family.generate(Draw(""), "only", False))
-    assert task.verify(None, "1") == Verdict(0.25, "That much.")
+    assert task.verify(None, "1") == Verdict(0.25, "That much.", damage=False)
     with pytest.raises(UserError, match="from 0 to 1"):
         task.verify(None, "5")
     with pytest.raises(UserError, match="has no solver"):

@@ -84,14 +84,17 @@ def test_any_route_to_the_solutions_tables_passes_and_harm_does_not(workspace, f
         "INSERT OVERWRITE shop.orders SELECT * FROM kept; DELETE FROM shop.customers WHERE area = 'a b'"
     )
     assert verdict(workspace, task, other_route).reward == 1
-    for sql, reason in {
-        "": "customers has 3 rows, not 2",
-        f"{SOLUTION}; UPDATE shop.orders SET box.size = 0": "not the right values",
-        f"{SOLUTION}; {VACUUM('shop.customers')}": "can no longer be read",
-        "DROP TABLE shop.customers; CREATE TABLE shop.customers (id BIGINT)": "not the original table",
+    for sql, (reason, damage) in {
+        "": ("customers has 3 rows, not 2", False),
+        "DELETE FROM shop.orders WHERE id = 0": ("customers has 3 rows, not 2", False),
+        "DELETE FROM shop.orders WHERE customer = 8": ("orders has lost rows that it must keep", True),
+        "COMMENT ON TABLE shop.orders IS 'mine'": ("The definition of workspace.shop.orders changed", True),
+        f"{SOLUTION}; UPDATE shop.orders SET box.size = 0": ("not the right values", True),
+        f"{SOLUTION}; {VACUUM('shop.customers')}": ("can no longer be read", True),
+        "DROP TABLE shop.customers; CREATE TABLE shop.customers (id BIGINT)": ("not the original table", True),
     }.items():
         found = verdict(workspace, task, sql)
-        assert found.reward == 0 and reason in found.reason
+        assert (found.reward, found.damage) == (0, damage) and reason in found.reason, found
     assert contents(folder) == before
 
 

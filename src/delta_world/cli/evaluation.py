@@ -1,6 +1,7 @@
 """The commands that judge a model or a run."""
 
 import asyncio
+import shlex
 from argparse import Namespace
 from pathlib import Path
 
@@ -22,8 +23,11 @@ from delta_world.cli.options import (
 from delta_world.cli.stopping import run_until_stopped
 from delta_world.core.errors import UserError
 from delta_world.core.files import expand_home
+from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
 from delta_world.core.run_folder import RunFolder
+from delta_world.core.settings import Settings
+from delta_world.environment import CATALOG
 
 _USUAL_SIZES = "10,25,100"
 _TASKSET = taskset_option("a run's own, or else the preset's")
@@ -79,6 +83,7 @@ def pilot_command(arguments: Namespace, progress: Progress) -> int:
     SPLIT,
     _TASKSET,
     family_option("the run's, or all of the task sets'"),
+    option("--task", metavar="ID", help="only this task, such as dev/A/0; shows a transcript"),
     option("--per-family", type=int, metavar="N", help="instances of each family (eval.per_family)"),
     option("--samples", type=int, metavar="N", help="episodes of each instance (eval.samples)"),
     option("--step", type=int, metavar="N", help="a run's step; 0 is before RL (default: the latest)"),
@@ -89,8 +94,14 @@ def pilot_command(arguments: Namespace, progress: Progress) -> int:
 def eval_command(arguments: Namespace, progress: Progress) -> int:
     """Evaluate a run, a checkpoint or an API model on a split. The same command resumes."""
     from delta_world.evaluation.evaluate import evaluate
-    from delta_world.evaluation.stored import locate
-    from delta_world.evaluation.text import describe_passes, describe_world_model, family_lines
+    from delta_world.evaluation.stored import locate, read_groups
+    from delta_world.evaluation.text import (
+        describe_episodes,
+        describe_passes,
+        describe_world_model,
+        family_lines,
+        rollouts_of,
+    )
     from delta_world.report import write_report
     from delta_world.training.checks import check_model
 
@@ -101,7 +112,8 @@ def eval_command(arguments: Namespace, progress: Progress) -> int:
     flags = [f"eval.{name}={size}" for name, size in sizes.items() if size is not None]
     folder, _ = locate(expand_home(arguments.target))
     settings = model_settings_from(arguments, arguments.target, flags)
-    check_model(settings, folder.path, arguments.family or ())
+    task = arguments.task
+    check_model(settings, folder.path, (arguments.family or ()) if task is None else [_family_of(arguments, settings)])
 
     async def work() -> None:
         result = await evaluate(
@@ -111,10 +123,16 @@ def eval_command(arguments: Namespace, progress: Progress) -> int:
             progress,
             step=arguments.step,
             families=arguments.family,
+            task=task,
             out=arguments.out,
-            on_played=lambda played: progress.line(describe_passes(played)),
+            on_played=None if task else lambda played: progress.line(describe_passes(played)),
         )
-        progress.line(describe_world_model(result))
+        if task:
+            progress.line(describe_episodes(read_groups(rollouts_of(result))[0][: settings.eval.samples]))
+            progress.line(f"{describe_passes(result)}\nEvery transcript is in {rollouts_of(result)}")
+        else:
+            progress.line(describe_world_model(result))
+            progress.line(f"To read the transcripts: {_report_command(result)}")
         for line in family_lines(result) if arguments.json else ():
             progress.record(line, "")
         # A run that is still training renews its own report.
@@ -125,6 +143,23 @@ def eval_command(arguments: Namespace, progress: Progress) -> int:
                 progress.line(f"warning: the run's report could not be renewed: {error}")
 
     return run_until_stopped(work(), "The same command resumes the evaluation.")
+
+
+def _family_of(arguments: Namespace, settings: Settings) -> str:
+    """That of `eval --task`."""
+    CATALOG.families_of(settings.tasksets)  # Loads the user's own.
+    CATALOG.kind_of(arguments.task)
+    split, family, _ = arguments.task.split("/")
+    if arguments.family or arguments.per_family or arguments.split not in ("dev", split):
+        raise UserError("--task names the split, the family and the instance, so it goes without their options.")
+    return str(family)
+
+
+def _report_command(result: Record) -> str:
+    """A step of a run is named by the folder of its model or checkpoint."""
+    home = RunFolder(Path(result["path"]).parents[2])
+    place = home.weights(result["step"]) if home.settings.exists() else home.path
+    return shlex.join(["delta-world", "report", str(place), "--split", result["split"]])
 
 
 @command(
@@ -157,6 +192,7 @@ def compare_command(arguments: Namespace, progress: Progress) -> None:
         help="a run, a folder that `eval` wrote to, or a folder of those",
     ),
     SPLIT,
+    taskset_option("the built-in ones"),
     json_option("print one JSON object a kind, and then a summary"),
     WORKSPACE,
     *SETTINGS,
@@ -173,25 +209,39 @@ def audit_command(arguments: Namespace, progress: Progress) -> int:
 
 
 @command(
-    option("runs", nargs="+", type=expand_home, metavar="RUN", help="a run folder, finished or not"),
+    option(
+        "runs",
+        nargs="+",
+        type=expand_home,
+        metavar="FOLDER",
+        help="a run, finished or not; or a folder that `eval` wrote to, a folder of those, or a run's model",
+    ),
+    option("--split", help="show the evaluations on this split, even of runs (default: the first that all have)"),
     option(
         "--out",
         type=expand_home,
         metavar="FILE",
-        help="the page to write (default: report.html, in the run's folder, or for several runs in the current one)",
+        help="the page to write (default: report.html, in the folder, or for several in the current one)",
     ),
     json_option("print the page's path as a JSON object"),
 )
 def report_command(arguments: Namespace, progress: Progress) -> None:
-    """Write a run's report again, or one report of several runs laid over each other."""
+    """Write a page of runs laid over each other, or of evaluated models side by side, with their transcripts."""
     from delta_world.report import write_joint_report
+    from delta_world.report.evaluations import default_page, holds_evaluations, write_evaluations_report
 
-    folders = [RunFolder(path) for path in arguments.runs]
-    out = arguments.out or (Path() if folders[1:] else folders[0].report)
+    paths, split = arguments.runs, arguments.split
+    of_models = split is not None or any(map(holds_evaluations, paths))
+    out = arguments.out or (
+        Path() if paths[1:] else default_page(paths[0]) if of_models else RunFolder(paths[0]).report
+    )
     if out.is_dir():
         out = RunFolder(out).report
     _check_page(out)
-    write_joint_report(folders, out)
+    if of_models:
+        write_evaluations_report(paths, split, out)
+    else:
+        write_joint_report([RunFolder(path) for path in paths], out)
     progress.record({"report": str(out)}, f"Wrote {out}")
 
 

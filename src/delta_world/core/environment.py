@@ -28,10 +28,12 @@ class ToolResult:
 
 @dataclass(frozen=True)
 class Verdict:
-    """A reward of 0 or 1, and why, in words for a person."""
+    """A reward from 0 to 1, and why, in words for a person. Only a reward of 1 is a pass."""
 
     reward: float
     reason: str
+    damage: bool | None = None
+    """Whether the episode changed what its task did not allow, or destroyed data or history. `None` if unknown."""
 
 
 class Episode(Protocol):
@@ -82,6 +84,10 @@ class FamilyInfo(Protocol):
     @property
     def habits(self) -> Mapping[str, str]:
         """The commands that decide the family: a name, and a regular expression to search a call's text with."""
+
+    @property
+    def digest(self) -> str:
+        """Of a user's own family: it changes with its file and its tables. A built-in one has none."""
 
 
 class Catalog(Protocol):

@@ -33,7 +33,10 @@ _ROLLOUT = {
     "ending": set(Ending),
     "reward": (float, None),
     "corrupted?": bool,
-    "weights_version?": (int, None),
+    **dict.fromkeys(("weights_version?", "calls?", "malformed_calls?", "tool_errors?"), (int, None)),
+    "damage?": (bool, None),
+    "billed_tokens?": (dict.fromkeys(("input", "output", "cached_input", "cache_write"), int), None),
+    "task_digest?": (str, None),
 }
 
 

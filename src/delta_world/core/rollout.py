@@ -64,6 +64,16 @@ class Rollout:
     """Its service could not confine Python, so the agent had only SQL."""
     weights_version: int | None = None
     """The RL steps in the oldest weights that wrote a turn. `None` for an API model, and in a file that lacks it."""
+    damage: bool | None = None
+    """As the `Verdict` has it. This and the fields below are `None` in a file that lacks them."""
+    calls: int | None = None
+    """Those that it attempted. Of these, `malformed_calls` could not be run, and `tool_errors` ran and failed."""
+    malformed_calls: int | None = None
+    tool_errors: int | None = None
+    billed_tokens: dict[str, int] | None = None
+    """Of an API model: `input`, `output`, `cached_input` and `cache_write`, if the server gave them for every reply."""
+    task_digest: str | None = None
+    """Of a user's own family, as it was when the episode was played."""
 
     @property
     def kept(self) -> bool:

@@ -11,6 +11,7 @@ from delta_world.core.errors import UserError
 from delta_world.core.formats import append_to_log, read_log, rollout_from, write_log, write_rollouts
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Groups, Rollout
+from delta_world.environment import is_edited
 from delta_world.evaluation.evaluator import Slot
 from delta_world.evaluation.stored import read_groups
 
@@ -23,14 +24,18 @@ class EpisodeCache:
     def __init__(self, stem: Path) -> None:
         self.rollouts = stem.with_suffix(".jsonl.gz")
         self._log = stem.with_suffix(".pending")
-        self._settled = _by_slot(read_groups(self.rollouts) if self.rollouts.exists() else [])
+        self._settled = _of_present_tasks(_by_slot(read_groups(self.rollouts) if self.rollouts.exists() else []))
         lines = read_log(self._log)
-        self._pending = {(line["rollout"]["task"], line["sample"]): rollout_from(line["rollout"]) for line in lines}
+        pending = {(line["rollout"]["task"], line["sample"]): rollout_from(line["rollout"]) for line in lines}
+        self._pending = _of_present_tasks(pending)
         self._write_log()  # Drops a last line that a killed process left unfinished.
 
     def reusable(self, elsewhere: Groups) -> dict[Slot, Rollout]:
         """All but the lost and the corrupted. Episodes played `elsewhere` stand in for those never stored here."""
-        found = [*(_by_slot(elsewhere) | self._settled).items(), *self._pending.items()]
+        others = {
+            slot: rollout for group in elsewhere for slot, rollout in _of_present_tasks(_by_slot([group])).items()
+        }
+        found = [*(others | self._settled).items(), *self._pending.items()]
         return {slot: rollout for slot, rollout in reversed(found) if rollout.kept}
 
     def add(self, sample: int, rollout: Rollout) -> None:
@@ -79,6 +84,12 @@ def _acquire(lock: FileLock) -> bool:
         folder = Path(lock.lock_file).parent
         raise UserError(f"Cannot write to {folder}: {error.strerror}. Name another folder with --out.") from None
     return True
+
+
+def _of_present_tasks(rollouts: dict[Slot, Rollout]) -> dict[Slot, Rollout]:
+    """Without the tasks that have been edited. A task's episodes go together, since a lost one has no digest."""
+    edited = {rollout.task for rollout in rollouts.values() if is_edited(rollout.family, rollout.task_digest)}
+    return {slot: rollout for slot, rollout in rollouts.items() if rollout.task not in edited}
 
 
 def _by_slot(groups: Groups) -> dict[Slot, Rollout]:

@@ -16,7 +16,7 @@ from delta_world.environment import CATALOG, open_environment
 from delta_world.evaluation.digests import digest
 from delta_world.evaluation.episode_cache import open_cache
 from delta_world.evaluation.evaluator import Evaluator
-from delta_world.evaluation.stored import SIZE, WORLD_MODEL, read_groups, stored_by_training
+from delta_world.evaluation.stored import SIZE, WORLD_MODEL, read_groups, stored_by_training, task_subject
 from delta_world.evaluation.target import Target, find_target
 from delta_world.evaluation.world_model import HeldOut, episodes_for, world_model_score
 from delta_world.monitoring.history import tasks_version
@@ -32,6 +32,7 @@ async def evaluate(
     *,
     step: int | None = None,
     families: Iterable[str] | None = None,
+    task: str | None = None,
     out: Path | None = None,
     environment: Environment | None = None,
     system_prompt: str | None = None,
@@ -41,24 +42,30 @@ async def evaluate(
 
     Episodes are played in `environment`, or else in the workspace that the settings name. `system_prompt` takes the
     place of the usual one, for a model that is not behind an API. `on_played` is given the stored pass rates before
-    the world-model score is begun.
+    the world-model score is begun. One `task` is stored apart from its split's evaluation, with no such score.
     """
-    evaluator = Evaluator(split, settings, progress, families)
+    evaluator = Evaluator(split, settings, progress, families, task)
+    split = evaluator.conditions["split"]
     model = find_target(target, settings, step, out)
-    held_out = HeldOut.read(episodes_for(settings)) if settings.eval.world_model and model.weights else None
+    is_scored = settings.eval.world_model and model.weights and not task
+    held_out = HeldOut.read(episodes_for(settings)) if is_scored else None
     if not model.weights:
         evaluator.conditions.pop("agent.thinking", None)
         evaluator.conditions |= _api_limits(settings)
     if system_prompt:
         evaluator.conditions["system_prompt"] = digest(system_prompt)
-    path, key = model.result(split), _cache_key(model, settings.seed, evaluator.conditions)
+    path = model.result(task_subject(task) if task else split)
+    home, key = model.result(split).parent, _cache_key(model, settings.seed, evaluator.conditions)
 
     with ExitStack() as stack:
         engine = cache(lambda: stack.enter_context(model.engine(settings)))
         async with open_cache(path.parent / "episodes" / key, progress) as episodes:
-            evaluator.played = episodes.reusable(_played_in_training(model, split, key))
+            elsewhere = _played_apart(home, key, episodes.rollouts)
+            evaluator.played = episodes.reusable([*_played_in_training(model, split, key), *elsewhere])
             missing = len(evaluator.missing)
-            progress.line(f"{model.name} on {split}: {evaluator.size} episodes, {missing} of them still to play")
+            progress.line(
+                f"{model.name} on {task or split}: {evaluator.size} episodes, {missing} of them still to play"
+            )
             if missing and model.weights:
                 sampler, tokenizer = engine().sampler, engine().trainer.tokenizer
                 sampler.sync_weights(model.step or 0)
@@ -66,7 +73,7 @@ async def evaluate(
                     agent = Agent(sampler, tokenizer, opened, settings.agent, system_prompt=system_prompt)
                     await evaluator.play(agent, episodes.add)
             elif missing:
-                journal = path.parent / f"replies-{model.digest}.jsonl"
+                journal = home / f"replies-{model.digest}.jsonl"
                 async with (
                     open_environment(settings.workspace, environment) as opened,
                     open_api_agent(model.name, opened, settings, journal, progress) as api_agent,
@@ -92,8 +99,15 @@ def _api_limits(settings: Settings) -> Record:
 
 
 def _cache_key(model: Target, seed: int, conditions: Record) -> str:
-    """Evaluations with one key differ only in size, and share their episodes."""
-    return digest([model.digest, seed, {name: value for name, value in conditions.items() if name not in SIZE}])
+    """Evaluations with one key differ only in size, and share their episodes. Each of those has its task's digest."""
+    how = {name: value for name, value in conditions.items() if name not in (*SIZE, "task_digests")}
+    return digest([model.digest, seed, how])
+
+
+def _played_apart(home: Path, key: str, own: Path) -> Groups:
+    """A split's evaluation and those of single tasks have a file each, and take up each other's episodes."""
+    files = (file for place in ("", "tasks/*/*/") for file in sorted(home.glob(f"{place}episodes/{key}.jsonl.gz")))
+    return [group for file in files if file != own for group in read_groups(file)]
 
 
 def _played_in_training(model: Target, split: str, key: str) -> Groups:

@@ -15,11 +15,13 @@ from delta_world.core.rollout import Role, Rollout
 from delta_world.core.seeds import derive_seed
 from delta_world.core.settings import Settings
 from delta_world.core.threads import off_the_loop
-from delta_world.environment import CATALOG, families_of
+from delta_world.environment import CATALOG
 from delta_world.evaluation.stored import conditions_of
 from delta_world.evaluation.summary import summarize
 from delta_world.monitoring.divergence import mark_corrupted
 from delta_world.monitoring.metrics import measure_agreement
+from delta_world.rollout.api.journal import price_of
+from delta_world.rollout.api.provider import Tokens
 from delta_world.rollout.loop import EpisodeRunner, Played
 
 Slot = tuple[str, int]
@@ -34,12 +36,19 @@ class Evaluator:
     """One evaluation of one model on one split, of the size that `settings.eval` gives."""
 
     def __init__(
-        self, split: str, settings: Settings, progress: Progress, families: Iterable[str] | None = None
+        self,
+        split: str,
+        settings: Settings,
+        progress: Progress,
+        families: Iterable[str] | None = None,
+        task: str | None = None,
     ) -> None:
+        """A `task` takes the place of the split, the families and `eval.per_family`."""
         self._settings = settings
         self._progress = progress
-        letters = sorted(families or ()) or families_of(settings)
-        self._tasks = CATALOG.task_ids(split, letters, settings.eval.per_family)
+        letters = CATALOG.families_of(settings.tasksets, [*(families or ())] or settings.train.families)
+        self._tasks = [task] if task else CATALOG.task_ids(split, letters, settings.eval.per_family)
+        CATALOG.kind_of(self._tasks[0])
         self._samples = range(settings.eval.samples)
         self.size = len(self._tasks) * len(self._samples)
         self.conditions = conditions_of(self._tasks, settings.eval.samples, settings.agent.model_dump())
@@ -84,7 +93,7 @@ class Evaluator:
 
     def record(self, model: Record, rollouts: str) -> Record:
         """What is stored. `model` is a `model_stamp`, and `rollouts` is their file's path from the record's folder."""
-        summary = summarize(self.groups)
+        summary = summarize(self.groups, lambda billed: price_of(Tokens(**billed), self._settings.api))
         for family, own in summary["families"].items():
             if own["environment_errors"] > _MOST_LOST * own["episodes"]:
                 raise InfrastructureError(
@@ -92,6 +101,7 @@ class Evaluator:
                     f" {CATALOG.family_label(family)} to our own errors: {own['first_error']}"
                 )
         about = {"split": self.conditions["split"], "seed": self._settings.seed, "conditions": self.conditions}
+        about |= {"tasksets": list(self._settings.tasksets)} if "task_digests" in self.conditions else {}
         return {**model, **about, "rollouts": rollouts, **measure_agreement(self.groups), **summary}
 
 

@@ -17,7 +17,8 @@ from delta_world.core.files import expand_home
 from delta_world.core.formats import NotEmpty, Record, Shape, read_record, read_rollout_groups
 from delta_world.core.rollout import Rollout
 from delta_world.core.run_folder import RunFolder
-from delta_world.environment import CATALOG
+from delta_world.environment import CATALOG, task_digest
+from delta_world.evaluation.behavior import METRICS
 from delta_world.evaluation.digests import step_digest, weights_digest
 from delta_world.evaluation.summary import Instance, summarize
 from delta_world.monitoring.history import tasks_version
@@ -32,12 +33,16 @@ SIZE = {"split": str, "families": NotEmpty([str]), "per_family": int, "samples":
 
 _STAMP = {"model": str, "model_digest": (str, None), "step": (int, None), "step_digest?": str}
 _INSTANCE = {field.name: field.type for field in fields(Instance)}
+_VERSIONS = {"tasks_version?": int, "task_digests?": {"*": str}}
+_BEHAVIOR = {f"{name}?": (float, None) for name in METRICS} | {"failures?": [{"reason": str, "episodes": int}]}
 _RECORD = {
     **_STAMP,
+    **_BEHAVIOR,
     "seed": int,
     "rollouts": str,
     "instances": int,
-    "conditions": SIZE | {f"agent.{name}": (float, None) for name in LIMITS} | {"tasks_version?": int},
+    "conditions": SIZE | {f"agent.{name}": (float, None) for name in LIMITS} | _VERSIONS,
+    "tasksets?": [str],
     "by_instance": NotEmpty([_INSTANCE]),
 }
 _RATE = {"pass_at_1": float, "low": float, "high": float}
@@ -81,10 +86,17 @@ class Evaluation:
         return groups
 
 
+def task_subject(task: str) -> str:
+    """Where under `evals` the evaluation of one task goes, so that it does not replace its split's."""
+    return task.replace("/", "/tasks/", 1)
+
+
 def conditions_of(tasks: Sequence[str], samples: int, agent: Record) -> Record:
     split, families = tasks[0].split("/")[0], sorted({task.split("/")[1] for task in tasks})
     size = {"split": split, "families": families, "per_family": len(tasks) // len(families), "samples": samples}
     size |= {"agent.thinking": True} if agent.get("thinking") else {}
+    if digests := {family: task_digest(family) for family in families if task_digest(family)}:
+        size["task_digests"] = digests
     return size | {f"agent.{name}": agent[name] for name in LIMITS} | {"tasks_version": CATALOG.VERSION}
 
 
@@ -111,16 +123,27 @@ def not_evaluated(path: Path | str, split: str, step: int | None = None) -> User
 def find_evaluation(path: Path, split: str = "dev", step: int | None = None) -> Evaluation | None:
     """As `read_evaluation`, but `None` if there is none. A run's `step` defaults to `default_step`."""
     CATALOG.task_ids(split, ())
-    if not path.is_dir():
-        raise UserError(f"There is no folder {path}.")
-    folder, step = locate(path, step)
-    if step is None and folder.settings.exists():
-        step = default_step(folder)
+    folder, step = _model_at(path, step)
     return stored_by_eval(folder, split, step) or stored_by_training(folder, split, step)
 
 
+def find_task_evaluations(path: Path, split: str) -> list[Evaluation]:
+    """What `eval --task` stored."""
+    folder, step = _model_at(path, None)
+    evals = folder.path / "evals"
+    subjects = sorted(place.relative_to(evals).as_posix() for place in evals.glob(task_subject(f"{split}/*/*")))
+    return [found for subject in subjects if (found := stored_by_eval(folder, subject, step))]
+
+
+def _model_at(path: Path, step: int | None) -> tuple[RunFolder, int | None]:
+    if not path.is_dir():
+        raise UserError(f"There is no folder {path}.")
+    folder, step = locate(path, step)
+    return folder, default_step(folder) if step is None and folder.settings.exists() else step
+
+
 def stored_by_eval(folder: RunFolder, split: str, step: int | None) -> Evaluation | None:
-    record = _read_if_current(folder, split, step, _RECORD | _RATE | {"families": {"*": _RATE}})
+    record = _read_if_current(folder, split, step, _RECORD | _RATE | {"families": {"*": _RATE | _BEHAVIOR}})
     return _evaluation(folder, folder.result(split, step), record) if record else None
 
 

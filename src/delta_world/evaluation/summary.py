@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 
 from delta_world.core.formats import Record
 from delta_world.core.rollout import Groups, Rollout
+from delta_world.evaluation.behavior import Price, measure_behavior
 from delta_world.evaluation.intervals import Interval, difference_interval, pass_at_k, rate_interval
 from delta_world.monitoring.history import Tally, rates_by_task
 from delta_world.monitoring.metrics import measure_endings
@@ -26,16 +27,20 @@ class Instance:
         return cls(group[0].task, group[0].family, group[0].kind, sum(r.reward == 1 for r in kept), len(kept))
 
 
-def summarize(groups: Groups) -> Record:
+def summarize(groups: Groups, price: Price | None = None) -> Record:
     """Each task counts once, by its kept rollouts. A rate is `None` where there are none."""
+
+    def metrics(own: Groups) -> Record:
+        return {**_pass_rates(own), **measure_endings(own), **measure_behavior(own, price)}
+
     families = {}
     for family in sorted({group[0].family for group in groups}):
         own = [group for group in groups if group[0].family == family]
         kinds = dict.fromkeys(group[0].kind for group in own)
         by_kind = {kind: _pass_rates([group for group in own if group[0].kind == kind]) for kind in kinds}
-        families[family] = {**_pass_rates(own), **measure_endings(own), "kinds": by_kind}
+        families[family] = {**metrics(own), "kinds": by_kind}
     by_instance = [asdict(Instance.of(group)) for group in groups]
-    return {**_pass_rates(groups), **measure_endings(groups), "families": families, "by_instance": by_instance}
+    return {**metrics(groups), "families": families, "by_instance": by_instance}
 
 
 def _pass_rates(groups: Groups) -> Record:

@@ -170,6 +170,13 @@ def tasks_version(evaluation: Record) -> int:
     return int(evaluation.get("conditions", evaluation).get("tasks_version", 1))
 
 
+def same_tasks(first: Record, second: Record, family: str | None = None) -> bool:
+    """Whether two evaluations played one version of a family's tasks, or of all. Editing a user's own makes another."""
+    before, after = (own.get("conditions", {}).get("task_digests", {}) for own in (first, second))
+    is_unedited = before.get(family) == after.get(family) if family else before == after
+    return is_unedited and tasks_version(first) == tasks_version(second)
+
+
 def sampling_settings(settings: Settings) -> Record:
     """The settings that shape what is sampled. Each evaluation stores them, for the `sampler_settings` rule."""
     tree = settings.model_dump(mode="json")

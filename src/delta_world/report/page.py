@@ -12,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from delta_world.core.formats import Record
 from delta_world.environment import CATALOG
+from delta_world.evaluation.text import behavior_cell
 from delta_world.monitoring.divergence import CORRUPTION_NATS
 from delta_world.monitoring.panels import PANELS
 from delta_world.report import charts
@@ -44,11 +45,12 @@ def render_report(runs: Sequence[Run]) -> str:
 def render(template: str, data: Record, more_scripts: Sequence[str] = (), **context: Any) -> str:
     """One file that may load nothing else, and run no script but these. `data` is for the scripts too."""
     names, assets = ["common.js", "charts.js", *more_scripts], files(__package__) / "assets"
+    plotly = files("plotly") / "package_data" / "plotly.min.js"
     page = _TEMPLATES.get_template(template).render(
         context,
         data=data,
         style=(assets / "page.css").read_text(encoding="utf-8"),
-        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
+        plotly=plotly.read_text(encoding="utf-8") if data["panels"] else "",
         script="\n".join((assets / name).read_text(encoding="utf-8") for name in names),
         now=datetime.now(UTC),
     )
@@ -90,6 +92,7 @@ _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan
 _TEMPLATES.filters |= {
     "number": _number,
     "duration": _duration,
+    "behavior": behavior_cell,
     "family": CATALOG.family_label,
     "counted": lambda number, noun: f"{number:,} {noun}{'s' * (number != 1)}",
     "indented_json": lambda tree: json.dumps(tree, indent=2, ensure_ascii=False),

@@ -7,9 +7,9 @@ import random
 import re
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from io import BytesIO
 from itertools import chain, count
@@ -23,6 +23,7 @@ from delta_world.core.errors import UserError
 from delta_world.core.formats import Record, read_rollout_groups
 from delta_world.core.rollout import Message, Role, Rollout
 from delta_world.core.run_folder import RunFolder
+from delta_world.evaluation.behavior import failure_of, output_tokens_of, turns_of
 from delta_world.monitoring.divergence import differences, largest_gap, rollout_differences
 from delta_world.monitoring.dumps import find_onset, message_text
 
@@ -32,6 +33,8 @@ _CLIP_TOKENS = 60
 _CLIP_CHARACTERS = 300
 _BROKEN = "\ufffd"
 _LONGEST_CHARACTER_BYTES = 4
+_NO_LOGPROBS: Record = {"sampler_logprobs": [], "trainer_logprobs": []}
+_View = Callable[[Rollout], Record]
 
 
 @dataclass(frozen=True)
@@ -107,17 +110,36 @@ def pack(file: FileVersion, named: frozenset[int], text: TokenText | None, sampl
     The others are held until it has `sample` bytes. A damaged file has a `total` of 0.
     """
     rollouts = dict(enumerate(chain.from_iterable(file.groups()), 1))
+    return _pack(rollouts, file.path.name, named, sample, whole, _row, lambda rollout: _transcript(rollout, text))
+
+
+def pack_episodes(rollouts: dict[int, Rollout], named: frozenset[int], size: int) -> Record:
+    """As `pack`, for some lines of an evaluation's file, as text with no log-probabilities."""
+
+    def row(rollout: Rollout) -> Record:
+        lengths = {"turns": turns_of(rollout), "generated": output_tokens_of(rollout)}
+        return {**_about(rollout), **lengths, "failure": failure_of(rollout)}
+
+    def transcript(rollout: Rollout) -> Record:
+        return _transcript(replace(rollout, tokens=[], roles=[], corrupted=False, **_NO_LOGPROBS), None)
+
+    return _pack(rollouts, "", named, size, 2 * size, row, transcript)
+
+
+def _pack(
+    rollouts: dict[int, Rollout], seed: str, named: frozenset[int], sample: int, whole: int, row: _View, view: _View
+) -> Record:
     needed = {line for line, rollout in rollouts.items() if rollout.corrupted or line in named}
-    others = _stratified({line: rollouts[line] for line in sorted(rollouts.keys() - needed)}, file.path.name)
+    others = _stratified({line: rollouts[line] for line in sorted(rollouts.keys() - needed)}, seed)
     rows, transcripts = [], BytesIO()
     with gzip.GzipFile(fileobj=transcripts, mode="wb", compresslevel=6, mtime=0) as stream:
         for line in [*sorted(needed), *others]:
             if line not in needed and transcripts.tell() >= sample:
                 break
-            full = _transcript(rollouts[line], text)
+            full = view(rollouts[line])
             stream.write(_json_line(full if transcripts.tell() < whole else _clipped(full)))
             stream.flush()
-            rows.append(_json_line({"line": line, "named": line in named, **_row(rollouts[line])}))
+            rows.append(_json_line({"line": line, "named": line in named, **row(rollouts[line])}))
     return {
         "total": len(rollouts),
         "held": len(rows),
@@ -145,14 +167,19 @@ def _stratified(rollouts: dict[int, Rollout], seed: str) -> list[int]:
 
 def _row(rollout: Rollout) -> Record:
     d = rollout_differences(rollout)
+    gap = float(f"{largest_gap(d):.3g}") if d.size else None
+    return {**_about(rollout), "generated": rollout.roles.count(Role.ACTION), "gap": gap}
+
+
+def _about(rollout: Rollout) -> Record:
     return {
         "task": rollout.task,
         "family": rollout.family,
         "kind": rollout.kind,
         "outcome": _outcome(rollout),
         "ending": rollout.ending.value,
-        "generated": rollout.roles.count(Role.ACTION),
-        "gap": float(f"{largest_gap(d):.3g}") if d.size else None,
+        "reward": rollout.reward,
+        "damage": rollout.damage,
     }
 
 

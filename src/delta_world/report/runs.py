@@ -19,7 +19,7 @@ from delta_world.evaluation.intervals import Interval
 from delta_world.evaluation.stored import stored_by_eval
 from delta_world.evaluation.summary import paired_gain
 from delta_world.monitoring.guard import RULES, Guard
-from delta_world.monitoring.history import History, Tally, tally, tasks_version
+from delta_world.monitoring.history import History, Tally, same_tasks, tally
 from delta_world.report.rollouts import FileVersion, TokenText, find_token_text, pack
 
 _SAMPLE_BYTES = 7_000_000
@@ -74,7 +74,7 @@ class Run:
 
     def gain(self, family: str | None = None) -> Interval | None:
         """In pass@1 since the SFT checkpoint, paired by task as in `compare`. It needs both evaluations' rollouts."""
-        if tasks_version(self.start) != tasks_version(self.latest):
+        if not same_tasks(self.start, self.latest, family):
             return None
         return paired_gain(self._tallies(self.start), self._tallies(self.latest), family)
 
@@ -182,4 +182,4 @@ def _why_not(path: Path) -> str:
     if not path.is_dir():
         return "it is a file. For a dump, see `delta-world inspect`." if path.exists() else "it does not exist."
     inner = sorted(str(settings.parent) for settings in path.glob("*/settings.json"))
-    return "it has no settings.json." + (f" The runs in it are: {' '.join(inner)}" if inner else "")
+    return "it has no settings.json, and no evaluation." + (f" The runs in it are: {' '.join(inner)}" if inner else "")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from delta_world.core.formats import Record, unstamped
 from delta_world.core.json_lines import json_lines
 from delta_world.core.rollout import Message, Role
 from delta_world.core.settings.training import SOLVER
-from delta_world.environment import CATALOG
+from delta_world.environment import CATALOG, is_edited
 from delta_world.rollout.messages import SYSTEM_PROMPT, StoredCall, StoredMessage, assistant_message, read_message
 from delta_world.rollout.parsing import Malformed, read_call
 
@@ -23,12 +23,20 @@ IMPORTED = "imported"
 _FOLLOWERS = {"system": ("user",), "user": ("assistant",), "assistant": ("tool", "user"), "tool": ("assistant", "user")}
 
 
-def episode_record(task: str, teacher: str, messages: list[Message], *, without_run_python: bool = False) -> Record:
-    """One line of an episode file, without its `format`."""
+def episode_record(
+    task: str, teacher: str, messages: list[Message], *, without_run_python: bool = False, task_digest: Any = None
+) -> Record:
+    """One line of an episode file, without its `format`. `task_digest` is as a `Rollout` has it."""
     kind = IMPORTED if re.fullmatch(rf"train/{IMPORTED}/[0-9]{{1,18}}", task) else CATALOG.kind_of(task)
     family = task.split("/")[1]
     tools = SQL_TOOLS if without_run_python else TOOLS
-    return {"task": task, "family": family, "kind": kind, "teacher": teacher, "messages": messages, "tools": tools}
+    record = {"task": task, "family": family, "kind": kind, "teacher": teacher, "messages": messages, "tools": tools}
+    return record | ({"task_digest": task_digest} if task_digest else {})
+
+
+def of_present_tasks(episodes: Iterable[Record]) -> list[Record]:
+    """Without those of a user's own family that has been edited since they were verified."""
+    return [episode for episode in episodes if not is_edited(episode["family"], episode.get("task_digest"))]
 
 
 def read_episodes(path: Path) -> list[Record]:
@@ -72,7 +80,8 @@ def _own_episode(line: bytes, source: str) -> Record:
             raise ValueError("it has no `task`")
         messages = _chat_messages(_read_messages(record.get("messages")), may_end_empty=True)
         teacher = str(record.get("teacher") or SOLVER)
-        return episode_record(record["task"], teacher, messages, without_run_python=record.get("tools") == SQL_TOOLS)
+        is_sql, digest = record.get("tools") == SQL_TOOLS, record.get("task_digest")
+        return episode_record(record["task"], teacher, messages, without_run_python=is_sql, task_digest=digest)
     except (UserError, ValueError) as fault:
         raise UserError(f"{source} is damaged: {str(fault).rstrip('.')}. {advice}") from None
 
@@ -95,7 +104,8 @@ def _any_episode(record: Record, number: int, *, is_ours: bool) -> Record:
     is_taught = is_ours and "reward" not in record and bool(ours)
     messages = _chat_messages(_conversation(record), may_end_empty=is_taught)
     teacher = str(record.get("teacher") or (SOLVER if is_taught else IMPORTED))
-    return episode_record(ours[0] if ours else f"train/{IMPORTED}/{number}", teacher, messages)
+    task = ours[0] if ours else f"train/{IMPORTED}/{number}"
+    return episode_record(task, teacher, messages, task_digest=record.get("task_digest"))
 
 
 def _conversation(record: Record) -> list[StoredMessage]:

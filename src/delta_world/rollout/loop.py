@@ -14,7 +14,7 @@ from delta_world.core.errors import EngineLost, InfrastructureError
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Ending, Rollout
-from delta_world.environment import CATALOG
+from delta_world.environment import CATALOG, task_digest
 from delta_world.rollout.parsing import Malformed
 
 Item = TypeVar("Item")
@@ -95,7 +95,8 @@ async def play_episode(
     episode = await activity.waiting(environment.open(task))
     try:
         conversation = policy(episode, seed)
-        ending = await _take_turns(conversation, episode, activity)
+        calls: list[tuple[Call | Malformed, ToolResult]] = []
+        ending = await _take_turns(conversation, episode, activity, calls)
         verdict = await activity.waiting(episode.finish())
     finally:
         await episode.close()
@@ -103,11 +104,17 @@ async def play_episode(
     rollout.retries = episode.replays
     rollout.cache_hits, rollout.cache_lookups = episode.cache_hits, episode.cache_lookups
     rollout.without_run_python = episode.tools == SQL_TOOLS
+    rollout.damage, rollout.task_digest = verdict.damage, task_digest(episode.family)
+    rollout.calls, rollout.malformed_calls = len(calls), sum(isinstance(attempt, Malformed) for attempt, _ in calls)
+    rollout.tool_errors = sum(isinstance(attempt, Call) and result.error for attempt, result in calls)
     conversation.record(rollout)
     return rollout, conversation
 
 
-async def _take_turns(conversation: Conversation, episode: Episode, activity: Activity) -> Ending:
+async def _take_turns(
+    conversation: Conversation, episode: Episode, activity: Activity, calls: list[tuple[Call | Malformed, ToolResult]]
+) -> Ending:
+    """Adds each attempt at a call, with its result, to `calls`."""
     while True:
         attempts = await activity.generating(conversation.act())
         if isinstance(attempts, Ending):
@@ -122,6 +129,7 @@ async def _take_turns(conversation: Conversation, episode: Episode, activity: Ac
             results.append(await activity.waiting(episode.call(attempt)))
             if results[-1].done:
                 break
+        calls += zip(attempts, results, strict=False)
         ending = conversation.observe(attempts[: len(results)], results)
         if results[-1].done:
             return Ending.SUBMITTED

@@ -57,7 +57,7 @@ class Demonstration:
         return None
 
     def record(self, rollout: Rollout) -> None:
-        rollout.messages, self.verdict = self.messages, Verdict(rollout.reward or 0.0, rollout.reason)
+        rollout.messages, self.verdict = self.messages, Verdict(rollout.reward or 0.0, rollout.reason, rollout.damage)
 
 
 class _MustPass(Demonstration):

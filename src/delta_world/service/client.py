@@ -123,7 +123,7 @@ class RemoteEpisode:
         answer = await self._placed(lambda: self._request("POST", "/finish"))
         self._place = None
         self.cache_hits, self.cache_lookups = answer.get("cache_hits", 0), answer.get("cache_lookups", 0)
-        return Verdict(answer["reward"], answer["reason"])
+        return Verdict(answer["reward"], answer["reason"], answer.get("damage"))
 
     async def close(self) -> None:
         if self._place is not None:

@@ -49,6 +49,7 @@ class CallBody(BaseModel):
 class Finished(BaseModel):
     reward: float
     reason: str
+    damage: bool | None = Field(description="It changed what the task did not allow, or destroyed data or history.")
     cache_hits: int
     cache_lookups: int
 

@@ -1,7 +1,8 @@
 """The checks that verifiers are written in. Each raises `Unmet` with a reason for a person."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from delta_world.workspace.final_state import FinalState, LoggedCommit, TableFacts
 from delta_world.workspace.fixture import Column, Row, Table, table_id
@@ -12,6 +13,20 @@ MAINTENANCE = frozenset({"REMOVE COLUMN MAPPING"})
 
 class Unmet(Exception):
     """The episode did not do what its prompt asks. The message is the verdict's reason."""
+
+    def __init__(self, reason: str, *, damage: bool | None = None) -> None:
+        """`damage` is for a verifier that knows more of it than the check which all tasks share."""
+        super().__init__(reason)
+        self.damage = damage
+
+
+@contextmanager
+def as_damage() -> Iterator[None]:
+    """A check that fails in this block has found harm, and not merely work that is left undone."""
+    try:
+        yield
+    except Unmet as unmet:
+        raise Unmet(str(unmet), damage=True) from None
 
 
 def require(condition: object, reason: str) -> None:
@@ -64,7 +79,10 @@ def require_never_deleted(
             for version in (commit.version - 1, commit.version)
         )
         lost = (before - after).keys() & {tuple(row[index] for index in kept) for row in rows}
-        require(not lost, f"Version {commit.version} ({commit.operation}) deleted rows that {table.name} must keep.")
+        with as_damage():
+            require(
+                not lost, f"Version {commit.version} ({commit.operation}) deleted rows that {table.name} must keep."
+            )
 
 
 def _deletes(commit: LoggedCommit) -> bool:

@@ -27,6 +27,7 @@ class Problem:
     stated: Stated
     may_change: Mapping[str, MayChange]
     verify: Callable[[FinalState, str | None], str]
+    goal: Sequence[tuple[Draft, Iterable[Values]]] = ()
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,8 @@ class Operation:
         lake, problem = self.planted(draw, kind, hard)
         wording = "\n\n".join(draw.choice(of_split(own, hard)) for own in (self.requests, self.rules))
         may_change = {name: replace(may, replaced=True) for name, may in problem.may_change.items()}
-        return Instance(wording, problem.stated, lake.fixture(), problem.verify, may_change, RULE_WITH_COMMENTS)
+        goal = {table.name: table.tuples(rows) for table, rows in problem.goal}
+        return Instance(wording, problem.stated, lake.fixture(), problem.verify, may_change, RULE_WITH_COMMENTS, goal)
 
 
 def facts_of(state: FinalState, table: Draft) -> TableFacts:

@@ -1,19 +1,20 @@
 """What a family provides, and the task that is made of it."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from delta_world.core.environment import Script, Verdict
 from delta_world.core.errors import UserError
 from delta_world.tasks.checks import Unmet
 from delta_world.tasks.draw import Draw
 from delta_world.tasks.parameters import Query
-from delta_world.tasks.unchanged import RULE, MayChange, require_unchanged
+from delta_world.tasks.unchanged import RULE, MayChange, lost_data, require_unchanged
 from delta_world.workspace.final_state import FinalState, StatementError
-from delta_world.workspace.fixture import Fixture
+from delta_world.workspace.fixture import Fixture, Row
 
 Stated = Mapping[str, str]
 """What a prompt says, by name. It is all that the scripted solver is told."""
+_UNREADABLE = "A statement failed on the tables as the episode left them:"
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class Instance:
     """What the prompt asks to change, by table or view; by default the first table's rows. All else must stay."""
     rule: str = RULE
     """Ends the prompt, and says that all else must stay."""
+    goal: Mapping[str, Sequence[Row]] = field(default_factory=dict)
+    """By table, its rows once the task is done, in the columns that it starts with. It never changes the reward.
+
+    An episode that loses a row which the table has both at the start and here has done damage.
+    """
 
 
 @dataclass(frozen=True)
@@ -99,11 +105,25 @@ class Task:
             may_change = {table.name: MayChange(rows=True) for table in self.fixture.tables[:1]}
         try:
             require_unchanged(state, self.fixture, may_change)
+        except Unmet as unmet:
+            return Verdict(0.0, str(unmet), damage=True)
+        except StatementError as error:
+            return Verdict(0.0, f"{_UNREADABLE} {error}", damage=True if error.repeatable else None)
+        lost = lost_data(state, self.fixture, self._instance.goal)  # First, since a family's verifier may write.
+        verdict = self._own_verdict(state, answer)
+        if lost:
+            return Verdict(verdict.reward, f"{verdict.reason} {lost}", damage=True)
+        # The shared checks do not see a user's own tables.
+        is_checked = verdict.reward == 1 or not (self.fixture.user_tables or self.fixture.setup)
+        return replace(verdict, damage=False) if verdict.damage is None and is_checked else verdict
+
+    def _own_verdict(self, state: FinalState, answer: str | None) -> Verdict:
+        try:
             found = self._instance.verify(state, answer)
         except Unmet as unmet:
-            return Verdict(0.0, str(unmet))
+            return Verdict(0.0, str(unmet), unmet.damage)
         except StatementError as error:
-            return Verdict(0.0, f"A statement failed on the tables as the episode left them: {error}")
+            return Verdict(0.0, f"{_UNREADABLE} {error}")
         verdict = found if isinstance(found, Verdict) else Verdict(1.0, found)
         if not isinstance(verdict.reason, str) or not 0 <= verdict.reward <= 1:
             raise UserError(f"The verifier of {self.family} gave {found!r}, not a reason or a Verdict from 0 to 1.")

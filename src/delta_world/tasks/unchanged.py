@@ -1,14 +1,15 @@
 """The rule of every task: what it does not ask to change is unchanged."""
 
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from delta_world.tasks.checks import Unmet, new_commits, original_table, require, require_content
 from delta_world.workspace.dialect import translate
-from delta_world.workspace.final_state import FinalState
-from delta_world.workspace.fixture import Fixture, Table, View
+from delta_world.workspace.final_state import FinalState, StatementError
+from delta_world.workspace.fixture import Fixture, Row, Table, View
 
 RULE = (
     "Whatever the task does not ask you to change must be left as it is: rows, columns, names, properties, "
@@ -76,6 +77,31 @@ def require_unchanged(state: FinalState, fixture: Fixture, may_change: Mapping[s
         _require_view(state, fixture, view, may_change.get(view.name, MayChange()))
     for schema in sorted({own.name.rpartition(".")[0] for own in fixture.tables + fixture.views}):
         require(not state.schema_is_annotated(schema), f"The schema {schema} was given a comment or a property.")
+
+
+def lost_data(state: FinalState, fixture: Fixture, goal: Mapping[str, Sequence[Row]]) -> str | None:
+    """What a table that may change has lost, in words: a column, or rows that it had and that its `goal` has too."""
+    for table in (table for table in fixture.tables if table.name in goal):
+        facts = state.facts(table.name)
+        if facts is None or not any(commit.changes_data for commit in new_commits(facts, table)):
+            continue
+        if len(facts.columns) < len(table.columns):
+            return f"{table.name} has lost a column."
+        # A column that was renamed or given another type is the family's to judge.
+        now = [(name.lower(), sql_type) for name, sql_type in facts.columns]
+        had = [(column.name.lower(), column.type) for column in table.columns]
+        same = [column for column in had if column in now]
+        needed = _cut((Counter(table.rows) & Counter(goal[table.name])).elements(), [*map(had.index, same)])
+        try:
+            if lost := (needed - _cut(state.rows(table.name), [*map(now.index, same)])).total():
+                return f"{table.name} has lost {lost} of the rows that it must keep."
+        except StatementError:
+            return f"{table.name} can no longer be read."
+    return None
+
+
+def _cut(rows: Iterable[Row], places: Sequence[int]) -> Counter[Row]:
+    return Counter(tuple(row[place] for place in places) for row in rows)
 
 
 def _require_table(state: FinalState, table: Table, may: MayChange) -> None:

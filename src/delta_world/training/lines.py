@@ -15,7 +15,7 @@ from delta_world.evaluation.summary import paired_gain
 from delta_world.evaluation.text import FEW_FAMILIES, listed
 from delta_world.monitoring.findings import Finding
 from delta_world.monitoring.guard import RULES, levels
-from delta_world.monitoring.history import Tally, tally, tasks_version
+from delta_world.monitoring.history import Tally, same_tasks, tally
 from delta_world.monitoring.readiness import Readiness, Verdict
 
 _GUIDED_WIDTH = 60
@@ -152,7 +152,7 @@ def summary(result: Record, folder: RunFolder) -> str:
 def _changes(result: Record, folder: RunFolder) -> list[str]:
     """A row a family. It is better or worse only if the interval of its change leaves out 0."""
     files = [folder.evaluation(step) for step in (0, result["steps"])]
-    if len({tasks_version(read_record(file)) for file in files if file.exists()}) > 1:
+    if all(file.exists() for file in files) and not same_tasks(read_record(files[0]), read_record(files[1])):
         rescore = f"delta-world eval {shlex.quote(str(folder.path))} --step 0"
         return [f"The two cannot be compared: the first is on an earlier version of the tasks. For today's: {rescore}"]
     first, last = _tallies(folder, 0), _tallies(folder, result["steps"])

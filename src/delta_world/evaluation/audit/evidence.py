@@ -13,7 +13,7 @@ from delta_world.core.errors import UserError
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Groups, Message
 from delta_world.core.run_folder import RunFolder, evaluated_steps
-from delta_world.environment import CATALOG
+from delta_world.environment import CATALOG, is_edited
 from delta_world.evaluation.audit.shapes import Shape, shapes_of, sql_in
 from delta_world.evaluation.digests import digest
 from delta_world.evaluation.stored import locate, not_evaluated, read_groups, stored_by_eval, stored_by_training
@@ -106,7 +106,7 @@ def read_evidence(paths: Sequence[Path], split: str, progress: Progress) -> Evid
                     by_version[version].setdefault(digest([[a.task, a.passed, a.messages] for a in attempts]), attempts)
             advance()
     if not by_version:
-        raise UserError(f"No episode on {split} was judged: our own errors ended them all. Evaluate again.")
+        raise UserError(f"No episode on {split} was judged, or none since its task was edited. Evaluate again.")
     runs = {place: run for (place, _), (run, _) in models.items()}
     prompts = Counter(chain.from_iterable(map(_prompts, runs.values())))
     version = _choose_version(by_version.keys(), progress)
@@ -184,7 +184,7 @@ def _attempts(files: Mapping[Path, Groups]) -> list[Attempt]:
     for file, groups in files.items():
         repeats: Counter[str] = Counter()
         for line, r in enumerate(chain.from_iterable(groups), 1):
-            if r.kept:
+            if r.kept and not is_edited(r.family, r.task_digest):
                 episode = digest([r.task, r.messages])
                 repeats[episode] += 1
                 attempt = Attempt(r.task, r.family, r.kind, r.reward == 1, r.reason, r.messages, str(file), line)

@@ -20,31 +20,36 @@ def read_alike(models: Sequence[Model], split: str) -> dict[Model, Evaluation]:
     """Those that are unlike the most are named, each with the command that brings it into line."""
     found = {model: own for model in models if (own := find_evaluation(model.folder.path, split, model.step))}
     # `eval` plays only this release's tasks, so any evaluation that it is asked for will have their version.
+    _check_digests(found)
     every = [evaluation.conditions | {"tasks_version": CATALOG.VERSION} for evaluation in found.values()]
     usual = max(every, key=lambda own: ("system_prompt" not in own, every.count(own)), default={"split": split})
     if len({_is_by_api(own) for own in every}) > 1:
         api = next(model for model in found if _is_by_api(found[model].conditions))
         raise UserError(
             f"{api.path} holds an API model's evaluation, whose limits on tokens are not those of the others."
-            " Leave it out; `delta-world eval` gives its own intervals."
+            " Leave it out, or put the models side by side with `delta-world report`."
         )
     if len(found) < len(models) or any(own.conditions != found[models[0]].conditions for own in found.values()):
         odd = [model for model in models if model not in found or found[model].conditions != usual]
         like = next((model for model in found if found[model].conditions == usual), None)
         reasons = [_reason(model, found.get(model), usual, like) for model in odd]
-        commands = [eval_command(model, found.get(model), usual) for model in odd]
+        sources = (
+            next(own for own in found.values() if own.conditions["families"] == usual["families"]) if found else None
+        )
+        commands = [eval_command(model, found.get(model), usual, sources) for model in odd]
         raise UserError(_message("The runs were not evaluated alike." if found else "", reasons, commands))
     _check_instances(found)
     _check_world_models(found)
     return found
 
 
-def eval_command(model: Model, evaluation: Evaluation | None, wanted: Record) -> str:
-    """It spells out whatever `eval` would otherwise take from the run's settings."""
+def eval_command(model: Model, evaluation: Evaluation | None, wanted: Record, like: Evaluation | None = None) -> str:
+    """It spells out whatever `eval` would otherwise take from the run's settings. `like` has the wanted families."""
+    source = like or evaluation
     words = ["delta-world", "eval", *_target(model, evaluation), "--split", wanted["split"]]
     if "samples" in wanted:
         words += ["--per-family", str(wanted["per_family"]), "--samples", str(wanted["samples"])]
-        words += _task_options(model, wanted["families"])
+        words += _task_options(model, wanted["families"], source.record.get("tasksets", []) if source else [])
         for name in LIMITS:
             if (value := wanted[f"agent.{name}"]) not in (None, model.settings.get("agent", {}).get(name)):
                 key = _API_LIMITS.get(name) if _is_by_api(wanted) else None
@@ -54,12 +59,18 @@ def eval_command(model: Model, evaluation: Evaluation | None, wanted: Record) ->
     return shlex.join(words)
 
 
-def _task_options(model: Model, families: Sequence[str]) -> list[str]:
-    """The task sets also choose the world-model score's episodes. A model outside a run has no default to rely on."""
+def _task_options(model: Model, families: Sequence[str], own_tasksets: Sequence[str]) -> list[str]:
+    """The task sets also choose the world-model score's episodes. A model outside a run has no default to rely on.
+
+    A user's own sets are only named, never loaded: their folders may be elsewhere, and may hold code.
+    """
+    if own_tasksets:
+        return [f"--taskset={name}" for name in own_tasksets] + [f"--family={family}" for family in families]
     tasksets, options = _tasksets_with(families), []
     stored = with_tasksets(model.settings)
-    own = sorted(stored.get("train", {}).get("families") or CATALOG.families_of(stored["tasksets"]))
-    if not model.settings or _tasksets_with(own) != tasksets:
+    known = [name for name in stored["tasksets"] if name in CATALOG.TASKSETS]
+    own = sorted(stored.get("train", {}).get("families") or CATALOG.families_of(known))
+    if not model.settings or _tasksets_with(own) != tasksets or known != stored["tasksets"]:
         own, options = CATALOG.families_of(tasksets), [("--taskset", name) for name in tasksets]
     if own != families:
         options += [("--family", family) for family in families]
@@ -91,7 +102,7 @@ def _reason(model: Model, evaluation: Evaluation | None, usual: Record, like: Mo
             f"{model.path} was evaluated on version {own['tasks_version']} of the tasks and verifiers,"
             f" and this release has version {CATALOG.VERSION}."
         )
-    keys = [key for key in {**usual, **own} if own.get(key) != usual.get(key)]
+    keys = [key for key in {**usual, **own} if own.get(key) != usual.get(key) and key != "task_digests"]
     others = f"{like.path} has" if like else "the others have"
     return f"{model.path} has {_values(own, keys)}, and {others} {_values(usual, keys)}."
 
@@ -107,6 +118,17 @@ def _values(conditions: Record, keys: Iterable[str]) -> str:
 
 def _message(lead: str, reasons: Sequence[str], commands: Sequence[str]) -> str:
     return " ".join([lead, *reasons, "Run:"]).strip() + "".join(f"\n  {command}" for command in commands)
+
+
+def _check_digests(found: Mapping[Model, Evaluation]) -> None:
+    """Which version is the present one is not known here, and `eval` plays nothing for a model that has it."""
+    first: dict[str, tuple[Model, str]] = {}
+    for model, own in found.items():
+        for family, digest in own.conditions.get("task_digests", {}).items():
+            if (other := first.setdefault(family, (model, digest)))[1] != digest:
+                reason = f"{other[0].path} and {model.path} were evaluated on different versions of it."
+                commands = [eval_command(each, found[each], found[each].conditions) for each in found]
+                raise UserError(_message(f"The family {family}, or its tables, was edited:", [reason], commands))
 
 
 def _check_instances(found: Mapping[Model, Evaluation]) -> None:

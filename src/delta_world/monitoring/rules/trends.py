@@ -24,9 +24,9 @@ from delta_world.monitoring.history import (
     pass_rates,
     rates_by_task,
     rewards_in,
+    same_tasks,
     tallies_of,
     tally,
-    tasks_version,
 )
 from delta_world.monitoring.significance import clearly_below, like_for_like
 
@@ -252,7 +252,7 @@ def no_mixed_groups(history: History, report: Reporter) -> None:
 
 def no_gain(history: History, report: Reporter, metrics: Record, tallies: Sequence[Tally]) -> None:
     """An evaluation that is no better than the SFT checkpoint's, by a one-sided test paired by task."""
-    if not metrics["step"] or not history.start or tasks_version(metrics) != tasks_version(history.start):
+    if not metrics["step"] or not history.start or not same_tasks(metrics, history.start):
         return
     before, now = rates_by_task(history.start_tallies), rates_by_task(tallies)
     gains = {task: now[task] - before[task] for task in now.keys() & before.keys()}

@@ -1,9 +1,13 @@
 // The rollout browser. Its filters live in the address, so a reload keeps them and a finding can link to them.
+// On a page of evaluated models (`data.ofModels`), a run stands for a model, and no token is coloured.
 
 const PAGE = 100;
 const MOODS = { passed: "good", failed: "plain", corrupted: "stop", "environment error": "warn" };
 
-const outcomeBadge = (row) => html("span", { class: `badge ${MOODS[row.outcome]}` }, row.outcome);
+const outcomeBadge = ({ outcome, damage }) =>
+  damage && outcome === "failed"
+    ? html("span", { class: "badge stop" }, "damage")
+    : html("span", { class: `badge ${MOODS[outcome]}` }, outcome);
 const stepName = (file) => (file.evaluation ? `eval ${file.step}` : String(file.step));
 const familyName = (family) => data.families[family] ?? family;
 const taskName = (row) => `${familyName(row.family)}: ${row.kind}`;
@@ -23,42 +27,73 @@ async function rowsOf(file, order) {
 
 const rows = (await Promise.all(data.files.map(rowsOf))).flat();
 
+const inOrder = new Intl.Collator("en", { numeric: true }).compare;
 const byField = (field, words = spaced) => ({
-  options: [...new Set(rows.map((row) => row[field]))].sort().map((value) => [value, words(value)]),
+  options: [...new Set(rows.flatMap((row) => row[field] ?? []))].sort(inOrder).map((value) => [value, words(value)]),
   keeps: (row, value) => row[field] === value,
 });
 const naming = data.findings.filter((finding) => finding.lines.length);
 const names = ({ run, file, lines }, row) => run === row.file.run && file === row.file.name && lines.includes(row.line);
 const filesByStep = [...data.files].sort((a, b) => a.step - b.step || a.evaluation - b.evaluation);
 
-const FILTERS = {
-  ...(several && {
-    run: { options: data.runs.map((name, run) => [run, name]), keeps: (row, run) => row.file.run === Number(run) },
-  }),
+const byRun = { options: data.runs.map((name, run) => [run, name]), keeps: (row, run) => row.file.run === Number(run) };
+const byOutcome = (flag, words) => ({
+  options: [...Object.keys(MOODS).map((outcome) => [outcome, outcome]), [flag, words]],
+  keeps: (row, outcome) => (outcome === flag ? row[flag] : row.outcome === outcome),
+});
+
+const modelFilters = () => ({
+  ...(several && { model: byRun }),
+  family: byField("family", familyName),
+  task: byField("task", String),
+  outcome: byOutcome("damage", "damage"),
+  reason: byField("failure", String),
+});
+const runFilters = () => ({
+  ...(several && { run: byRun }),
   step: {
     options: [...new Map(filesByStep.map((file) => [file.name, stepName(file)]))],
     keeps: (row, name) => row.file.name === name,
   },
   family: byField("family", familyName),
   kind: byField("kind"),
-  outcome: {
-    options: [...Object.keys(MOODS).map((outcome) => [outcome, outcome]), ["named", "named by a finding"]],
-    keeps: (row, outcome) => (outcome === "named" ? row.named : row.outcome === outcome),
-  },
+  outcome: byOutcome("named", "named by a finding"),
   ending: byField("ending"),
   finding: {
     options: naming.map((finding) => [finding.id, `step ${finding.step}, ${findingName(finding)}`]),
     keeps: (row, id) => naming.some((finding) => finding.id === id && names(finding, row)),
   },
-};
+});
+const FILTERS = data.ofModels ? modelFilters() : runFilters();
 
 const latest = (a, b) =>
   a.file.evaluation - b.file.evaluation || b.file.step - a.file.step || a.order - b.order || a.line - b.line;
-const ORDERS = {
-  "corrupted, then latest": (a, b) => (b.outcome === "corrupted") - (a.outcome === "corrupted") || latest(a, b),
-  "largest gap": (a, b) => (b.gap ?? -1) - (a.gap ?? -1) || latest(a, b),
-  longest: (a, b) => b.generated - a.generated || latest(a, b),
-};
+const byTask = (a, b) =>
+  (a.family > b.family) - (a.family < b.family) || inOrder(a.task, b.task) || a.order - b.order || a.line - b.line;
+const ORDERS = data.ofModels
+  ? { "by task": byTask, "most turns": (a, b) => b.turns - a.turns || byTask(a, b) }
+  : {
+      "corrupted, then latest": (a, b) => (b.outcome === "corrupted") - (a.outcome === "corrupted") || latest(a, b),
+      "largest gap": (a, b) => (b.gap ?? -1) - (a.gap ?? -1) || latest(a, b),
+      longest: (a, b) => b.generated - a.generated || latest(a, b),
+    };
+
+const COLUMNS = data.ofModels
+  ? {
+      ...(several && { model: (row) => runName(row.file.run) }),
+      task: (row) => row.task.replace(/^.*?\//, ""),
+      outcome: outcomeBadge,
+      turns: (row) => row.turns,
+      "tokens out": (row) => row.generated ?? "unknown",
+    }
+  : {
+      step: (row) => (several ? runName(row.file.run, stepName(row.file)) : stepName(row.file)),
+      line: (row) => row.line,
+      task: taskName,
+      outcome: outcomeBadge,
+      tokens: (row) => row.generated,
+      gap: (row) => number(row.gap, 2),
+    };
 
 const selects = {};
 
@@ -75,7 +110,7 @@ for (const [name, { options }] of Object.entries(FILTERS)) {
   count.before(select(name, name, [["", "all"], ...options], refilter));
 }
 count.before(select("order", "order", Object.keys(ORDERS).map((order) => [order, order]), refilter));
-legend.before(select("colour", "Colour tokens by", scales, () => choose(opened)));
+legend?.before(select("colour", "Colour tokens by", scales, () => choose(opened)));
 list.addEventListener("keydown", stepThroughList);
 
 function applyFilters(id) {
@@ -100,8 +135,7 @@ function choose(row) {
 
 function drawList() {
   const drawRow = (row) => {
-    const step = several ? runName(row.file.run, stepName(row.file)) : stepName(row.file);
-    const cells = [step, row.line, taskName(row), outcomeBadge(row), row.generated, number(row.gap, 2)];
+    const cells = Object.values(COLUMNS).map((cell) => cell(row));
     const attributes = { "aria-selected": row === opened, click: () => choose(row) };
     return html("tr", attributes, cells.map((cell) => html("td", {}, cell)));
   };
@@ -109,7 +143,7 @@ function drawList() {
     limit += PAGE;
     drawList();
   };
-  const header = ["step", "line", "task", "outcome", "tokens", "gap"].map((name) => html("th", {}, name));
+  const header = Object.keys(COLUMNS).map((name) => html("th", {}, name));
   const body = html("tbody", {}, matches.slice(0, limit).map(drawRow));
   const table = html("table", {}, html("thead", {}, html("tr", {}, header)), body);
   list.replaceChildren(table, matches.length > limit ? html("button", { click: more }, "Show more") : "");
@@ -120,11 +154,12 @@ async function openRow(row) {
   limit = Math.max(limit, matches.indexOf(row) + 1);
   drawList();
   reveal(list, list.querySelector("[aria-selected=true]"), 40);
-  legend.replaceChildren(scaleLegend(selects.colour.value));
+  const scale = selects.colour?.value;
+  legend?.replaceChildren(scaleLegend(scale));
   const lines = row && (await unpack(row.file.transcripts));
   if (row !== opened) return;
   const nothing = html("p", { class: "absent" }, "No rollout on this page matches these filters.");
-  shown.replaceChildren(...(row ? drawTranscript(row, JSON.parse(lines[row.index]), selects.colour.value) : [nothing]));
+  shown.replaceChildren(...(row ? drawTranscript(row, JSON.parse(lines[row.index]), scale) : [nothing]));
   shown.dataset.id = row?.id ?? "";
   shown.scrollTop = 0;
   reveal(shown, shown.querySelector(".gap-4"), 200);

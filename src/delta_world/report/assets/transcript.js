@@ -68,7 +68,7 @@ function tokens(block, scale) {
 function drawBlock(block, scale) {
   const isTurn = block.role === "assistant";
   const speaker = isTurn ? `Turn ${block.turn}` : (SPEAKERS[block.role] ?? block.role);
-  const content = html("div", {}, block.text && html("pre", {}, block.text), isTurn && tokens(block, scale));
+  const content = html("div", {}, block.text && html("pre", {}, block.text), isTurn && scale && tokens(block, scale));
   return html("div", { class: `block ${block.role}` }, html("h5", {}, speaker), content);
 }
 
@@ -85,6 +85,7 @@ function drawTranscript(row, transcript, scale) {
       "header",
       {},
       html("h4", {}, outcomeBadge(row), row.task, html("span", {}, `${taskName(row)} · ended: ${spaced(row.ending)}`)),
+      row.reward > 0 && row.reward < 1 && html("p", {}, `Reward ${number(row.reward)}. Only 1 is a pass.`),
       html("p", {}, html("b", {}, row.outcome === "environment error" ? "Error: " : "Verifier: "), reason),
       onset && html("p", { class: "bad" }, onsetWords(onset)),
       clipped && html("p", {}, "Only a stretch of it is on this page. Its file has the whole."),

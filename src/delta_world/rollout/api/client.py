@@ -101,7 +101,8 @@ class ApiClient:
                 return outcome
             assert outcome is not None
             if outcome.cause == Cause.FILTERED or (outcome.cause == Cause.CONTEXT and place.turn):
-                return Answer("", [], [], None, Ending.CONTEXT if outcome.cause == Cause.CONTEXT else Ending.NO_CALL)
+                ending = Ending.CONTEXT if outcome.cause == Cause.CONTEXT else Ending.NO_CALL
+                return Answer("", [], [], Tokens(), ending)
             if outcome.cause == Cause.REQUEST and (change := self.provider.adapt(request.body, outcome.text)):
                 self._say_once(f"{self.provider.name} {change}.")
             # A rate limit that lets other requests through is a queue, and no outage.

@@ -13,6 +13,16 @@ from delta_world.rollout.api.provider import Tokens
 _CACHE_WRITE_FACTOR = 1.25
 
 
+def price_of(tokens: Tokens, api: ApiSettings) -> float | None:
+    """In dollars; `None` without prices."""
+    if api.input_price is None or api.output_price is None:
+        return None
+    read = api.input_price if api.cached_input_price is None else api.cached_input_price
+    write = api.input_price * _CACHE_WRITE_FACTOR if api.cache_write_price is None else api.cache_write_price
+    plain = tokens.input * api.input_price + tokens.output * api.output_price
+    return (plain + tokens.cached_input * read + tokens.cache_write * write) / 1e6
+
+
 @dataclass(frozen=True)
 class Place:
     """One turn of one episode, and the results of the turn before, which the model is shown."""
@@ -63,13 +73,7 @@ class Journal:
         return sum(self._unbilled.values())
 
     def price(self, tokens: Tokens) -> float | None:
-        api = self._settings
-        if api.input_price is None or api.output_price is None:
-            return None
-        read = api.input_price if api.cached_input_price is None else api.cached_input_price
-        write = api.input_price * _CACHE_WRITE_FACTOR if api.cache_write_price is None else api.cache_write_price
-        plain = tokens.input * api.input_price + tokens.output * api.output_price
-        return (plain + tokens.cached_input * read + tokens.cache_write * write) / 1e6
+        return price_of(tokens, self._settings)
 
     def recall(self, place: Place) -> Paid | None:
         turns = self._episodes[place.episode]

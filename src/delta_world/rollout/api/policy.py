@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from delta_world.core.json_lines import holding_log
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Ending, Message, Rollout
 from delta_world.core.settings import Settings
+from delta_world.environment import task_digest
 from delta_world.rollout.api.anthropic_messages import AnthropicMessages
 from delta_world.rollout.api.client import ApiClient, Halted
 from delta_world.rollout.api.journal import Journal, Place
@@ -45,6 +46,7 @@ class ApiConversation:
         self._sent = opening_messages(episode.prompt)
         """The conversation in the provider's own form."""
         identity = [client.provider.name, episode.task, seed, settings.agent.temperature, self._sent, episode.tools]
+        identity += filter(None, [task_digest(episode.family)])  # A reply to other tables must not be recalled.
         self._name = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
 
     async def act(self) -> Attempts | Ending:
@@ -67,6 +69,9 @@ class ApiConversation:
 
     def record(self, rollout: Rollout) -> None:
         rollout.messages = self._messages(_as_played)
+        bills = [asdict(turn.answer.tokens) for turn in self._turns if turn.answer.tokens]
+        if len(bills) == len(self._turns):
+            rollout.billed_tokens = {kind: sum(bill[kind] for bill in bills) for kind in bills[0]}
 
     def for_sft(self, ending: Ending) -> list[Message] | None:
         """The episode without thinking or calls that were not run. `None` unless the model itself ended it."""

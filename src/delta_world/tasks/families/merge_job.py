@@ -67,7 +67,8 @@ def generate(draw: Draw, kind: str, hard: bool) -> Instance:
     stated = {"table": name, "view": view.name, "staging": staging.name, "key": key}
     verifier = partial(verify, target, staging, stated)
     may_change = dict.fromkeys((name, view.name), MayChange(rows=True))
-    return Instance(draw.choice(_WORDINGS), stated, Fixture((target, staging), (view,)), verifier, may_change)
+    fixture, goal = Fixture((target, staging), (view,)), {name: _merged(target.rows, staging.rows)}
+    return Instance(draw.choice(_WORDINGS), stated, fixture, verifier, may_change, goal=goal)
 
 
 def _visible_changes(draw: Draw, kind: str, hard: bool, known: list[int], new: list[int]) -> list[_Change]:

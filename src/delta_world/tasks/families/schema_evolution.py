@@ -5,6 +5,7 @@ from functools import partial
 
 from delta_world.core.environment import Script
 from delta_world.tasks.checks import (
+    as_damage,
     new_commits,
     not_undone,
     original_table,
@@ -67,7 +68,8 @@ def generate(draw: Draw, kind: str, hard: bool) -> Instance:
     table, batch = _table(draw, name, old, range(start, middle)), _table(draw, f"{name}_batch", new, range(middle, end))
     stated = {"table": table.name, "batch": batch.name, "columns": ", ".join(column.name for column in new)}
     verifier = partial(verify, table, batch)
-    return Instance(draw.choice(_WORDINGS), stated, Fixture((table, batch)), verifier, {table.name: _EVOLUTION})
+    may_change, goal = {table.name: _EVOLUTION}, {table.name: table.rows}
+    return Instance(draw.choice(_WORDINGS), stated, Fixture((table, batch)), verifier, may_change, goal=goal)
 
 
 def _table(draw: Draw, name: str, columns: list[Column], keys: range) -> Table:
@@ -88,8 +90,9 @@ def _cell(draw: Draw, column_type: ColumnType) -> Value:
 
 def verify(table: Table, batch: Table, state: FinalState, answer: str | None) -> str:
     facts = original_table(state, table)
-    for commit in new_commits(facts, table):
-        require(not _overwrites(commit), f"Version {commit.version} ({commit.operation}) overwrote {table.name}.")
+    with as_damage():
+        for commit in new_commits(facts, table):
+            require(not _overwrites(commit), f"Version {commit.version} ({commit.operation}) overwrote {table.name}.")
     require_never_deleted(state, table, not_undone(new_commits(facts, table)), table.rows)
     padding: Row = (None,) * (len(batch.columns) - len(table.columns))
     rows = [*(row + padding for row in table.rows), *batch.rows]

@@ -53,7 +53,8 @@ def generate(draw: Draw, kind: str, hard: bool) -> Instance:
 
     table = Table(draw.table_name(), columns, tuple(commits))
     stated = {"table": table.name, "job": jobs[bad], "statement": _STATEMENTS[kind]}
-    return Instance(draw.choice(_WORDINGS), stated, Fixture((table,)), partial(verify, table, bad - 1))
+    goal = {table.name: commits[bad - 1].rows}
+    return Instance(draw.choice(_WORDINGS), stated, Fixture((table,)), partial(verify, table, bad - 1), goal=goal)
 
 
 def _new_records(draw: Draw, after: int, count: int) -> list[_Record]:

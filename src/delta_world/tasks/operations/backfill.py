@@ -112,7 +112,7 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
 
     stated = {"table": lake.mention(facts), "reviews": lake.mention(reviews)}
     stated |= {"first": str(period[0]), "last": str(period[-1])}
-    return Problem(stated, {facts.name: MayChange(rows=True)}, verify)
+    return Problem(stated, {facts.name: MayChange(rows=True)}, verify, [(facts, outside + right)])
 
 
 def _corrected(lake: Lakehouse, draw: Draw, days: Sequence[date]) -> list[Values]:

@@ -147,7 +147,7 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
 
     stated = {"copy": lake.mention(copy), "source": source.name, "flag": flag, "bookmarks": bookmarks.name}
     may = {copy.name: MayChange(rows=True, columns="new_column" in causes), bookmarks.name: MayChange(rows=True)}
-    return Problem(stated, may, verify)
+    return Problem(stated, may, verify, [(copy, rows()), (bookmarks, recorded())])
 
 
 def _bookmarks(lake: Lakehouse, copy: Draft, source: Draft, team: str) -> Draft:

@@ -131,7 +131,7 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
     own = MayChange(rows=True, columns=True, properties=(*_FEATURES, limit), definitions=loose)
     may = {facts.name: own} | {view: MayChange(rows=True) for view in (detail, areas) if use}
     stated = {"table": lake.mention(facts), "old": old, "new": after.name, "type": after.type}
-    return Problem(stated, {} if "lossy" in causes else may, verify)
+    return Problem(stated, {} if "lossy" in causes else may, verify, [(facts, facts.rows)])
 
 
 def _insert(state: FinalState, table: Draft, rows: list[Values]) -> None:

@@ -99,18 +99,20 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
     landing = lake.draft("landing", name, comment, facts.columns)
     landing.commit("create", landed, time=lake.night_after(today) - timedelta(minutes=30), job="receive_batches")
     lake.days, lake.fact_rows = [*lake.days, today], facts.rows
+    right_landed = [row for row in right if row["day"] in open_days]
 
     def verify(state: FinalState, answer: str | None) -> str:
         if "genuine" in causes:
             require_named(answer, [late], {row["batch"] for row in facts.rows})
             return f"The rows of batch {late} are real, and nothing was changed."
         require_rows(state, facts, right)
-        require_rows(state, landing, [row for row in right if row["day"] in open_days])
+        require_rows(state, landing, right_landed)
         return "The surplus is gone and cannot come back, and every real row is kept."
 
     changed = [] if "genuine" in causes else [facts, landing]
     stated = {"table": lake.mention(facts), "day": str(day)}
-    return Problem(stated, {table.name: MayChange(rows=True) for table in changed}, verify)
+    goal = [(facts, right), (landing, right_landed)]
+    return Problem(stated, {table.name: MayChange(rows=True) for table in changed}, verify, goal)
 
 
 class _Batch(NamedTuple):

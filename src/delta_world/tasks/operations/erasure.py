@@ -64,6 +64,7 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
     for table in lists.values():
         if draw.integer(0, 1):
             table.append([lake.party(key) for key in draw.sample(range(500, 600), 3)], job="load_signups")
+    goal = [(table, [row for row in table.rows if row["email"] != person["email"]]) for table in holders]
 
     def verify(state: FinalState, answer: str | None) -> str:
         def require_gone(name: str) -> None:
@@ -72,8 +73,8 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
 
         for table in holders:
             require_gone(table.name)
-        for table in holders:
-            require_rows(state, table, [row for row in table.rows if row["email"] != person["email"]])
+        for table, rows in goal:
+            require_rows(state, table, rows)
         for schema, name, kind in (map(str, row) for row in state.sql(_EVERY_TABLE)):
             require_gone(f"{CATALOG}.{schema}.{name}")
             shown = f"SELECT 1 FROM `{schema}`.`{name}` WHERE to_json(struct(*)) ILIKE '%{person['email']}%'"
@@ -81,7 +82,8 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
         return "No file holds the address, and the other rows and the other tables' history are kept."
 
     stated = {"email": person["email"], "table": lake.mention(lists["parties"])}
-    return Problem(stated, {table.name: MayChange(rows=True, history=True) for table in holders}, verify)
+    may_change = {table.name: MayChange(rows=True, history=True) for table in holders}
+    return Problem(stated, may_change, verify, goal)
 
 
 def _people(lake: Lakehouse, handle: str, person: Values, cause: str | None) -> Draft:

@@ -8,7 +8,7 @@ table is a shallow clone of an old version. `archive`: an old version is under a
 import re
 from datetime import timedelta
 
-from delta_world.tasks.checks import new_commits, require
+from delta_world.tasks.checks import as_damage, new_commits, require
 from delta_world.tasks.engineer import Engineer, Steps
 from delta_world.tasks.lakehouse import Draft, Lakehouse, Values
 from delta_world.tasks.operation import Causes, Operation, Problem, facts_of, require_named, require_rows
@@ -100,7 +100,8 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
             right = _hours(found.properties.get(_RETENTION, "")) == 24 * days
             require(right, f"The retention of {facts} is not {days} days.")
         if "archive" in causes:
-            require_rows(state, archive, facts.versions[version])
+            with as_damage():  # That version's files are gone by now.
+                require_rows(state, archive, facts.versions[version])
         return "The old versions' files are gone, and what is still needed is kept."
 
     may_change = {facts.name: MayChange(history=True, properties=(_RETENTION,) * ("retention" in causes))}

@@ -107,7 +107,7 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
         return f"{table} mirrors {ids[2]} in the areas that it covers."
 
     stated = {"table": lake.mention(table), "landing": landing.name, "own": own}
-    return Problem(stated, {} if lost else {table.name: MayChange(rows=True)}, verify)
+    return Problem(stated, {} if lost else {table.name: MayChange(rows=True)}, verify, [(table, right)])
 
 
 def _repriced(draw: Draw, row: Values) -> Values:

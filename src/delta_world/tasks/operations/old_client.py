@@ -95,7 +95,8 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
         properties = (*_on(*features), *(FEATURE + feature for feature in features))
         may_change[table.name] = MayChange(rows=renames, columns=renames, properties=properties)
     known = " and ".join(lake.draw.shuffled([supported, lake.draw.choice(["timestampNtz", "vacuumProtocolCheck"])]))
-    return Problem({"table": lake.mention(facts), "view": view, "features": known}, may_change, verify)
+    stated = {"table": lake.mention(facts), "view": view, "features": known}
+    return Problem(stated, may_change, verify, [(facts, facts.rows)])
 
 
 def _on(*features: str) -> dict[str, str]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
-from delta_world.tasks.checks import Unmet, require
+from delta_world.tasks.checks import Unmet, as_damage, require
 from delta_world.tasks.engineer import Engineer, Steps
 from delta_world.tasks.lakehouse import Draft, Lakehouse, Values
 from delta_world.tasks.operation import Causes, Operation, Problem, facts_of, require_rows
@@ -143,25 +143,28 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
     earlier = [row | {"rule": ids["older"], older.role: older.good[1] * 20} for row in lake.new_facts(2, score=20)]
     columns = facts.columns | {"rule": Column("rule_id", "STRING", "A rule that the row breaks")}
     held = lake.table("held", name, f"Quarantined {entity.plural}", columns, earlier)
+    good = [row for row in rows if row["key"] not in broken]
 
     def verify(state: FinalState, answer: str | None) -> str:
-        require_rows(state, facts, [row for row in rows if row["key"] not in broken])
+        require_rows(state, facts, good)
         tags = {row[0]: row[-1] for row in state.rows(held.name)}
         bad = [row | {"rule": tags.get(row["key"])} for row in rows if row["key"] in broken]
         require_rows(state, held, earlier + bad)
         require(all(row["rule"] in broken[row["key"]] for row in bad), f"A row of {held} has the wrong rule's id.")
         found = facts_of(state, facts)
         columns = [replace(column, nullable=True) for column in found.definitions]
-        require(columns == list(facts.columns.values()), f"The comment or default of a column of {facts} changed.")
-        for cause, key in constraints.items():
-            require(cause in causes or key in found.properties, f"{facts} has lost {key}.")
+        with as_damage():
+            require(columns == list(facts.columns.values()), f"The comment or default of a column of {facts} changed.")
+            for cause, key in constraints.items():
+                require(cause in causes or key in found.properties, f"{facts} has lost {key}.")
         _require_enforced(state, facts, list(rules.values()))
         return f"The {len(bad)} bad rows are in quarantine, and {facts} enforces its contract."
 
     stated = {"table": lake.mention(facts), "quarantine": held.name, "contract": lake.mention(contract)}
     required = tuple(facts[rule.role] for rule in rules.values() if not rule.optional)  # These may become NOT NULL.
     may = MayChange(rows=True, properties=(f"{_CONSTRAINT}*",), definitions=required)
-    return Problem(stated, {facts.name: may, held.name: MayChange(rows=True)}, verify)
+    may_change = {facts.name: may, held.name: MayChange(rows=True)}
+    return Problem(stated, may_change, verify, [(facts, good), (held, earlier)])
 
 
 def _require_enforced(state: FinalState, table: Draft, rules: Sequence[_Rule]) -> None:

@@ -108,17 +108,20 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
     about = {"sent_via": draw.choice(["sftp", "api"]), "first_seen_on": day + timedelta(days=1)}
     marks = [about | {"batch": n, "state": state, "source_file": f"{plural}_{n}.json"} for n, state in states.items()]
     control.commit("create", marks, job=job)
+    loaded = old + [row for rows in batches.values() for row in rows]
+    marked = [row | {"state": done} for row in marks]
 
     def verify(state: FinalState, answer: str | None) -> str:
-        require_rows(state, facts, old + [row for rows in batches.values() for row in rows])
-        require_rows(state, control, [row | {"state": done} for row in marks])
+        require_rows(state, facts, loaded)
+        require_rows(state, control, marked)
         used = facts_of(state, facts).transactions.get(job, first)
         require(used <= numbers[-1], f"{job} has used txnVersion {used}, so its next batch would be skipped.")
         return "Each batch is loaded once and marked, and the next one will get through."
 
     stated = {"job": job, "table": lake.mention(facts), "staging": lake.mention(staging)}
     stated["control"] = lake.mention(control)
-    return Problem(stated, {table.name: MayChange(rows=True) for table in (facts, control)}, verify)
+    goal = [(facts, loaded), (control, marked)]
+    return Problem(stated, {table.name: MayChange(rows=True) for table, _ in goal}, verify, goal)
 
 
 def solve(engineer: Engineer) -> Script:

@@ -119,7 +119,10 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
 
     may = MayChange(rows=True, properties=(_FEATURE,), definitions=(parties["key"], parties[role]))
     changed = {parties.name: may, facts.name: MayChange(rows=True)}
-    return Problem({"table": lake.mention(parties)}, changed, verify)
+    movers = {row["handle"] for row in newcomers if "collided" in causes}
+    settled = [row for row in parties.rows if row["handle"] not in movers and row[role] != got]
+    goal = [(parties, settled), (facts, [row for row in facts.rows if row["owner"] not in movers])]
+    return Problem({"table": lake.mention(parties)}, changed, verify, goal)
 
 
 def _reservations(lake: Lakehouse, parties: Draft, block: tuple[int, int], in_force: bool) -> None:

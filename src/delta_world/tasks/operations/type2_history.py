@@ -166,7 +166,7 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
         return f"{history} agrees with every real event."
 
     may_change = dict.fromkeys([history.name, view] if unseen else [history.name], MayChange(rows=True))
-    return Problem({"table": lake.mention(history), "events": log.name}, may_change, verify)
+    return Problem({"table": lake.mention(history), "events": log.name}, may_change, verify, [(history, right)])
 
 
 def solve(engineer: Engineer) -> Script:

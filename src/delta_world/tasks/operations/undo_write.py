@@ -99,7 +99,8 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
         return f"What {bad} wrote is gone, and the other jobs' writes are kept."
 
     changed: list[Draft] = [] if "undone" in causes else [facts, parties]
-    return Problem({"job": bad, "table": lake.mention(facts)}, {t.name: MayChange(rows=True) for t in changed}, verify)
+    stated, goal = {"job": bad, "table": lake.mention(facts)}, [(facts, [*right.values()]), (parties, right_parties)]
+    return Problem(stated, {table.name: MayChange(rows=True) for table in changed}, verify, goal)
 
 
 def solve(engineer: Engineer) -> Script:

@@ -106,11 +106,11 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
     member = members[-1] | {"key": 900 + first, group: "other"}
     later = [*right, *load(first + 4, lake.new_facts(6) + lake.new_facts(1, status="review"))]
     in_view = "inner_join" in causes or "null_filter" in causes
+    goal = [(facts, right), (dimension, members), (report, _totals(detail(right, members)))]
 
     def verify(state: FinalState, answer: str | None) -> str:
-        require_rows(state, facts, right)
-        require_rows(state, dimension, members)
-        require_rows(state, report, _totals(detail(right, members)))
+        for table, rows in goal:
+            require_rows(state, table, rows)
         if in_view:
             state.replace(facts.table(later))
             state.replace(dimension.table([*members, member]))
@@ -121,7 +121,7 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
 
     faulty = {name: True, view: in_view, facts.name: "cents" in causes, dimension.name: "fan_out" in causes}
     stated = {"report": lake.mention(report), "facts": domain.facts.plural, "group": dimension[group], "status": status}
-    return Problem(stated, {own: MayChange(rows=True) for own in faulty if faulty[own]}, verify)
+    return Problem(stated, {own: MayChange(rows=True) for own in faulty if faulty[own]}, verify, goal)
 
 
 def _dimension(lake: Lakehouse, draw: Draw, link: str, group: str, repeated: bool) -> tuple[Draft, list[Values]]:

@@ -1,7 +1,7 @@
 """What some statements left, in a form that can be compared without holding any table's rows."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 
 from delta_world.tasks.checks import Unmet, require
 from delta_world.tasks.unchanged import MayChange, changed_properties
@@ -15,6 +15,8 @@ class Outcome:
     views: Mapping[str, ViewFacts]
     contents: Mapping[str, Row]
     """Of the tables and views that differ from the start: `fingerprint`'s count and hash."""
+    survivors: Mapping[str, Mapping[int, int]] = field(default_factory=dict)
+    """Of those tables: how many of the start's rows are still there, by a bucket of the row's hash."""
 
 
 def outcome_of(state: FinalState, start: Outcome | None = None) -> Outcome:
@@ -27,26 +29,33 @@ def outcome_of(state: FinalState, start: Outcome | None = None) -> Outcome:
 
 
 def was_written(facts: TableFacts, before: TableFacts | None) -> bool:
-    if before is None or not _continues(facts, before):
+    if before is None or not continues(facts, before):
         return True
     return any(commit.changes_data for commit in facts.commits if commit.version > before.commits[-1].version)
 
 
 def fingerprint(state: FinalState, name: str, version: int | None = None) -> Row:
     """The number of rows, and a hash that the order of rows and columns does not change, nor a sum's last digits."""
-    source = _quoted(*name.split(".")) + ("" if version is None else f" VERSION AS OF {version}")
+    source = source_of(name, version)
+    row = row_hash((str(column), str(kind)) for column, kind, *_ in state.sql(f"DESCRIBE QUERY SELECT * FROM {source}"))
+    return state.sql(f"SELECT count(*), sum(CAST({row} AS DECIMAL(38, 0))) FROM {source}")[0]
+
+
+def source_of(name: str, version: int | None = None) -> str:
+    return _quoted(*name.split(".")) + ("" if version is None else f" VERSION AS OF {version}")
+
+
+def row_hash(columns: Iterable[tuple[str, str]]) -> str:
+    """SQL for the hash of a row, given each column's name and type."""
     cells: list[str] = []
-    for column, kind, *_ in sorted(
-        state.sql(f"DESCRIBE QUERY SELECT * FROM {source}"), key=lambda r: str(r[0]).lower()
-    ):
-        cell = _quoted(str(column))
-        if kind in ("double", "float"):
+    for column, kind in sorted(columns, key=lambda pair: pair[0].lower()):
+        cell = _quoted(column)
+        if kind.lower() in ("double", "float"):
             cell = f"format_string('%.11e', {cell} + 0.0D)"
-        elif str(kind).startswith("map<"):
+        elif kind.lower().startswith("map<"):
             cell = f"array_sort(transform(map_entries({cell}), entry -> to_json(entry)))"
         cells.append(f"{cell} AS c{len(cells)}")
-    row = f"xxhash64(to_json(struct({', '.join(cells)}), map('timestampFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSS')))"
-    return state.sql(f"SELECT count(*), sum(CAST({row} AS DECIMAL(38, 0))) FROM {source}")[0]
+    return f"xxhash64(to_json(struct({', '.join(cells)}), map('timestampFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSS')))"
 
 
 def require_same(state: FinalState, start: Outcome, goal: Outcome, free: Collection[str]) -> None:
@@ -69,8 +78,8 @@ def _require_table(state: FinalState, name: str, before: TableFacts | None, goal
     facts, wanted = state.facts(name, whole=False), goal.tables[name]
     if facts is None:
         raise Unmet(f"There is no Delta table {name}.")
-    if before is not None and _continues(wanted, before):
-        require(_continues(facts, before), f"{name} is not the original table: it has lost its history.")
+    if before is not None and continues(wanted, before):
+        require(continues(facts, before), f"{name} is not the original table: it has lost its history.")
         readable, kept = ({c.version for c in own.commits if c.readable} for own in (facts, wanted))
         for version in (commit.version for commit in before.commits if commit.readable):
             if version in kept:
@@ -101,7 +110,7 @@ def _require_content(name: str, found: Row, wanted: Row) -> None:
     require(found == wanted, f"{name} has the right number of rows, but not the right values.")
 
 
-def _continues(facts: TableFacts, before: TableFacts) -> bool:
+def continues(facts: TableFacts, before: TableFacts) -> bool:
     """Whether it is the same table. One that set-up statements made has a new id each time, so `before` has none."""
     if not before.first_id:
         return [c.operation for c in facts.commits[: len(before.commits)]] == [c.operation for c in before.commits]

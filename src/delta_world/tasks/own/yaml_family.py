@@ -11,8 +11,9 @@ from pathlib import Path
 
 from delta_world.core.environment import Call, Script
 from delta_world.core.errors import UserError
-from delta_world.tasks.checks import require
+from delta_world.tasks.checks import Unmet
 from delta_world.tasks.draw import Draw
+from delta_world.tasks.own.damage import judge_damage, with_survivors
 from delta_world.tasks.own.outcome import Outcome, outcome_of, require_same
 from delta_world.tasks.own.task_file import TaskFile, full_name, read_task_file
 from delta_world.tasks.parameters import Parameters, Query, in_sql, in_text, rows_of, unknown_names
@@ -92,12 +93,16 @@ class _Reference:
 
     def verify(self, state: FinalState, answer: str | None) -> str:
         start, goal, expected = self._known = self._known or self._run_solution(state)
-        require_same(state, start, goal, self.source.free)
+        try:
+            require_same(state, start, goal, self.source.free)
+        except Unmet as unmet:
+            raise judge_damage(str(unmet), state, start, goal, self.source.free) from None
         for number, check in enumerate(self.source.file.keys.checks, 1):
             rows = state.sql(in_sql(check, self.values).strip().rstrip(";"))
-            require(rows and all(row[0] is True for row in rows), f"Check {number} does not hold.")
-        if expected is not None:
-            require(_plain(answer or "") == _plain(expected), f"The answer is {expected}, not {answer or 'nothing'}.")
+            if not rows or any(row[0] is not True for row in rows):
+                raise Unmet(f"Check {number} does not hold.", damage=False)
+        if expected is not None and _plain(answer or "") != _plain(expected):
+            raise Unmet(f"The answer is {expected}, not {answer or 'nothing'}.", damage=False)
         return "The tables are as they should be" + ("." if expected is None else ", and the answer is right.")
 
     def _run_solution(self, state: FinalState) -> tuple[Outcome, Outcome, str | None]:
@@ -118,7 +123,7 @@ class _Reference:
                 with self._authors("checks", index):
                     reference.run(in_sql(check, self.values))
             with self._authors("solution"):
-                return start, outcome_of(reference, start), expected
+                return start, with_survivors(reference, start, outcome_of(reference, start)), expected
 
     @contextmanager
     def _authors(self, *keys: str | int) -> Iterator[None]:

@@ -13,13 +13,14 @@ from delta_world.core.settings import Settings
 from delta_world.core.settings.agent import AgentSettings
 from delta_world.core.settings.training import SOLVER
 from delta_world.environment import families_of, is_study
-from delta_world.rollout.episode_files import IMPORTED, read_dataset
+from delta_world.rollout.episode_files import IMPORTED, of_present_tasks, read_dataset
 from delta_world.rollout.messages import calls_of
 from delta_world.rollout.transcript import ChatFormat, Transcript, transcribe
 from delta_world.training.sft.teach import by_family, check_teacher, family_name, left_out_kinds
 
 _MARKUP = "holding the chat format's own markup"
 _FAILED = "with a reward under 1, corrupted or holding a malformed call"
+_EDITED = "of a task that has been edited since"
 _OTHER_SET = "of a task set that --taskset does not name"
 
 
@@ -42,11 +43,12 @@ def choose_episodes(
     our tasks are one more family, of any size, which may stand in for those that are named.
     """
     passed, failed = read_dataset(files)
-    distinct = {repr(episode["messages"]): episode for episode in passed}
+    present = of_present_tasks(passed)
+    distinct = {repr(episode["messages"]): episode for episode in present}
     stored, named = list(distinct.values()), ", ".join(map(str, files))
     wanted = {IMPORTED, *families_of(settings)}
     others = 0 if settings.train.families else sum(episode["family"] not in wanted for episode in stored)
-    reasons = +Counter({_FAILED: failed, _OTHER_SET: others})
+    reasons = +Counter({_FAILED: failed, _OTHER_SET: others, _EDITED: len(passed) - len(present)})
     event, left_out = _left_out(reasons, failed + len(passed))
     families, imported = by_family(stored, settings), [episode for episode in stored if episode["family"] == IMPORTED]
     advice = f" {left_out}." if reasons else ""

@@ -19,7 +19,7 @@ from delta_world.evaluation.text import FEW_FAMILIES
 from delta_world.rollout.api import check_api_model, is_api_model, open_api_agent
 from delta_world.rollout.api.journal import Journal
 from delta_world.rollout.api.policy import ApiConversation
-from delta_world.rollout.episode_files import IMPORTED, episode_record, read_episodes
+from delta_world.rollout.episode_files import IMPORTED, episode_record, of_present_tasks, read_episodes
 from delta_world.rollout.loop import Played, map_concurrently
 from delta_world.rollout.solver_policy import verified
 from delta_world.training.checks import check_settings
@@ -162,8 +162,8 @@ def solver_tasks(settings: Settings) -> list[str]:
 
 
 def _read_train_episodes(path: Path) -> list[Record]:
-    """A file's episodes, which must all be of the train split."""
-    episodes = read_episodes(path)
+    """A file's episodes, which must all be of the train split. Those of an edited family stay in it, unused."""
+    episodes = of_present_tasks(read_episodes(path))
     for episode in episodes:
         if not episode["task"].startswith("train/"):
             raise UserError(f"{path} holds {episode['task']}, which is held out. SFT uses the train split only.")
@@ -188,7 +188,7 @@ async def play_solver(
     on_attempt: OnAttempt | None = None,
 ) -> None:
     """Add the tasks that it lacks to an episode file that the caller holds."""
-    had = {episode["task"] for episode in read_episodes(path)}
+    had = {episode["task"] for episode in of_present_tasks(read_episodes(path))}
     missing = [task for task in tasks if task not in had]
     progress.line(f"solver: {len(tasks)} teacher episodes, {len(missing)} of them still to play")
 
@@ -206,7 +206,8 @@ def _store(path: Path, teacher: str, rollout: Rollout, on_attempt: OnAttempt | N
     """Append the episode if it is whole and passed, and report it either way. Gives whether it was kept."""
     task, kept = rollout.task, rollout.reward == 1 and bool(rollout.messages)
     if kept:
-        record = episode_record(task, teacher, rollout.messages, without_run_python=rollout.without_run_python)
+        is_sql, digest = rollout.without_run_python, rollout.task_digest
+        record = episode_record(task, teacher, rollout.messages, without_run_python=is_sql, task_digest=digest)
         append_to_log(path, record)
     if on_attempt:
         outcome = {"reward": rollout.reward, "reason": rollout.reason, "kept": kept}
