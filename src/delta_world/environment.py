@@ -3,11 +3,11 @@
 The service is imported late, so that a dry run or reading a result does not wait for Spark's packages to load.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
 from delta_world import tasks
-from delta_world.core.environment import STUDY, Catalog, Environment
+from delta_world.core.environment import OPERATIONS, STUDY, Catalog, Environment
 from delta_world.core.settings import Settings
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.workspace.java import find_java
@@ -33,6 +33,11 @@ def task_digest(family: str) -> str | None:
 def is_edited(family: str, digest: str | None) -> bool:
     """Whether the family, or its tables, has changed since something was stored with this digest."""
     return bool(digest) and family in CATALOG.FAMILIES and digest != task_digest(family)
+
+
+def of_operations(families: Iterable[str]) -> list[str]:
+    """Those of the task set `operations`, whose episodes are long."""
+    return [family for family in families if family in CATALOG.TASKSETS[OPERATIONS]]
 
 
 def check_environment(settings: WorkspaceSettings) -> None:

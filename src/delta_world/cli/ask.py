@@ -114,7 +114,7 @@ async def _ask_model(engine: Engine, fork: Fork, settings: Settings, progress: P
     from delta_world.training.tiny import is_tiny
 
     if is_tiny(engine.trainer.tokenizer):
-        progress.line("warning: the tiny model knows only the phrases of the task set study, so expect no useful work.")
+        progress.line("warning: the tiny model knows only the phrases of its own tasks, so expect no useful work.")
     return await _play(Agent(engine.sampler, engine.trainer.tokenizer, fork, settings.agent), fork, settings, progress)
 
 

@@ -15,7 +15,7 @@ from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Message, Role
 from delta_world.core.settings import Settings
-from delta_world.environment import families_of, is_study
+from delta_world.environment import families_of, of_operations
 from delta_world.evaluation.digests import digest
 from delta_world.evaluation.intervals import ratio_interval
 from delta_world.evaluation.stored import PARTS, read_groups
@@ -58,7 +58,8 @@ class HeldOut:
 
 def episodes_for(settings: Settings) -> Path:
     """The file that a run is scored on."""
-    return settings.eval.world_model_episodes or BUILT_IN[STUDY if is_study(*families_of(settings)) else OPERATIONS]
+    built_in = BUILT_IN[OPERATIONS if of_operations(families_of(settings)) else STUDY]
+    return settings.eval.world_model_episodes or built_in
 
 
 def world_model_score(trainer: Trainer, held_out: HeldOut, context_tokens: int, progress: Progress) -> Record:

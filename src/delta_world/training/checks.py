@@ -8,7 +8,7 @@ from delta_world.core.errors import UserError
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
 from delta_world.engines import require_train_extra
-from delta_world.environment import CATALOG, families_of, is_study
+from delta_world.environment import CATALOG, families_of, of_operations
 from delta_world.monitoring.guard import levels
 
 
@@ -50,13 +50,13 @@ def check_overlap(settings: Settings) -> None:
 
 
 def check_model(settings: Settings, model: Path | None = None, families: Sequence[str] = ()) -> None:
-    """Refuse the tiny model any family beyond `study`. `model` is a run or a model folder; by default, the start."""
+    """Refuse the tiny model the families of `operations`. `model` is a run or a model folder; by default, the start."""
     wanted = CATALOG.families_of(settings.tasksets, families) if families else families_of(settings)
     wanted += [task.split("/")[1] for task in settings.train.tasks]
-    if (beyond := [family for family in wanted if not is_study(family)]) and _is_tiny(settings, model):
+    if (beyond := of_operations(wanted)) and _is_tiny(settings, model):
         raise UserError(
-            f"The tiny model can only do the task set study, and the family {beyond[0]} is not in it: its episodes are"
-            " too long and their words too many. Use --taskset study, or a pretrained model with --preset pretrained."
+            f"The tiny model cannot do the family {beyond[0]}: the episodes of the task set operations are too long,"
+            " and their words too many. Use --taskset study, or a pretrained model with --preset pretrained."
         )
 
 
