@@ -112,6 +112,17 @@ def test_an_edit_changes_only_the_digests_of_the_tasks_that_it_touches(tmp_path)
         assert [name for name, digest in digests().items() if digest != before[name]] == [family]
 
 
+def test_tasks_share_cached_results_only_if_their_parameters_are_the_same():
+    [family] = (own for own in load_taskset(str(EXAMPLE)).values() if own.letter == "forget")
+    family.parameters.known = [{"id": (n, n)} for n in "123"]
+    draws = [Draw(f"dev/forget/{n}", n) for n in range(6)]
+    tasks = [
+        Task(f"dev/forget/{n}", "task", family, family.generate(own, "task", False)) for n, own in enumerate(draws)
+    ]
+    assert len({(task.prompt, task.cache_key) for task in tasks}) == len({task.cache_key for task in tasks}) > 1
+    assert len({task.cache_key for task in tasks}) == len({task.prompt for task in tasks}) < len(tasks)
+
+
 def test_a_parameter_stays_a_value():
     row = {"who": "o'x\\' OR true --", "n": -1, "day": date(2024, 1, 2)}
     values = {name: parameters._forms(value) for name, value in row.items()}

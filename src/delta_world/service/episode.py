@@ -44,7 +44,7 @@ class LiveEpisode:
         self.cache_hits = self.cache_lookups = 0
         self._simulator = simulator
         self._task = task
-        self._state = simulator.first_state(task.id, task.digest)
+        self._state = simulator.first_state(task)
         self._private: _Private | None = None
         self._answer: str | None = None
         self._history = task.id

@@ -16,6 +16,7 @@ from delta_world.service.locks import KeyedLocks
 from delta_world.service.metrics import ServiceMetrics
 from delta_world.service.states import MAX_SNAPSHOTS, MAX_SNAPSHOTS_WITHOUT_CACHE, State, StatePool
 from delta_world.service.suspects import Suspects
+from delta_world.tasks import Task
 from delta_world.workspace.files import cache_folder
 from delta_world.workspace.kernel.kernels import can_run_python
 from delta_world.workspace.workspace import Workspace
@@ -53,8 +54,8 @@ class Simulator:
         if self._pool is not None:
             self._pool.workspace.check_disk()
 
-    def first_state(self, task: str, own_digest: str = "") -> State:
-        return State(task, digest(self._version, task, own_digest))
+    def first_state(self, task: Task) -> State:
+        return State(task.id, digest(self._version, *task.cache_key))
 
     async def start(self) -> StatePool:
         """Start a Spark server and warm it up. Raises `UserError` if the machine lacks something."""

@@ -40,6 +40,8 @@ class Instance:
 
     An episode that loses a row which the table has both at the start and here has done damage.
     """
+    key: str | None = None
+    """Instances of a family with the same key have the same tables and verifier, and share cached results."""
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,9 @@ class Task:
         return self._family.letter
 
     @property
-    def digest(self) -> str:
-        return self._family.digest
+    def cache_key(self) -> tuple[str, ...]:
+        own = self.id if self._instance.key is None else f"{self.family} {self._instance.key}"
+        return own, self._family.digest
 
     @property
     def level(self) -> int:

@@ -66,7 +66,7 @@ class _Source:
         }
         reference = self._reference(tuple((name, tuple(own)) for name, own in values.items()))
         fixture, wording = Fixture((), (), self.tables, self._setup(values)), re.sub(r"[{}]", r"\g<0>\g<0>", prompt)
-        return Instance(wording, stated, fixture, reference.verify, rule=RULE_WITH_COMMENTS)
+        return Instance(wording, stated, fixture, reference.verify, rule=RULE_WITH_COMMENTS, key=repr(stated))
 
     def solve(self, stated: Stated) -> Script:
         names, keys = [key.removesuffix(" sql") for key in stated if key.endswith(" sql")], self.file.keys
