@@ -6,7 +6,9 @@ import subprocess
 from datetime import date
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
+from deltalake import write_deltalake
 from services import COMMAND
 
 from delta_world.core.environment import Verdict
@@ -112,15 +114,25 @@ def test_an_edit_changes_only_the_digests_of_the_tasks_that_it_touches(tmp_path)
         assert [name for name, digest in digests().items() if digest != before[name]] == [family]
 
 
+def test_a_copy_of_a_task_set_is_the_same_version(tmp_path):
+    def digest(folder):
+        return next(iter(load_taskset(str(folder)).values())).digest
+
+    write_deltalake(tmp_path / "a" / "t", pa.table({"n": [1]}))
+    (tmp_path / "a" / "mine.yaml").write_text("prompt: Go.\nanswer: 1\ntables: {t: t}")
+    copy = shutil.copytree(tmp_path / "a", tmp_path / "b", copy_function=shutil.copy)
+    assert digest(copy) == digest(tmp_path / "a")
+    write_deltalake(copy / "t", pa.table({"n": [2]}), mode="overwrite")
+    assert digest(copy) != digest(tmp_path / "a")
+
+
 def test_tasks_share_cached_results_only_if_their_parameters_are_the_same():
     [family] = (own for own in load_taskset(str(EXAMPLE)).values() if own.letter == "forget")
     family.parameters.known = [{"id": (n, n)} for n in "123"]
-    draws = [Draw(f"dev/forget/{n}", n) for n in range(6)]
-    tasks = [
-        Task(f"dev/forget/{n}", "task", family, family.generate(own, "task", False)) for n, own in enumerate(draws)
-    ]
-    assert len({(task.prompt, task.cache_key) for task in tasks}) == len({task.cache_key for task in tasks}) > 1
-    assert len({task.cache_key for task in tasks}) == len({task.prompt for task in tasks}) < len(tasks)
+    ids = {f"train/forget/{n}": n for n in range(6)}
+    tasks = [Task(own, "task", family, family.generate(Draw(own, n), "task", False)) for own, n in ids.items()]
+    prompts, keys = [task.prompt for task in tasks], [task.cache_key for task in tasks]
+    assert len(set(prompts)) == len(set(keys)) == len(set(zip(prompts, keys, strict=True))) == 2
 
 
 def test_a_parameter_stays_a_value():

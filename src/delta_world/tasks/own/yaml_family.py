@@ -19,11 +19,12 @@ from delta_world.tasks.own.task_file import TaskFile, full_name, read_task_file
 from delta_world.tasks.parameters import Parameters, Query, in_sql, in_text, rows_of, unknown_names
 from delta_world.tasks.task import Family, Instance, Stated
 from delta_world.tasks.unchanged import RULE_WITH_COMMENTS
+from delta_world.workspace.files import list_files
 from delta_world.workspace.final_state import FinalState, StatementError
 from delta_world.workspace.fixture import Fixture, SetUp, UserTable
 
 KIND = "task"
-_CONFIG_MAP_BYTES = 2**20
+_MOST_HASHED_BYTES = 64 * 2**20
 
 
 def yaml_family(path: Path, name: str) -> Family:
@@ -35,8 +36,10 @@ def yaml_family(path: Path, name: str) -> Family:
 
 
 def _version(table: UserTable) -> str:
-    """A small file goes by its content, since each pod that mounts a ConfigMap has a copy with a time of its own."""
-    if table.path.is_file() and table.path.stat().st_size <= _CONFIG_MAP_BYTES:
+    """Where that is cheap it goes by content, since a copy, such as each pod's of a ConfigMap, has times of its own."""
+    if table.path.is_dir():  # A Delta table changes only by adding and removing files, whose names are unique.
+        return repr(sorted((name, own[0]) for name, own in list_files(table.path).items() if own))
+    if table.path.stat().st_size <= _MOST_HASHED_BYTES:
         return hashlib.sha256(table.path.read_bytes()).hexdigest()
     return table.signature
 
@@ -66,7 +69,8 @@ class _Source:
         }
         reference = self._reference(tuple((name, tuple(own)) for name, own in values.items()))
         fixture, wording = Fixture((), (), self.tables, self._setup(values)), re.sub(r"[{}]", r"\g<0>\g<0>", prompt)
-        return Instance(wording, stated, fixture, reference.verify, rule=RULE_WITH_COMMENTS, key=repr(stated))
+        key = repr((stated, [table.signature for table in self.tables]))  # With the times, which a history shows.
+        return Instance(wording, stated, fixture, reference.verify, rule=RULE_WITH_COMMENTS, key=key)
 
     def solve(self, stated: Stated) -> Script:
         names, keys = [key.removesuffix(" sql") for key in stated if key.endswith(" sql")], self.file.keys
