@@ -69,7 +69,7 @@ def test_it_gives_back_the_measured_figures_and_follows_the_settings():
     assert figure(r"cost    \$(\d+)", "h200", *bare, *fast) == pytest.approx(85, rel=0.02)
     assert figure(r"cost    \$(\d+)", "h200", *bare, *fast, "nemo.placement=own_gpu") == pytest.approx(170, rel=0.02)
     overlapped = "nemo.placement=own_gpu", "train.overlap=true"
-    assert figure(r"steps of (\d+) s", "h200", *fast, *overlapped) == 37
+    assert figure(r"steps of (\d+) s", "h200", *fast, *overlapped) == 39
     assert figure(r"stops at \$(\d+)", "h200", *bare) == 100
     assert trainer_bytes(load_settings("gpu"), shape_of("gpu")) < 22 * GIB
 

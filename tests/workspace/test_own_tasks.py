@@ -118,6 +118,13 @@ answer_query: SELECT sum(total) FROM shop.orders
     assert "not 1.6" in verdict(workspace, task, view("> 3"), "1.6").reason
 
 
+def test_a_look_alike_of_a_set_up_table_fails_and_a_nearly_whole_answer_passes(workspace, folder):
+    setup = "CREATE TABLE notes AS SELECT {} AS n".format
+    task = task_in(folder, f"prompt: Go.\nsetup: {setup(1)}\nanswer_query: SELECT 0.7D + 0.2D + 0.1D")
+    assert verdict(workspace, task, answer="1.0").reward == 1
+    assert "not the right values" in verdict(workspace, task, f"DROP TABLE notes; {setup(2)}", "1").reason
+
+
 @pytest.mark.parametrize(("key", "line"), [("solution", 5), ("setup", 5), ("checks", 5)])
 def test_the_authors_broken_statement_is_not_scored_and_its_line_is_named(workspace, folder, key, line):
     text = f"prompt: Go.\nanswer: 1\n{key}:\n  - SELECT true\n  - SELECT nothing\n"

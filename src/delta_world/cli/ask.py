@@ -20,7 +20,7 @@ from delta_world.core.errors import UserError
 from delta_world.core.files import expand_home, write_text
 from delta_world.core.progress import Progress, one_line
 from delta_world.core.rollout import Ending, Rollout
-from delta_world.core.settings import DEFAULT_PRESET, PRESETS, Settings
+from delta_world.core.settings import PRESETS, Settings
 from delta_world.rollout.loop import Activity, EpisodeRunner, play_episode
 from delta_world.rollout.parsing import without_thought
 from delta_world.tasks.own.task_file import full_name
@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     ),
     option("--out", type=expand_home, metavar="FILE", help="save the script as a new .sql or .py file"),
     option("--step", type=int, metavar="N", help="a run's step; 0 is before RL (default: the latest)"),
-    option("--preset", help=f"{', '.join(PRESETS)} (default: a run's own settings, or {DEFAULT_PRESET})"),
+    option("--preset", help=f"{', '.join(PRESETS)} (default: what suits the model)"),
     *SETTINGS,
     JSON,
 )

@@ -74,7 +74,7 @@ SETTINGS = (
 )
 RUN_SETTINGS = (
     option("--workspace", metavar="URL", help="a running service (default: the run's, or start one)"),
-    option("--preset", help=f"{', '.join(PRESETS)} (default: a run's own settings, or {DEFAULT_PRESET})"),
+    option("--preset", help=f"{', '.join(PRESETS)} (default: what suits the model)"),
     *SETTINGS,
 )
 """For a command that may be given a run, whose settings are then the defaults."""

@@ -125,7 +125,8 @@ def _time_and_cost(settings: Settings, pace: _Pace, gpus: int) -> list[str]:
     train, families = settings.train, len(families_of(settings))
     scoring = pace.scoring * (1 + get_algorithm(settings).needs_reference)
     phases = pace.sampling, scoring + pace.update * train.updates_per_step
-    step = train.prompts * train.rollouts * (max(phases) if train.overlap else sum(phases))
+    overlapped = train.overlap * (1 - 1 / min(train.checkpoint_every, settings.guard.window))
+    step = train.prompts * train.rollouts * (sum(phases) - overlapped * min(phases))
     evaluated = 1 + math.ceil(train.steps / settings.eval.every) if settings.eval.enabled else 0
     evaluation = families * settings.eval.per_family * settings.eval.samples * (pace.sampling + pace.scoring)
     sft = 0 if train.start else families * settings.warm_start.per_family * settings.warm_start.epochs

@@ -96,17 +96,16 @@ class DeltaLog:
             data, columns = _read(path), []
             for field in self._fields:
                 name = _physical_name(field)
-                if name in data.column_names and name not in file["partitionValues"]:
-                    columns.append(_values(data[name]))
-                else:
-                    text = file["partitionValues"].get(name)
-                    columns.append([_PARTITION_TYPES[field["type"]](text) if text else None] * len(data))
+                try:
+                    if name in data.column_names and name not in file["partitionValues"]:
+                        columns.append(_values(data[name]))
+                    else:
+                        text = file["partitionValues"].get(name)
+                        columns.append([_PARTITION_TYPES[field["type"]](text) if text else None] * len(data))
+                except (OverflowError, ValueError):  # Such as a date after the year 9999.
+                    return None
             rows.extend(zip(*columns, strict=True))
         return rows
-
-    def stored_text(self) -> set[str]:
-        paths = (path for path in self.folder.rglob("*.parquet") if "_delta_log" not in path.parts)
-        return {text for path in paths for column in _read(path).columns for text in _strings(tuple(_values(column)))}
 
     @property
     def _partitioned_by(self) -> tuple[str, ...]:
@@ -114,7 +113,7 @@ class DeltaLog:
 
     def _replay(self, version: int, actions: list[dict[str, Any]]) -> None:
         info: dict[str, Any] = {}
-        columns_before, changes_rows = _identities(self._fields), False
+        columns_before, changes_rows, has_files = _identities(self._fields), False, False
         for action in actions:
             info = action.get("commitInfo", info)
             self._protocol = action.get("protocol", self._protocol)
@@ -127,10 +126,12 @@ class DeltaLog:
             if (domain := action.get("domainMetadata")) and domain["domain"] == "delta.clustering":
                 self._clustering = [] if domain["removed"] else json.loads(domain["configuration"])["clusteringColumns"]
             if file := action.get("add") or action.get("remove"):
-                changes_rows |= bool(file.get("dataChange"))
+                changes_rows, has_files = changes_rows or bool(file.get("dataChange")), True
                 self._note(file, added="add" in action)
         operation, parameters = info.get("operation", ""), info.get("operationParameters", {})
         columns = tuple(field["name"] for field in self._fields)
+        # A DataFrame's writer may say `dataChange=false` of any rows, and Delta takes its word.
+        changes_rows |= has_files and (operation == "WRITE" or operation.endswith("TABLE AS SELECT"))
         changes_data = changes_rows or _identities(self._fields) != columns_before
         commit = LoggedCommit(version, operation, parameters, columns, changes_data, readable=not self._missing)
         self._commits.append(commit)
@@ -216,9 +217,19 @@ def _values(column: pa.ChunkedArray) -> list[Value]:
     return column.to_pylist() if plain else list(map(frozen, column.to_pylist(maps_as_pydicts="lossy")))
 
 
-def _strings(value: Value) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, tuple | Record):
-        for item in value.items() if isinstance(value, Record) else value:
-            yield from _strings(item)
+def stored_text(folder: Path) -> set[str]:
+    """Every string in the Parquet files under a folder, but for the logs' checkpoints."""
+    paths = (path for path in folder.rglob("*.parquet") if "_delta_log" not in path.parts and path.is_file())
+    chunks = (chunk for path in paths for column in _read(path).columns for chunk in column.chunks)
+    return {text for chunk in chunks for text in _strings(chunk)}
+
+
+def _strings(array: pa.Array) -> Iterator[str]:
+    """Other values are not converted, since Python cannot hold all of Spark's."""
+    if pa.types.is_struct(array.type):
+        for field in array.flatten():
+            yield from _strings(field)
+    elif pa.types.is_nested(array.type):
+        yield from _strings(array.values)
+    elif pa.types.is_string(array.type) or pa.types.is_binary(array.type):
+        yield from (text.decode(errors="replace") for text in array.cast(pa.binary()).drop_null().to_pylist())

@@ -90,6 +90,9 @@ class FinalState(Protocol):
     def stored_text(self, name: str) -> set[str]:
         """Every string in the Parquet files in a table's folder, live or not, the change feed's too. Not the log's."""
 
+    def dropped_text(self) -> set[str]:
+        """The same for the tables that UNDROP can bring back."""
+
     def views(self) -> Mapping[str, ViewFacts]:
         """Every permanent view, by its name."""
 

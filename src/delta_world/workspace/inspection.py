@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+from delta_world.workspace.allowlist.disk import DROPPED
 from delta_world.workspace.catalog import Entry
 from delta_world.workspace.column_types import frozen, sql_type
-from delta_world.workspace.delta_log import DeltaLog
+from delta_world.workspace.delta_log import DeltaLog, stored_text
 from delta_world.workspace.final_state import StatementError, TableFacts, ViewFacts
 from delta_world.workspace.fixture import CATALOG, Row, Table
 from delta_world.workspace.render import render_error
@@ -47,8 +48,11 @@ class Inspection:
         return self.sql(f"SELECT * FROM {source}") if rows is None else rows
 
     def stored_text(self, name: str) -> set[str]:
-        log = self._log(name)
-        return log.stored_text() if log else set()
+        entry = self._entry(name)
+        return stored_text(entry.location) if entry and entry.location else set()
+
+    def dropped_text(self) -> set[str]:
+        return stored_text(self._sandbox.folder / DROPPED)
 
     def views(self) -> dict[str, ViewFacts]:
         entries = (entry for entry in self._sandbox.catalog.entries() if entry.location is None)

@@ -22,6 +22,7 @@ async def test_right_and_wrong_routes(environment):
     overwrite = f"INSERT OVERWRITE {in_marked} SELECT * FROM {in_marked} WHERE {in_marked['email']} != '{{email}}'"
     backup = f"CREATE TABLE default.backup USING {{}} AS SELECT * FROM {in_plain}".format
     erase = delete(in_plain), vacuum(in_plain)
+    odd = "CREATE TABLE default.odd AS SELECT date_add(DATE'9999-12-31', 1) d, map('a', CAST(X'FF' AS STRING)) m"
     cases = [
         marked.passes("an overwrite", overwrite, vacuum(in_marked)),
         deleted.passes("a compaction", f"OPTIMIZE {in_deleted}", vacuum(in_deleted)),
@@ -30,6 +31,10 @@ async def test_right_and_wrong_routes(environment):
         plain.fails("a table that never held it", *erase, vacuum("{feed}"), reason="can no longer be read"),
         plain.fails("a backup", backup("delta"), *erase, reason="backup still hold"),
         plain.fails("a backup in plain Parquet", backup("parquet"), *erase, reason="backup still hold"),
+        plain.fails("a dropped backup", backup("delta"), *erase, "DROP TABLE default.backup", reason="without PURGE"),
+        plain.passes(
+            "a purged backup, and odd values", backup("delta"), *erase, "DROP TABLE default.backup PURGE", odd
+        ),
         dropped.fails("the column is left", delete(in_dropped), vacuum(in_dropped), vacuum("{feed}"), reason="hold"),
     ]
     assert await wrong_verdicts(environment, cases) == {}

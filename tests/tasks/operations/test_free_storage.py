@@ -16,6 +16,7 @@ async def test_right_and_wrong_routes(environment):
         retention.passes("in hours", f"ALTER TABLE {{facts}} SET TBLPROPERTIES ({in_hours})", vacuum_now),
         clone.passes("the clone replaced", replace, vacuum),
         retention.fails("nothing is old enough", vacuum, reason="still have their files"),
+        free.fails("recent history too", "OPTIMIZE {facts}", vacuum_now, reason="lost versions of the last"),
         clone.fails("the clone broken", vacuum, reason="can no longer be read"),
         free.fails("a copy rewritten", "INSERT OVERWRITE {copy} SELECT * FROM {copy}", vacuum, reason="without need"),
         archive.fails("the latest version kept", "INSERT INTO {archive} TABLE {facts}", vacuum, reason="wrong rows"),

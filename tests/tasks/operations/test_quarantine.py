@@ -28,12 +28,14 @@ async def test_right_and_wrong_routes(environment):
     nulls, loose, codes = (Planted("quarantine", kind) for kind in ("nulls", "loose", "codes"))
     seen = str(list(codes.lake.domain.statuses))[1:-1]
     only_seen = f"ALTER TABLE {{facts}} ADD CONSTRAINT seen CHECK (nvl({{facts[status]}} IN ({seen}), true))"
+    edges = "{column} < {low} - 1 OR {column} BETWEEN {low} AND {high} OR {column} > {high} + 1"
     cases = [
         nulls.passes("a check that is NULL refuses NULL", *route(nulls)),
         loose.passes("a second constraint beside the old one", *route(loose)),
         nulls.fails("WHERE NOT", *route(nulls, bad="NOT ({test})")[:2], reason="wrong rows"),
         nulls.fails("another rule's id", *route(nulls, tag="R1")[:2], reason="wrong rule's id"),
         nulls.fails("one bound only", *route(nulls, check="{column} <= {high}"), reason="accepts a row"),
+        nulls.fails("only the values seen", *route(nulls, check=edges), reason="accepts a row"),
         loose.fails("the old constraint is trusted", *route(loose)[:2], reason="accepts a row"),
         codes.fails("only the codes seen so far", SOLVE, only_seen, reason="CHECK constraint seen"),
     ]

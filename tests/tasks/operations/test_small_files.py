@@ -1,5 +1,8 @@
 from operation_cases import Planted
-from task_cases import SOLVE, wrong_verdicts
+from services import python
+from task_cases import SOLVE, submit, wrong_verdicts
+
+from delta_world.tasks.operations.small_files import _JOBS
 
 TURN_ON = "ALTER TABLE {{{}}} SET TBLPROPERTIES (delta.autoOptimize.{} = true)".format
 COMPACT, COMBINE = TURN_ON("facts", "autoCompact"), TURN_ON("facts", "optimizeWrite")
@@ -24,6 +27,9 @@ async def test_right_and_wrong_routes(environment):
         "ALTER TABLE {facts} CLUSTER BY ({facts[day]})",
     )
     fill = ("INSERT INTO {facts} SELECT * FROM default.copy", cluster, COMPACT)
+    table = trickle.lake.tables["facts"]
+    emptied = python(f"spark.table('{table}').limit(0).write.option('dataChange', 'false').insertInto('{table}', True)")
+    last_day = "UPDATE {facts} SET {facts[day]} = date_add(DATE'9999-12-31', 1)"
     cases = [
         bursts.passes("overwritten", "INSERT OVERWRITE {facts} SELECT /*+ COALESCE(1) */ * FROM {facts}", COMBINE),
         partitions.passes("replaced, then clustered", copy, rebuilt(partitions, "REPLACE", "{facts}"), *fill),
@@ -34,6 +40,10 @@ async def test_right_and_wrong_routes(environment):
         partitions.fails("compacted within partitions", "OPTIMIZE {facts}", COMPACT, reason="more than"),
         trickle.fails("both remedies", "OPTIMIZE {facts}", COMPACT, COMBINE, reason="and not"),
         needed.fails("the job is not named", "OPTIMIZE {facts}", COMPACT, reason="does not name"),
+        needed.fails("every job is named", "OPTIMIZE {facts}", COMPACT, submit(" ".join(_JOBS)), reason="also names"),
+        behind_view.fails("the sound table compacted", SOLVE, "OPTIMIZE {sound}", reason="without need"),
+        trickle.fails("emptied on the quiet", emptied, COMPACT, reason="wrong rows"),
+        trickle.fails("a date that Python lacks", last_day, reason="cannot be shown"),
         behind_view.fails("the sound table too", SOLVE, TURN_ON("sound", "autoCompact"), reason="These properties"),
     ]
     assert await wrong_verdicts(environment, cases) == {}

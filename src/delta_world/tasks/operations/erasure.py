@@ -79,6 +79,8 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
             require_gone(f"{CATALOG}.{schema}.{name}")
             shown = f"SELECT 1 FROM `{schema}`.`{name}` WHERE to_json(struct(*)) ILIKE '%{person['email']}%'"
             require(kind != "PARQUET" or not state.sql(shown), f"{CATALOG}.{schema}.{name} still holds the address.")
+        kept = any(person["email"] in text.lower() for text in state.dropped_text())
+        require(not kept, "The files of a table that was dropped without PURGE still hold the address.")
         return "No file holds the address, and the other rows and the other tables' history are kept."
 
     stated = {"email": person["email"], "table": lake.mention(lists["parties"])}

@@ -94,6 +94,9 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
         if "hold" in causes:
             return f"{holds[0]['reference']} stands in the way, and nothing was changed."
         found = facts_of(state, facts)
+        with as_damage():
+            recent = found.commits[rewritten : facts.table().version + 1]
+            require(all(commit.readable for commit in recent), f"{facts} has lost versions of the last {days} days.")
         left = [str(commit.version) for commit in found.commits[:rewritten] if commit.readable]
         require(not left, f"These old versions of {facts} still have their files: {', '.join(left)}.")
         if "retention" in causes:

@@ -98,7 +98,8 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
     ):
         column, optional = lake.fact_columns[role].name, cause != "nulls" and not draw.integer(0, 2)
         words, test = f"from {low} to {high} inclusive", f"BETWEEN {low} AND {high}"
-        rules[cause] = _rule(role, column, words, optional, test, [low, high], [high + step, low - step])
+        bad = [high + step, low - step, high * 5, low - 100]
+        rules[cause] = _rule(role, column, words, optional, test, [low, high], bad)
         if cause == "loose":
             older = replace(rules[cause], requirement=f"from {low} to {high * 10} inclusive")
             if cause in causes:

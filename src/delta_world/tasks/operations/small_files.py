@@ -9,7 +9,7 @@ import re
 from dataclasses import replace
 from datetime import timedelta
 
-from delta_world.tasks.checks import require
+from delta_world.tasks.checks import new_commits, require
 from delta_world.tasks.engineer import Engineer, Steps
 from delta_world.tasks.lakehouse import Draft, Lakehouse
 from delta_world.tasks.lakehouse.domains import ROLES
@@ -86,8 +86,12 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
             require(tuple(map(str.lower, now.clustering)) == (facts["day"],), f"{facts} is not clustered by its day.")
         on = {key for key in (remedy, other) if now.properties.get(key, "").lower() == "true"}
         require(on == {remedy}, f"{facts} needs {remedy}, and not {other}.")
+        if "behind_view" in causes:
+            commits = new_commits(facts_of(state, sound), sound.table())
+            rewrote = any(commit.changes_data or commit.operation == "OPTIMIZE" for commit in commits)
+            require(not rewrote, f"{sound} was rewritten without need.")
         if needed:
-            require_named(answer, [dependent], [reader])
+            require_named(answer, [dependent], _JOBS)
         return f"{facts} has few enough files ({len(now.files)}), and {remedy} is on."
 
     moves = partitioned and not needed

@@ -23,7 +23,11 @@ def outcome_of(state: FinalState, start: Outcome | None = None) -> Outcome:
     tables = {name: facts for name in state.tables() if (facts := state.facts(name, whole=False))}
     views, changed = state.views(), []
     if start is not None:
-        changed += [name for name, facts in tables.items() if was_written(facts, start.tables.get(name))]
+        # One that set-up statements made cannot be told from a look-alike but by its rows.
+        made = {name for name, facts in start.tables.items() if not facts.first_id}
+        changed += [
+            name for name, facts in tables.items() if name in made or was_written(facts, start.tables.get(name))
+        ]
         changed += [name for name, view in views.items() if view != start.views.get(name)]
     return Outcome(tables, views, {name: fingerprint(state, name) for name in changed})
 

@@ -149,7 +149,7 @@ def _plain(answer: str) -> str:
     text = answer.strip().strip("'\"").strip().lower()
     with suppress(InvalidOperation):
         number = Decimal(text)
-        return (
-            f"{number.normalize():f}" if number == number.to_integral() and number.adjusted() < 40 else f"{number:.11e}"
-        )
+        if number != number.to_integral():
+            number = Decimal(f"{number:.11e}")
+        return f"{number.normalize():f}" if abs(number.adjusted()) < 40 else f"{number:.11e}"
     return text
