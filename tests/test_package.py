@@ -53,6 +53,7 @@ def test_the_trainer_knows_the_environment_only_by_its_protocols():
         "families_of",
         "is_edited",
         "is_study",
+        "of_operations",
         "open_environment",
         "share_environment",
         "task_digest",

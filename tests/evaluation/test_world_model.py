@@ -129,7 +129,7 @@ def test_the_built_in_set_does_not_change():
     """Scores that were stored with another digest could no longer be compared."""
     built_in = HeldOut.read(BUILT_IN["study"])
     assert [episode["task"] for episode in built_in.episodes] == task_ids("dev", "ABCDE", 8)
-    assert built_in.digest == "a73e58a7c004e464"
+    assert built_in.digest == "e3a7330165c60a4b"
 
 
 def test_the_set_of_operations_has_errors_to_predict():

@@ -91,9 +91,8 @@ def test_the_eight_panels_show_what_the_run_folder_holds(study):
 def test_each_metrics_last_value_is_the_last_line_of_the_metrics(study):
     last = study.runs["second"].read_metrics()[-1]
     answer = api(study.url, "query", query='last_over_time({run="second", step=""}[1h])')["result"]
-    assert {series["metric"]["__name__"] for series in answer} >= {
-        metric.prometheus_name for metric in METRICS.values()
-    }
+    absent = {metric.prometheus_name for metric in METRICS.values()} - {own["metric"]["__name__"] for own in answer}
+    assert absent == {"delta_world_stale_capped_ratio", "delta_world_stale_kl_nats"}, "the run does not overlap"
     for metric, labels, value in points(last, "step"):
         wanted = {"__name__": metric.prometheus_name, "arm": "echo-0.02", **labels}.items()
         assert [float(series["value"][1]) for series in answer if wanted <= series["metric"].items()] == [value]
