@@ -39,7 +39,7 @@ _PARTICULARS = {
     r"(?<!\w)'[^']*'|\"[^\"]*\"|`[^`]*`": "<name>",
     r"(?<![\w-])(?<!^Check )-?\d+(?:[.,:-]\d+)*%?": "N",
     r"(?<![\w.])(?!delta\.)[a-z]\w*[_\d]\w*": "<name>",
-    r"(<name>|\bN)(, (<name>|N\b))+": r"\1",
+    r"(<name>|\bN)(, \1(?!\w))+": r"\1",
 }
 """In this order. Each takes out of a reason what differs from one task to the next."""
 
