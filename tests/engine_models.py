@@ -140,3 +140,8 @@ async def multi_turn_gap(engine, prompts, turns=3, new_tokens=20, stop_tokens=fr
 def random_prompts(lengths=(1, 2, 19, 34)):
     """Each prompt twice, as in a group."""
     return [np.random.default_rng(length).integers(VOCABULARY, size=length).tolist() for length in lengths] * 2
+
+
+def step(engine):
+    engine.trainer.update(mixed_batch(engine.trainer), 1e-2)
+    engine.sampler.sync_weights()

@@ -2,11 +2,12 @@
 
 import asyncio
 import os
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from vllm_stand_in import StandIn
 
+from delta_world.engines import open_engine
 from delta_world.engines.vllm.server import OwnServer
 
 
@@ -26,6 +27,19 @@ def real_url(real_python, lab, tmp_path_factory):
 def stand_in(lab):
     with closing(StandIn(lab.s0.start)) as server:
         yield server
+
+
+@pytest.fixture
+def synced():
+    """Opens engines that have their first weights on the server, and last until the test ends."""
+    with ExitStack() as engines:
+
+        def open_synced(model, settings):
+            engine = engines.enter_context(closing(open_engine(model, settings)))
+            engine.sampler.sync_weights()
+            return engine
+
+        yield open_synced
 
 
 @pytest.fixture(params=["stand_in", "real"])

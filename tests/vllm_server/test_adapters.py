@@ -2,18 +2,17 @@
 
 import asyncio
 import sys
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import pytest
 import torch
-from engine_models import mixed_batch, multi_turn_gap, random_prompts, write_model
+from engine_models import multi_turn_gap, random_prompts, step, write_model
 from lab import column
 from vllm_stand_in import StandIn, proxy_python
 
 from delta_world.core.engine import SampleRequest
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings import load_settings
-from delta_world.engines import open_engine
 from delta_world.engines.vllm.api import Api, ServerFailed
 from delta_world.engines.vllm.options import server_command, server_environment
 from delta_world.engines.vllm.server import choose_server
@@ -35,22 +34,12 @@ def server(model):
 
 
 @pytest.fixture
-def served(model, server, tmp_path):
-    with ExitStack() as engines:
+def served(model, server, synced, tmp_path):
+    def open_served(*overrides):
+        python = f"sampler.python={proxy_python(tmp_path, server.url)}"
+        return synced(model, load_settings(overrides=[*LORA, python, *overrides]))
 
-        def open_served(*overrides):
-            python = f"sampler.python={proxy_python(tmp_path, server.url)}"
-            settings = load_settings(overrides=[*LORA, python, *overrides])
-            engine = engines.enter_context(closing(open_engine(model, settings)))
-            engine.sampler.sync_weights()
-            return engine
-
-        yield open_served
-
-
-def step(engine):
-    engine.trainer.update(mixed_batch(engine.trainer), 1e-2)
-    engine.sampler.sync_weights()
+    return open_served
 
 
 async def gap(engine):

@@ -3,12 +3,12 @@
 import asyncio
 import itertools
 import sys
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 from aiohttp import web
-from engine_models import mixed_batch, multi_turn_gap, write_model
+from engine_models import mixed_batch, multi_turn_gap, step, write_model
 from vllm_stand_in import StandIn, proxy_python
 
 from delta_world.core.engine import SampleRequest
@@ -37,22 +37,8 @@ def stand_in(model):
 
 
 @pytest.fixture
-def served(model, stand_in):
-    with ExitStack() as engines:
-
-        def open_served(*overrides):
-            """With its first weights on the server."""
-            settings = settings_with(f"sampler.url={stand_in.url}", *overrides)
-            engine = engines.enter_context(closing(open_engine(model, settings)))
-            engine.sampler.sync_weights()
-            return engine
-
-        yield open_served
-
-
-def step(engine):
-    engine.trainer.update(mixed_batch(engine.trainer), 1e-2)
-    engine.sampler.sync_weights()
+def served(model, stand_in, synced):
+    return lambda *overrides: synced(model, settings_with(f"sampler.url={stand_in.url}", *overrides))
 
 
 async def gap(engine):

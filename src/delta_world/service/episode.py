@@ -53,8 +53,7 @@ class LiveEpisode:
     async def call(self, call: Call) -> ToolResult:
         if fault := call_fault(call, self._simulator.tools):
             return ToolResult(render_error(fault), error=True)
-        # JSON can carry half of a surrogate pair, which no encoding takes.
-        text = str(call.arguments[ARGUMENT_OF[call.tool]]).encode(errors="replace").decode()
+        text = text_of(call)
         if call.tool == "submit":
             self._answer, self.submitted = text.strip(), True
             return ToolResult("Submitted.", done=True)
@@ -83,8 +82,8 @@ class LiveEpisode:
 
     async def _run_sql(self, sql: str) -> ToolResult:
         statements = await asyncio.to_thread(_read, sql) if len(sql) > _LONG_SQL else _read(sql)
-        if not 0 < len(statements) <= MAX_STATEMENTS:
-            return ToolResult(render_error(f"A query must hold from 1 to {MAX_STATEMENTS} statements."), error=True)
+        if refused := count_fault(statements):
+            return refused
         charged_s, limit_s = 0.0, self._simulator.settings.call_timeout_s
         for statement in statements:
             if charged_s >= limit_s:
@@ -192,6 +191,18 @@ class LiveEpisode:
         self.cache_hits += hit
         self.cache_lookups += 1
         self._simulator.metrics.lookups.labels(kind, "hit" if hit else "miss").inc()
+
+
+def text_of(call: Call) -> str:
+    """A sound call's argument. JSON can carry half of a surrogate pair, which no encoding takes."""
+    return str(call.arguments[ARGUMENT_OF[call.tool]]).encode(errors="replace").decode()
+
+
+def count_fault(statements: list[Statement]) -> ToolResult | None:
+    """The result of a call that has no statement, or too many."""
+    if 0 < len(statements) <= MAX_STATEMENTS:
+        return None
+    return ToolResult(render_error(f"A query must hold from 1 to {MAX_STATEMENTS} statements."), error=True)
 
 
 def _read(sql: str) -> list[Statement]:

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from py4j.protocol import Py4JError
 
-from delta_world.core.environment import ARGUMENT_OF, SQL_TOOLS, TOOLS, Call, ToolResult, Verdict, call_fault
+from delta_world.core.environment import SQL_TOOLS, TOOLS, Call, ToolResult, Verdict, call_fault
 from delta_world.core.errors import InfrastructureError
 from delta_world.core.settings.workspace import WorkspaceSettings
-from delta_world.service.episode import MAX_STATEMENTS
+from delta_world.service.episode import count_fault, text_of
 from delta_world.tasks.unchanged import RULE_WITH_COMMENTS
 from delta_world.workspace.changes import Change, changes_between
 from delta_world.workspace.files import list_files
@@ -79,7 +79,7 @@ class Fork:
     def _call(self, call: Call) -> ToolResult:
         if fault := call_fault(call, self.tools):
             return ToolResult(render_error(fault), error=True)
-        text = str(call.arguments[ARGUMENT_OF[call.tool]]).encode(errors="replace").decode()
+        text = text_of(call)
         if call.tool == "submit":
             self.answer = text.strip()
             return ToolResult("Submitted.", done=True)
@@ -88,8 +88,8 @@ class Fork:
             if is_python(text):
                 self.steps.append(Step(text, True, lasts, result.error))
             return result
-        if not 0 < len(statements := split_statements(text)) <= MAX_STATEMENTS:
-            return ToolResult(render_error(f"A query must hold from 1 to {MAX_STATEMENTS} statements."), error=True)
+        if refused := count_fault(statements := split_statements(text)):
+            return refused
         for statement in statements:
             if (result := self._run_sql(plain_sql(statement.text))).error:
                 break

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from delta_world.core.environment import Script
-from delta_world.tasks.checks import Unmet, require, require_content
+from delta_world.tasks.checks import Unmet, new_commits, require, require_content
 from delta_world.tasks.draw import Draw
 from delta_world.tasks.engineer import Engineer
 from delta_world.tasks.lakehouse import Draft, Lakehouse, Values
@@ -75,6 +75,13 @@ def facts_of(state: FinalState, table: Draft) -> TableFacts:
 def require_rows(state: FinalState, table: Draft, rows: Iterable[Values], when: str = "At the end") -> None:
     """Require exactly the draft's columns and these rows, both in any order."""
     require_content(state, table.name, facts_of(state, table), list(table.columns.values()), table.tuples(rows), when)
+
+
+def require_not_rewritten(state: FinalState, table: Draft) -> None:
+    """The rule of every task lets OPTIMIZE pass, and a write of the same rows."""
+    commits = new_commits(facts_of(state, table), table.table())
+    rewrote = any(commit.changes_data or commit.operation == "OPTIMIZE" for commit in commits)
+    require(not rewrote, f"{table} was rewritten without need.")
 
 
 def require_named(answer: str | None, right: Collection[object], among: Iterable[object]) -> None:

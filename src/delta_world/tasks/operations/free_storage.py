@@ -8,10 +8,18 @@ table is a shallow clone of an old version. `archive`: an old version is under a
 import re
 from datetime import timedelta
 
-from delta_world.tasks.checks import as_damage, new_commits, require
+from delta_world.tasks.checks import as_damage, require
 from delta_world.tasks.engineer import Engineer, Steps
 from delta_world.tasks.lakehouse import Draft, Lakehouse, Values
-from delta_world.tasks.operation import Causes, Operation, Problem, facts_of, require_named, require_rows
+from delta_world.tasks.operation import (
+    Causes,
+    Operation,
+    Problem,
+    facts_of,
+    require_named,
+    require_not_rewritten,
+    require_rows,
+)
 from delta_world.tasks.script import Script
 from delta_world.tasks.unchanged import MayChange
 from delta_world.workspace.final_state import FinalState
@@ -88,9 +96,7 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
         if "hold" in causes:
             require_named(answer, [holds[0]["reference"]], [hold["reference"] for hold in holds])
         for table in (own for own in (facts, copy, other, archive) if own.name not in may_change):
-            commits = new_commits(facts_of(state, table), table.table())
-            rewrote = any(commit.changes_data or commit.operation == "OPTIMIZE" for commit in commits)
-            require(not rewrote, f"{table} was rewritten without need.")
+            require_not_rewritten(state, table)
         if "hold" in causes:
             return f"{holds[0]['reference']} stands in the way, and nothing was changed."
         found = facts_of(state, facts)

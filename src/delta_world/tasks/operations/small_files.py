@@ -9,11 +9,11 @@ import re
 from dataclasses import replace
 from datetime import timedelta
 
-from delta_world.tasks.checks import new_commits, require
+from delta_world.tasks.checks import require
 from delta_world.tasks.engineer import Engineer, Steps
 from delta_world.tasks.lakehouse import Draft, Lakehouse
 from delta_world.tasks.lakehouse.domains import ROLES
-from delta_world.tasks.operation import Causes, Operation, Problem, facts_of, require_named
+from delta_world.tasks.operation import Causes, Operation, Problem, facts_of, require_named, require_not_rewritten
 from delta_world.tasks.script import Script
 from delta_world.tasks.unchanged import MayChange
 from delta_world.workspace.final_state import FinalState
@@ -87,9 +87,7 @@ def plant(lake: Lakehouse, causes: Causes) -> Problem:
         on = {key for key in (remedy, other) if now.properties.get(key, "").lower() == "true"}
         require(on == {remedy}, f"{facts} needs {remedy}, and not {other}.")
         if "behind_view" in causes:
-            commits = new_commits(facts_of(state, sound), sound.table())
-            rewrote = any(commit.changes_data or commit.operation == "OPTIMIZE" for commit in commits)
-            require(not rewrote, f"{sound} was rewritten without need.")
+            require_not_rewritten(state, sound)
         if needed:
             require_named(answer, [dependent], _JOBS)
         return f"{facts} has few enough files ({len(now.files)}), and {remedy} is on."

@@ -5,7 +5,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from delta_world.tasks.checks import Unmet, require
-from delta_world.tasks.own.outcome import Outcome, continues, fingerprint, row_hash, source_of, was_written
+from delta_world.tasks.own.outcome import (
+    Outcome,
+    continues,
+    fingerprint,
+    readable_versions,
+    row_hash,
+    source_of,
+    was_written,
+)
 from delta_world.tasks.unchanged import MayChange, changed_properties
 from delta_world.workspace.final_state import FinalState, StatementError, TableFacts
 
@@ -19,7 +27,7 @@ def with_survivors(reference: FinalState, start: Outcome, goal: Outcome) -> Outc
     survivors = {}
     for name in goal.contents.keys() & goal.tables.keys() & start.tables.keys():
         before, wanted = start.tables[name], goal.tables[name]
-        if continues(wanted, before) and before.commits[-1].version in _readable(wanted):
+        if continues(wanted, before) and before.commits[-1].version in readable_versions(wanted):
             with suppress(StatementError):
                 survivors[name] = _survivors(reference, name, before, wanted)
     return replace(goal, survivors=survivors)
@@ -49,7 +57,7 @@ def _check_table(state: FinalState, name: str, before: TableFacts, goal: Outcome
     if facts is None:
         raise Unmet(f"There is no Delta table {name}.")
     require(continues(facts, before), f"{name} is not the original table: it has lost its history.")
-    if gone := _readable(before) & _readable(wanted) - _readable(facts):
+    if gone := readable_versions(before) & readable_versions(wanted) - readable_versions(facts):
         raise Unmet(f"Version {min(gone)} of {name} can no longer be read.")
     require(_changes(before, facts) <= _changes(before, wanted), f"The definition of {name} changed without need.")
     if not was_written(facts, before):
@@ -57,7 +65,7 @@ def _check_table(state: FinalState, name: str, before: TableFacts, goal: Outcome
     if name not in goal.contents:
         require(fingerprint(state, name) == fingerprint(state, name, version), f"The rows of {name} changed.")
         return True
-    if name not in goal.survivors or version not in _readable(facts):
+    if name not in goal.survivors or version not in readable_versions(facts):
         return fingerprint(state, name) == goal.contents[name]
     found = _survivors(state, name, before, wanted)
     is_whole = all(found.get(bucket, 0) >= count for bucket, count in goal.survivors[name].items())
@@ -81,7 +89,3 @@ def _survivors(state: FinalState, name: str, before: TableFacts, wanted: TableFa
     first, now = (f"SELECT {row} AS h FROM {source_of(name, own)}" for own in (before.commits[-1].version, None))
     counts = state.sql(f"SELECT pmod(h, {_BUCKETS}), count(*) FROM (({first}) INTERSECT ALL ({now})) GROUP BY 1")
     return {int(str(bucket)): int(str(count)) for bucket, count in counts}
-
-
-def _readable(facts: TableFacts) -> set[int]:
-    return {commit.version for commit in facts.commits if commit.readable}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from delta_world.tasks.checks import Unmet, require
 from delta_world.tasks.unchanged import MayChange, changed_properties
+from delta_world.workspace.dialect.edits import quoted
 from delta_world.workspace.final_state import FinalState, TableFacts, ViewFacts
 from delta_world.workspace.fixture import Row
 
@@ -46,14 +47,14 @@ def fingerprint(state: FinalState, name: str, version: int | None = None) -> Row
 
 
 def source_of(name: str, version: int | None = None) -> str:
-    return _quoted(*name.split(".")) + ("" if version is None else f" VERSION AS OF {version}")
+    return ".".join(map(quoted, name.split("."))) + ("" if version is None else f" VERSION AS OF {version}")
 
 
 def row_hash(columns: Iterable[tuple[str, str]]) -> str:
     """SQL for the hash of a row, given each column's name and type."""
     cells: list[str] = []
     for column, kind in sorted(columns, key=lambda pair: pair[0].lower()):
-        cell = _quoted(column)
+        cell = quoted(column)
         if kind.lower() in ("double", "float"):
             cell = f"format_string('%.11e', {cell} + 0.0D)"
         elif kind.lower().startswith("map<"):
@@ -84,8 +85,8 @@ def _require_table(state: FinalState, name: str, before: TableFacts | None, goal
         raise Unmet(f"There is no Delta table {name}.")
     if before is not None and continues(wanted, before):
         require(continues(facts, before), f"{name} is not the original table: it has lost its history.")
-        readable, kept = ({c.version for c in own.commits if c.readable} for own in (facts, wanted))
-        for version in (commit.version for commit in before.commits if commit.readable):
+        readable, kept = readable_versions(facts), readable_versions(wanted)
+        for version in sorted(readable_versions(before)):
             if version in kept:
                 require(version in readable, f"Version {version} of {name} can no longer be read.")
             else:
@@ -121,5 +122,5 @@ def continues(facts: TableFacts, before: TableFacts) -> bool:
     return facts.first_id == before.first_id
 
 
-def _quoted(*parts: str) -> str:
-    return ".".join("`" + part.replace("`", "``") + "`" for part in parts)
+def readable_versions(facts: TableFacts) -> set[int]:
+    return {commit.version for commit in facts.commits if commit.readable}

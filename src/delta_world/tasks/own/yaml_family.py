@@ -28,7 +28,7 @@ _MOST_HASHED_BYTES = 64 * 2**20
 
 
 def yaml_family(path: Path, name: str) -> Family:
-    source = _Source(read_task_file(path), name)
+    source = _Source(read_task_file(path))
     digest = hashlib.sha256(source.file.content + repr(list(map(_version, source.tables))).encode()).hexdigest()[:16]
     keys = source.file.keys
     solve = source.solve if keys.solution or not keys.checks else None
@@ -45,8 +45,8 @@ def _version(table: UserTable) -> str:
 
 
 class _Source:
-    def __init__(self, file: TaskFile, name: str) -> None:
-        self.file, self._name, self.tables = file, name, file.tables()
+    def __init__(self, file: TaskFile) -> None:
+        self.file, self.tables = file, file.tables()
         try:
             self.free = frozenset(map(full_name, file.keys.may_change))
         except UserError as error:
