@@ -18,12 +18,11 @@ from delta_world.core.resume import rewind
 from delta_world.core.rollout import Ending
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
-from delta_world.evaluation.readiness import judge
+from delta_world.evaluation.readiness import judge, mixed_chances
 from delta_world.evaluation.summary import summarize
 from delta_world.monitoring.exporters import open_exporters
 from delta_world.monitoring.findings import read_findings
 from delta_world.monitoring.history import tally
-from delta_world.monitoring.readiness import mixed_chances
 from delta_world.monitoring.usage import Usage
 from delta_world.tasks import kind_of
 from delta_world.training.monitor import Monitor

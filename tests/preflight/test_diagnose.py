@@ -6,7 +6,7 @@ from vllm_stand_in import proxy_python
 
 from delta_world.cli.main import main
 from delta_world.core.errors import UserError
-from delta_world.preflight.diagnose import as_subprocess, table
+from delta_world.preflight.diagnose import in_subprocess, table
 from delta_world.preflight.diagnose.verdict import STUDY_ROWS, Result, Row, Step, interval, judge, parse_row
 
 # The study gives totals. Only for the third row does it say which steps they fell in.
@@ -139,5 +139,5 @@ def test_a_folder_that_holds_something_else_is_refused(tmp_path, capsys):
 
 
 async def test_a_subprocess_gives_its_status_and_its_output(tmp_path):
-    assert await as_subprocess({})("row-1-1", ["train", "--arm=nonsense", "--dry-run"], tmp_path / "log") == 2
+    assert await in_subprocess({}, "row-1-1", ["train", "--arm=nonsense", "--dry-run"], tmp_path / "log") == 2
     assert "nonsense" in (tmp_path / "log").read_text()

@@ -14,17 +14,18 @@ from delta_world.cli.options import (
     flags_from,
     json_option,
     option,
+    out_option,
+    paths_option,
     settings_from,
 )
 from delta_world.cli.stopping import run_until_stopped
 from delta_world.core.errors import UserError
-from delta_world.core.files import expand_home
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress, one_line
 
 
 @command(
-    option("--out", type=expand_home, default=Path(), metavar="DIR", help="where the run would go (default: here)"),
+    out_option("DIR", "where the run would go (default: here)", default=Path()),
     PRESET,
     TASKSET,
     START,
@@ -41,7 +42,7 @@ def doctor_command(arguments: Namespace, progress: Progress) -> int:
 
 
 @command(
-    option("--out", type=expand_home, required=True, metavar="DIR", help="the diagnosis's folder"),
+    out_option("DIR", "the diagnosis's folder", required=True),
     PRESET,
     TASKSET,
     START,
@@ -71,12 +72,8 @@ def diagnose_command(arguments: Namespace, progress: Progress) -> int:
 
 
 @command(
-    option(
-        "files",
-        nargs="+",
-        type=expand_home,
-        metavar="FILE",
-        help="JSON lines, plain or as .gz, .bz2, .xz or .zst; a run folder; or NeMo RL's log folder",
+    paths_option(
+        "files", "FILE", "JSON lines, plain or as .gz, .bz2, .xz or .zst; a run folder; or NeMo RL's log folder"
     ),
     json_option("print one JSON object a file"),
 )

@@ -17,6 +17,8 @@ from delta_world.cli.options import (
     flags_from,
     json_option,
     option,
+    out_option,
+    paths_option,
     taskset_option,
     workspace_from,
 )
@@ -47,7 +49,7 @@ _PILOT_FLAGS = {
         metavar="MODEL",
         help="a model folder, a Hugging Face name, or a run for its SFT checkpoint (default: the one train would make)",
     ),
-    option("--out", type=expand_home, metavar="DIR", help="the pilot's folder (default: one in runs/)"),
+    out_option("DIR", "the pilot's folder (default: one in runs/)"),
     _TASKSET,
     option("--per-family", metavar="N", help="dev instances of each family (eval.per_family)"),
     option("--samples", metavar="N", help="episodes of each instance (eval.samples)"),
@@ -87,21 +89,15 @@ def pilot_command(arguments: Namespace, progress: Progress) -> int:
     option("--per-family", type=int, metavar="N", help="instances of each family (eval.per_family)"),
     option("--samples", type=int, metavar="N", help="episodes of each instance (eval.samples)"),
     option("--step", type=int, metavar="N", help="a run's step; 0 is before RL (default: the latest)"),
-    option("--out", type=expand_home, metavar="DIR", help="where results go (default: the target's folder)"),
+    out_option("DIR", "where results go (default: the target's folder)"),
     *RUN_SETTINGS,
     json_option("print one JSON object for each family"),
 )
 def eval_command(arguments: Namespace, progress: Progress) -> int:
     """Evaluate a run, a checkpoint or an API model on a split. The same command resumes."""
+    from delta_world.evaluation import text
     from delta_world.evaluation.evaluate import evaluate
     from delta_world.evaluation.stored import locate, read_groups
-    from delta_world.evaluation.text import (
-        describe_episodes,
-        describe_passes,
-        describe_world_model,
-        family_lines,
-        rollouts_of,
-    )
     from delta_world.report import write_report
     from delta_world.training.checks import check_model
 
@@ -125,15 +121,15 @@ def eval_command(arguments: Namespace, progress: Progress) -> int:
             families=arguments.family,
             task=task,
             out=arguments.out,
-            on_played=None if task else lambda played: progress.line(describe_passes(played)),
+            on_played=None if task else lambda played: progress.line(text.describe_passes(played)),
         )
         if task:
-            progress.line(describe_episodes(read_groups(rollouts_of(result))[0][: settings.eval.samples]))
-            progress.line(f"{describe_passes(result)}\nEvery transcript is in {rollouts_of(result)}")
+            progress.line(text.describe_episodes(read_groups(text.rollouts_of(result))[0][: settings.eval.samples]))
+            progress.line(f"{text.describe_passes(result)}\nEvery transcript is in {text.rollouts_of(result)}")
         else:
-            progress.line(describe_world_model(result))
+            progress.line(text.describe_world_model(result))
             progress.line(f"To read the transcripts: {_report_command(result)}")
-        for line in family_lines(result) if arguments.json else ():
+        for line in text.family_lines(result) if arguments.json else ():
             progress.record(line, "")
         # A run that is still training renews its own report.
         if arguments.out is None and folder.summary.exists() and folder.report.exists():
@@ -163,14 +159,11 @@ def _report_command(result: Record) -> str:
 
 
 @command(
-    option("runs", nargs="+", type=expand_home, metavar="RUN", help="a run, or a folder of runs such as a study"),
+    paths_option("runs", "RUN", "a run, or a folder of runs such as a study"),
     SPLIT,
     option("--baseline", metavar="ARM", help="the arm to hold the others against, or one of its runs (default: grpo)"),
-    option(
-        "--out",
-        type=expand_home,
-        metavar="FILE",
-        help="the page to write (default: compare-SPLIT.html, in the folder of runs, or else the current one)",
+    out_option(
+        "FILE", "the page to write (default: compare-SPLIT.html, in the folder of runs, or else the current one)"
     ),
     JSON,
 )
@@ -184,13 +177,7 @@ def compare_command(arguments: Namespace, progress: Progress) -> None:
 
 
 @command(
-    option(
-        "runs",
-        nargs="+",
-        type=expand_home,
-        metavar="RUN",
-        help="a run, a folder that `eval` wrote to, or a folder of those",
-    ),
+    paths_option("runs", "RUN", "a run, a folder that `eval` wrote to, or a folder of those"),
     SPLIT,
     taskset_option("the built-in ones"),
     json_option("print one JSON object a kind, and then a summary"),
@@ -209,20 +196,13 @@ def audit_command(arguments: Namespace, progress: Progress) -> int:
 
 
 @command(
-    option(
+    paths_option(
         "runs",
-        nargs="+",
-        type=expand_home,
-        metavar="FOLDER",
-        help="a run, finished or not; or a folder that `eval` wrote to, a folder of those, or a run's model",
+        "FOLDER",
+        "a run, finished or not; or a folder that `eval` wrote to, a folder of those, or a run's model",
     ),
     option("--split", help="show the evaluations on this split, even of runs (default: the first that all have)"),
-    option(
-        "--out",
-        type=expand_home,
-        metavar="FILE",
-        help="the page to write (default: report.html, in the folder, or for several in the current one)",
-    ),
+    out_option("FILE", "the page to write (default: report.html, in the folder, or for several in the current one)"),
     json_option("print the page's path as a JSON object"),
 )
 def report_command(arguments: Namespace, progress: Progress) -> None:

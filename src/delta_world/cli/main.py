@@ -14,6 +14,7 @@ from delta_world.core.progress import Progress, printable
 
 EXIT_FAILED = 1
 EXIT_USER_ERROR = 2
+_EXIT_STATUSES = {UserError: EXIT_USER_ERROR, GuardStop: GuardStop.EXIT_CODE}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -41,22 +42,12 @@ def main(argv: list[str] | None = None) -> int:
     try:
         arguments = build_parser().parse_args(argv)
         return arguments.run(arguments, Progress(as_json=arguments.json)) or 0
-    except (UserError, InfrastructureError) as error:
-        _complain(error)
-        return EXIT_USER_ERROR if isinstance(error, UserError) else EXIT_FAILED
-    except GuardStop as stop:
-        _complain(stop)
-        return GuardStop.EXIT_CODE
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
         # The reader went away. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except OSError as error:
-        _complain(error)
-        return EXIT_FAILED
-
-
-def _complain(error: Exception) -> None:
-    print(f"delta-world: {printable(str(error))}", file=sys.stderr)
+    except (UserError, GuardStop, InfrastructureError, OSError) as error:
+        print(f"delta-world: {printable(str(error))}", file=sys.stderr)
+        return next((status for kind, status in _EXIT_STATUSES.items() if isinstance(error, kind)), EXIT_FAILED)

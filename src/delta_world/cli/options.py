@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from delta_world.core.files import expand_home
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
 from delta_world.core.resume import kept_tasksets
@@ -41,6 +42,14 @@ def command(*options: Option) -> Callable[[Run], Run]:
         return run
 
     return register
+
+
+def out_option(metavar: str, meaning: str, **details: Any) -> Option:
+    return option("--out", type=expand_home, metavar=metavar, help=meaning, **details)
+
+
+def paths_option(name: str, metavar: str, meaning: str) -> Option:
+    return option(name, nargs="+", type=expand_home, metavar=metavar, help=meaning)
 
 
 def set_option(meaning: str) -> Option:

@@ -1,6 +1,7 @@
 """The commands that make a model."""
 
 from argparse import Namespace
+from contextlib import suppress
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -18,6 +19,7 @@ from delta_world.cli.options import (
     flags_from,
     json_option,
     option,
+    out_option,
     set_option,
     settings_from,
 )
@@ -35,7 +37,7 @@ _SFT_FLAGS = {"episodes": "warm_start.episodes", "per_family": "warm_start.per_f
 
 @command(
     option("--arm", help="grpo (the default), grpo-kl, or echo-λ such as echo-0.02"),
-    option("--out", type=expand_home, metavar="DIR", help="the run folder"),
+    out_option("DIR", "the run folder"),
     PRESET,
     TASKSET,
     option("--steps", metavar="N", help="training steps in all"),
@@ -71,7 +73,7 @@ def train_command(arguments: Namespace, progress: Progress) -> int:
 
 @command(
     option("--teacher", help="solver (the default), anthropic:MODEL or openai:MODEL"),
-    option("--out", type=expand_home, required=True, metavar="FILE", help="the episode file"),
+    out_option("FILE", "the episode file", required=True),
     option("--per-family", metavar="N", help="episodes of each family (default: warm_start.per_family)"),
     TASKSET,
     FAMILY,
@@ -93,7 +95,7 @@ def teach_command(arguments: Namespace, progress: Progress) -> int:
 @command(
     option("files", nargs="*", metavar="FILE", help="episode files, as from teach, or any `messages` JSONL"),
     option("--episodes", nargs="+", action="extend", metavar="FILE", help="another way to name them"),
-    option("--out", type=expand_home, required=True, metavar="DIR", help="the folder of the new model"),
+    out_option("DIR", "the folder of the new model", required=True),
     option("--per-family", metavar="N", help="the first N episodes of each family (default: all)"),
     PRESET,
     TASKSET,
@@ -114,7 +116,7 @@ def sft_command(arguments: Namespace, progress: Progress) -> int:
 
 
 @command(
-    option("--out", type=expand_home, required=True, metavar="DIR", help="the study's folder, with one for each run"),
+    out_option("DIR", "the study's folder, with one for each run", required=True),
     option(
         "--arm", action="append", dest="arms", help="may be repeated (default: grpo, echo-0.005, echo-0.02 and grpo-kl)"
     ),
@@ -140,7 +142,7 @@ def study_command(arguments: Namespace, progress: Progress) -> int:
 
 @command(
     option("run_folder", type=expand_home, metavar="RUN", help="the run folder"),
-    option("--out", type=expand_home, required=True, metavar="DIR", help="a new or empty folder for the model"),
+    out_option("DIR", "a new or empty folder for the model", required=True),
     option("--step", type=int, metavar="N", help="0 is the SFT checkpoint (default: the last step)"),
     set_option("change one of the run's own settings, such as engine.device=cpu; may be repeated"),
     json_option("print one JSON object"),
@@ -180,10 +182,8 @@ def join_command(arguments: Namespace, progress: Progress) -> int:
 
 
 def _split(address: str) -> tuple[str, int]:
-    try:
+    with suppress(ValueError):
         parts = urlsplit(f"//{address}")
         if parts.hostname and parts.netloc == address:
             return parts.hostname, parts.port or NemoSettings().port
-    except ValueError:
-        pass
     raise UserError(f"The trainer is given as HOST or HOST:PORT, not {address!r}.")

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import sys
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from itertools import groupby
@@ -125,12 +126,15 @@ def write_rollouts(path: Path, groups: Iterable[Iterable[Rollout]]) -> None:
 def read_rollouts(path: Path) -> Iterator[tuple[int, Rollout]]:
     """What `write_rollouts` stored: each rollout after the number of its group. It never stores an empty file."""
     is_empty = True
-    with gzip.open(path) as lines:
-        for number, line in enumerate(lines, 1):
-            if line.strip():
-                is_empty, source = False, f"Line {number} of {path}"
-                record = _decode(line, source, {"group": int})
-                yield record["group"], rollout_from(record, source)
+    try:
+        with gzip.open(path) as lines:
+            for number, line in enumerate(lines, 1):
+                if line.strip():
+                    is_empty, source = False, f"Line {number} of {path}"
+                    record = _decode(line, source, {"group": int})
+                    yield record["group"], rollout_from(record, source)
+    except (FileNotFoundError, EOFError, gzip.BadGzipFile, zlib.error):
+        raise UserError(f"{path} is missing or damaged.") from None
     if is_empty:
         raise UserError(f"{path} is damaged: it is empty, and should hold rollouts.")
 

@@ -17,7 +17,6 @@ from delta_world.core.settings import Settings
 from delta_world.core.settings.schema import KEYS, with_tasksets
 
 _LOCK = ".lock"
-_NOT_CONTENT = (_LOCK, "lost+found")
 _STORED_SETTINGS = {
     "settings.json": "",
     "start/settings.json": "",
@@ -34,8 +33,10 @@ def claim(path: Path, settings: Settings) -> Iterator[RunFolder]:
     One that has paid a teacher stays.
     """
     folder = RunFolder(path)
-    _check_is_run_or_empty(folder)
     existed = path.exists()
+    if existed and not path.is_dir():
+        raise UserError(f"{path} is a file. A run needs a new or empty folder.")
+    check_empty_or_ours(path, folder.settings.name, "run")
     with locked(path):
         is_new = not folder.settings.exists()
         if not is_new:
@@ -106,6 +107,17 @@ def _drop_after(folder: RunFolder, step: int, metrics: list[Record]) -> None:
         write_log(folder.findings, [found for found in findings if found["step"] <= step or found["level"] == "stop"])
 
 
+def by_name(tree: Record) -> Record:
+    """The settings that a tree has, by dotted name."""
+    return {key.name: key.value_in(tree) for key in KEYS if key.is_in(tree)}
+
+
+def with_changes(settings: Settings, **sections: Record) -> Settings:
+    """A copy that has other values in some of its sections."""
+    changed = {name: getattr(settings, name).model_copy(update=values) for name, values in sections.items()}
+    return settings.model_copy(update=changed)
+
+
 def changes_between(stored: Record, wanted: Record) -> Record:
     """Of two flat records. A key that is not stored is newer than the record, and no change."""
     stored = with_tasksets(stored) if stored else stored
@@ -119,25 +131,16 @@ def describe_changes(changes: Record) -> str:
     )
 
 
-def has_content(path: Path) -> bool:
-    return any(entry.name not in _NOT_CONTENT and not is_partial(entry) for entry in path.iterdir())
-
-
 def check_empty_or_ours(path: Path, mark: str, what: str) -> None:
-    """A command writes only to a new or empty folder, or to one with its own file `mark`."""
-    if path.exists() and not (path / mark).exists() and (not path.is_dir() or has_content(path)):
+    """A command writes only to a new or empty folder, or to one with its own record `mark`."""
+    if (path / mark).exists():
+        read_record(path / mark)
+    elif path.exists() and (not path.is_dir() or any(map(_is_content, path.iterdir()))):
         raise UserError(f"{path} is not empty and holds no {what}. Name a new or empty folder.")
 
 
-def _check_is_run_or_empty(folder: RunFolder) -> None:
-    if not folder.path.exists():
-        return
-    if not folder.path.is_dir():
-        raise UserError(f"{folder.path} is a file. A run needs a new or empty folder.")
-    if folder.settings.exists():
-        read_record(folder.settings)
-    elif has_content(folder.path):
-        raise UserError(f"{folder.path} is not empty and holds no run. Name a new or empty folder.")
+def _is_content(entry: Path) -> bool:
+    return entry.name not in (_LOCK, "lost+found") and not is_partial(entry)
 
 
 @contextmanager
@@ -197,14 +200,12 @@ def _check_resumable(folder: RunFolder, settings: Settings) -> None:
 
 
 def _differences(folder: RunFolder, settings: Settings) -> Record:
-    stored, wanted = with_tasksets(read_record(folder.settings)), settings.model_dump(mode="json")
-    differences = {}
-    for key in KEYS:
-        if not key.is_in(stored):
-            differences[key.name] = {"to": key.value_in(wanted)}
-        elif key.value_in(stored) != key.value_in(wanted):
-            differences[key.name] = {"from": key.value_in(stored), "to": key.value_in(wanted)}
-    return differences
+    stored = by_name(with_tasksets(read_record(folder.settings)))
+    return {
+        name: {"from": stored[name], "to": to} if name in stored else {"to": to}
+        for name, to in by_name(settings.model_dump(mode="json")).items()
+        if name not in stored or stored[name] != to
+    }
 
 
 def _take_back(folder: RunFolder, *, keep_folder: bool) -> None:

@@ -1,5 +1,6 @@
 """The record of one episode, which the agent loop writes and everything else reads."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
@@ -22,6 +23,11 @@ class Role(IntEnum):
     """The chat template's own text between turns."""
     HARNESS = 4
     """Our own message to the agent, such as the reply to a malformed call."""
+
+
+def spans_of(roles: Sequence[Role], *wanted: Role) -> list[slice]:
+    """Each unbroken stretch of tokens with the wanted roles, such as a turn of the policy's."""
+    return [slice(*found.span()) for found in re.finditer(b"[%b]+" % bytes(wanted), bytes(roles))]
 
 
 class Ending(StrEnum):

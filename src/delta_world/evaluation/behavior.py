@@ -4,15 +4,14 @@ A metric is `None` where no episode has the figure, as in a file from before it 
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import chain
 
 from delta_world.core.formats import Record
-from delta_world.core.rollout import Ending, Groups, Role, Rollout
+from delta_world.core.rollout import Ending, Groups, Role, Rollout, spans_of
 from delta_world.environment import CATALOG
-from delta_world.monitoring.history import mean_of, share
+from delta_world.monitoring.history import grouped, mean_of, share
 
 Price = Callable[[dict[str, int]], float | None]
 """From a rollout's `billed_tokens` to dollars."""
@@ -23,7 +22,6 @@ METRICS = (
 )
 _MOST_REASONS = 5
 _LONGEST_REASON = 300
-_TURN = re.compile(b"%c+" % Role.ACTION)
 _CUT_SHORT = {
     Ending.LENGTH: "A turn was cut off at the limit on its tokens.",
     Ending.CONTEXT: "The episode ran out of context.",
@@ -93,24 +91,19 @@ def _names() -> frozenset[str]:
 
 def _failures(rollouts: Iterable[Rollout]) -> list[Record]:
     """The commonest first, each with its first episode's task and the verifier's own words."""
-    by_reason: dict[str, list[Rollout]] = defaultdict(list)
-    for rollout in rollouts:
-        if (reason := failure_of(rollout)) is not None:
-            by_reason[reason].append(rollout)
-    commonest = sorted(by_reason.items(), key=lambda pair: -len(pair[1]))[:_MOST_REASONS]
-    return [_failure(reason, own) for reason, own in commonest]
-
-
-def _failure(reason: str, rollouts: Sequence[Rollout]) -> Record:
-    first = rollouts[0]
-    return {"reason": reason, "episodes": len(rollouts), "task": first.task, "example": first.reason[:_LONGEST_REASON]}
+    failed = (rollout for rollout in rollouts if rollout.kept and rollout.reward != 1)
+    commonest = sorted(grouped(failed, failure_of).items(), key=lambda pair: -len(pair[1]))[:_MOST_REASONS]
+    return [
+        {"reason": reason, "episodes": len(own), "task": own[0].task, "example": own[0].reason[:_LONGEST_REASON]}
+        for reason, own in commonest
+    ]
 
 
 def _input_tokens(rollout: Rollout) -> int | None:
     """Each turn reads all that came before it, as an API bills it."""
     if rollout.billed_tokens:
         return sum(rollout.billed_tokens.values()) - rollout.billed_tokens["output"]
-    return sum(turn.start() for turn in _TURN.finditer(bytes(rollout.roles))) if rollout.tokens else None
+    return sum(turn.start for turn in spans_of(rollout.roles, Role.ACTION)) if rollout.tokens else None
 
 
 def _ends_in_a_cut_turn(rollout: Rollout) -> bool:

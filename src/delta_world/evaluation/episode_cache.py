@@ -1,11 +1,10 @@
 """The episodes of one model on one split under one set of limits, kept so that none is played twice."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import AsyncFileLock, Timeout
 
 from delta_world.core.errors import UserError
 from delta_world.core.formats import append_to_log, read_log, rollout_from, write_log, write_rollouts
@@ -14,6 +13,7 @@ from delta_world.core.rollout import Groups, Rollout
 from delta_world.environment import is_edited
 from delta_world.evaluation.evaluator import Slot
 from delta_world.evaluation.stored import read_groups
+from delta_world.monitoring.history import grouped
 
 _LOCK_POLL_S = 0.5
 
@@ -47,10 +47,7 @@ class EpisodeCache:
         whole = _by_slot(groups)
         if any(self._settled.get(slot) is not rollout for slot, rollout in whole.items()):
             self._settled |= whole
-            by_task: dict[str, list[Rollout]] = {}
-            for (task, _), rollout in self._settled.items():
-                by_task.setdefault(task, []).append(rollout)
-            write_rollouts(self.rollouts, by_task.values())
+            write_rollouts(self.rollouts, grouped(self._settled.values(), lambda rollout: rollout.task).values())
         self._pending = {slot: rollout for slot, rollout in self._pending.items() if slot not in whole}
         self._write_log()
 
@@ -64,26 +61,18 @@ class EpisodeCache:
 @asynccontextmanager
 async def open_cache(stem: Path, progress: Progress) -> AsyncIterator[EpisodeCache]:
     """Waits for any other process that is playing the same episodes, and then has them too."""
-    lock = FileLock(stem.with_suffix(".lock"), timeout=0)
-    if not _acquire(lock):
+    lock = AsyncFileLock(stem.with_suffix(".lock"))
+    try:
+        await lock.acquire(blocking=False)
+    except Timeout:
         progress.line("Another evaluation is playing these episodes. Waiting for it.")
-        while not _acquire(lock):
-            await asyncio.sleep(_LOCK_POLL_S)
+        await lock.acquire(poll_interval=_LOCK_POLL_S)
+    except OSError as error:
+        raise UserError(f"Cannot write to {stem.parent}: {error.strerror}. Name another folder with --out.") from None
     try:
         yield EpisodeCache(stem)
     finally:
-        lock.release()
-
-
-def _acquire(lock: FileLock) -> bool:
-    try:
-        lock.acquire()
-    except Timeout:
-        return False
-    except OSError as error:
-        folder = Path(lock.lock_file).parent
-        raise UserError(f"Cannot write to {folder}: {error.strerror}. Name another folder with --out.") from None
-    return True
+        await lock.release()
 
 
 def _of_present_tasks(rollouts: dict[Slot, Rollout]) -> dict[Slot, Rollout]:

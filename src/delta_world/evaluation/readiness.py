@@ -1,6 +1,7 @@
 """Is this model ready for RL? One verdict, for `pilot` and for the guard."""
 
 from collections.abc import Sequence
+from math import comb, prod
 from statistics import fmean
 
 from delta_world.core.settings import Settings
@@ -8,9 +9,9 @@ from delta_world.environment import CATALOG
 from delta_world.evaluation.intervals import rate_interval
 from delta_world.evaluation.text import FEW_FAMILIES, listed
 from delta_world.monitoring.habits import FALSE_SUCCESS
-from delta_world.monitoring.history import Tally, habit_rates, mean_of, of_family, pass_rates
+from delta_world.monitoring.history import Tally, by_family, habit_rates, mean_of, pass_rates
 from delta_world.monitoring.metrics import summarize
-from delta_world.monitoring.readiness import Readiness, ReadinessMetrics, Verdict, mixed_chances
+from delta_world.monitoring.readiness import Readiness, ReadinessMetrics, Verdict
 
 _MARGIN = 2
 """A verdict is sure once the interval rules out this many times the passes, or failures, that its limit allows."""
@@ -29,9 +30,8 @@ _ADVICE = {
 def judge(tallies: Sequence[Tally], settings: Settings) -> Readiness:
     """`tallies` are an evaluation's, one an instance. At least one must have a kept rollout."""
     tallies, size = [group for group in tallies if group["kept"]], settings.train.rollouts
-    by_family = {family: of_family(tallies, family) for family in sorted({group["family"] for group in tallies})}
-    mixed = {family: mixed_chances(own, size) for family, own in by_family.items()}
-    families = {family: _metrics(own, mixed[family]) for family, own in by_family.items()}
+    mixed = {family: mixed_chances(own, size) for family, own in by_family(tallies).items()}
+    families = {family: _metrics(own, mixed[family]) for family, own in by_family(tallies).items()}
     overall = _metrics(tallies, [chance for own in mixed.values() for chance in own])
     verdict, sure, reason = _decide(overall, settings)
     # A weak family gains from what the others teach, so it is held to half of the limit.
@@ -88,3 +88,34 @@ def _groups_and_false_successes(overall: ReadinessMetrics, size: int) -> str:
     if overall.mixed_share is None:
         return claims
     return f"About {overall.mixed_share:.0%} of groups of {size} would be mixed, and {claims}"
+
+
+def mixed_chances(tallies: Sequence[Tally], size: int) -> list[float]:
+    """For each instance with two samples or more, the chance that a group of `size` has passes and failures.
+
+    With that many samples it is counted. With fewer, the missing ones follow a beta-binomial that has these instances'
+    mean and their correlation between two samples of one instance. So the instances should be of one family.
+    """
+    counts = [(group["passed"], group["kept"]) for group in tallies if group["kept"] > 1]
+    if not counts:
+        return []
+    mean = fmean(passed / kept for passed, kept in counts)
+    if mean in (0, 1):
+        return [0.0] * len(counts)
+    disagreement = fmean(_counted(passed, kept, 2) for passed, kept in counts)
+    correlation = max(0.0, 1 - disagreement / (2 * mean * (1 - mean)))
+
+    def chance(passed: int, kept: int) -> float:
+        if kept >= size:
+            return _counted(passed, kept, size)
+        if 0 < passed < kept:
+            return 1.0
+        other = (1 - mean if passed else mean) * (1 - correlation)
+        return 1 - prod(1 - other / (1 - correlation + alike * correlation) for alike in range(kept, size))
+
+    return [chance(passed, kept) for passed, kept in counts]
+
+
+def _counted(passed: int, kept: int, size: int) -> float:
+    """The mixed share of all the groups that can be drawn from an instance's samples."""
+    return 1 - (comb(passed, size) + comb(kept - passed, size)) / comb(kept, size)

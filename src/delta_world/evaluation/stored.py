@@ -5,11 +5,9 @@ A damaged one is refused here, before any metric is taken from it.
 """
 
 import shlex
-import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from gzip import BadGzipFile
 from pathlib import Path
 
 from delta_world.core.errors import UserError
@@ -30,7 +28,20 @@ LIMITS = ("temperature", "max_turns", "max_new_tokens", "context_tokens")
 """The agent's settings that change what an episode can be."""
 SIZE = {"split": str, "families": NotEmpty([str]), "per_family": int, "samples": int}
 """The conditions that say which episodes are played. The others say how."""
+RUN_SETTINGS = {
+    "arm": str,
+    "seed": int,
+    "tasksets?": [str],
+    "model": {"name": str},
+    "train": {"steps": int, "families?": [str]},
+    "eval": {"every": NotEmpty(int)},
+    "agent": dict.fromkeys(LIMITS, (float, None)),
+    "guard?": {"window?": int},
+    "guide?": dict,
+}
+"""What `compare` and `report` need in a run's settings."""
 
+_PLAY_AGAIN = "Without it, `delta-world eval` plays its episodes again."
 _STAMP = {"model": str, "model_digest": (str, None), "step": (int, None), "step_digest?": str}
 _INSTANCE = {field.name: field.type for field in fields(Instance)}
 _VERSIONS = {"tasks_version?": int, "task_digests?": {"*": str}}
@@ -82,7 +93,7 @@ class Evaluation:
         groups = read_groups(self.rollouts)
         kept = Counter(rollout.task for group in groups for rollout in group if rollout.kept)
         if short := [instance.task for instance in self.instances if kept[instance.task] < instance.kept]:
-            raise _damaged_rollouts(self.rollouts, f"damaged: it lacks episodes of {short[0]}")
+            raise UserError(f"{self.rollouts} is damaged: it lacks episodes of {short[0]}. {_PLAY_AGAIN}")
         return groups
 
 
@@ -166,8 +177,8 @@ def _upgraded(run: RunFolder, step: int) -> Record:
     record, rollouts = read_record(run.evaluation(step), {"step": int, "episodes": int}), run.evaluation_rollouts(step)
     settings = read_record(run.settings, {"seed": int, "agent": dict.fromkeys(LIMITS, float)})
     groups = read_groups(rollouts)
-    if (held := sum(map(len, groups))) != record["episodes"]:
-        raise _damaged_rollouts(rollouts, f"damaged: it holds {held} episodes, and {record['episodes']} were played")
+    if (held := sum(map(len, groups))) != (played := record["episodes"]):
+        raise UserError(f"{rollouts} is damaged: it holds {held} episodes, and {played} were played. {_PLAY_AGAIN}")
     conditions = conditions_of([group[0].task for group in groups], len(groups[0]), settings["agent"])
     conditions["tasks_version"] = tasks_version(record)
     about = {"seed": settings["seed"], "conditions": conditions, "rollouts": rollouts.name}
@@ -230,9 +241,5 @@ def default_step(run: RunFolder) -> int:
 def read_groups(path: Path) -> list[list[Rollout]]:
     try:
         return list(read_rollout_groups(path))
-    except (FileNotFoundError, EOFError, BadGzipFile, zlib.error):
-        raise _damaged_rollouts(path, "missing or damaged") from None
-
-
-def _damaged_rollouts(path: Path, how: str) -> UserError:
-    return UserError(f"{path} is {how}. Without it, `delta-world eval` plays its episodes again.")
+    except UserError as error:
+        raise UserError(f"{error} {_PLAY_AGAIN}") from None

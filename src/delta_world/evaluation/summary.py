@@ -7,7 +7,7 @@ from delta_world.core.formats import Record
 from delta_world.core.rollout import Groups, Rollout
 from delta_world.evaluation.behavior import Price, measure_behavior
 from delta_world.evaluation.intervals import Interval, difference_interval, pass_at_k, rate_interval
-from delta_world.monitoring.history import Tally, rates_by_task
+from delta_world.monitoring.history import Tally, grouped, rates_by_task
 from delta_world.monitoring.metrics import measure_endings
 
 
@@ -34,10 +34,8 @@ def summarize(groups: Groups, price: Price | None = None) -> Record:
         return {**_pass_rates(own), **measure_endings(own), **measure_behavior(own, price)}
 
     families = {}
-    for family in sorted({group[0].family for group in groups}):
-        own = [group for group in groups if group[0].family == family]
-        kinds = dict.fromkeys(group[0].kind for group in own)
-        by_kind = {kind: _pass_rates([group for group in own if group[0].kind == kind]) for kind in kinds}
+    for family, own in sorted(grouped(groups, lambda group: group[0].family).items()):
+        by_kind = {kind: _pass_rates(alike) for kind, alike in grouped(own, lambda group: group[0].kind).items()}
         families[family] = {**metrics(own), "kinds": by_kind}
     by_instance = [asdict(Instance.of(group)) for group in groups]
     return {**metrics(groups), "families": families, "by_instance": by_instance}

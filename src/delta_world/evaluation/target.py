@@ -18,7 +18,7 @@ from delta_world.core.formats import Record
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings, load_settings
 from delta_world.engines import open_engine, require_train_extra
-from delta_world.engines.nemo import require_nemo
+from delta_world.engines.nemo import has_nemo
 from delta_world.evaluation.digests import digest, weights_digest
 from delta_world.evaluation.stored import default_step, locate, model_stamp
 from delta_world.rollout.api import check_api_model, is_api_model
@@ -179,7 +179,7 @@ def portable_settings(run: RunFolder) -> Record:
         del tree["workspace"]["cache_dir"]
     if python and not shutil.which(expand_home(python)):
         del tree["sampler"]["python"]
-    if settings.engine.name == "nemo" and not _has_nemo():
+    if settings.engine.name == "nemo" and not has_nemo():
         tree["engine"]["name"] = "local"
     return tree
 
@@ -193,11 +193,3 @@ def _answers_here(url: str) -> bool:
                 connection.request("GET", "/healthz")
                 return connection.getresponse().status == 200
     return False
-
-
-def _has_nemo() -> bool:
-    try:
-        require_nemo()
-    except UserError:
-        return False
-    return True

@@ -3,20 +3,23 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import compress, groupby
+from itertools import compress
 from math import ceil
 from statistics import fmean
-from typing import NotRequired, TypedDict
+from typing import NotRequired, TypedDict, TypeVar
 
 from delta_world.core.formats import Record, read_record, read_rollout_groups
+from delta_world.core.resume import by_name
 from delta_world.core.rollout import Role, Rollout
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
-from delta_world.core.settings.schema import KEYS
 from delta_world.environment import CATALOG
 from delta_world.monitoring.divergence import role_mask
 from delta_world.monitoring.findings import Finding, read_findings
 from delta_world.monitoring.habits import habits_of
+
+T = TypeVar("T")
+K = TypeVar("K")
 
 FEWEST_GROUPS = 8
 """On each side of a comparison."""
@@ -81,7 +84,11 @@ def kind_in(group: Tally) -> str:
 
 
 def by_kind(tallies: Iterable[Tally]) -> dict[str, list[Tally]]:
-    return {kind: list(own) for kind, own in groupby(sorted(tallies, key=kind_in), kind_in)}
+    return dict(sorted(grouped(tallies, kind_in).items()))
+
+
+def by_family(tallies: Iterable[Tally]) -> dict[str, list[Tally]]:
+    return dict(sorted(grouped(tallies, lambda group: group["family"]).items()))
 
 
 def of_family(tallies: Iterable[Tally], family: str) -> list[Tally]:
@@ -104,6 +111,14 @@ def rates_by_task(tallies: Iterable[Tally]) -> dict[str, float]:
 
 def habit_rates(tallies: Iterable[Tally], habit: str) -> list[float]:
     return [group["habits"].get(habit, 0) / group["kept"] for group in tallies if group["kept"]]
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """In the order in which the keys first come."""
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def share(part: float, whole: float) -> float | None:
@@ -179,5 +194,4 @@ def same_tasks(first: Record, second: Record, family: str | None = None) -> bool
 
 def sampling_settings(settings: Settings) -> Record:
     """The settings that shape what is sampled. Each evaluation stores them, for the `sampler_settings` rule."""
-    tree = settings.model_dump(mode="json")
-    return {key.name: key.value_in(tree) for key in KEYS if key.name in _SAMPLING_KEYS}
+    return {name: value for name, value in by_name(settings.model_dump(mode="json")).items() if name in _SAMPLING_KEYS}

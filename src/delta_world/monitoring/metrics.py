@@ -20,10 +20,10 @@ from delta_world.monitoring.history import (
     FEWEST_GROUPS,
     History,
     Tally,
+    by_family,
     by_kind,
     is_mixed,
     mean_of,
-    of_family,
     pass_share,
     rewards_in,
     share,
@@ -72,7 +72,7 @@ def summarize(tallies: Sequence[Tally], longer: Sequence[Tally] = ()) -> Record:
     Those by family and by kind are taken from `longer`, if it is given.
     """
     longer = longer or tallies
-    families = {name: of_family(longer, name) for name in sorted({group["family"] for group in longer})}
+    families = by_family(longer)
     overall = _outcomes(tallies)
     by_split: Record = {}
     for split, parts in {"family": families, "kind": by_kind(longer)}.items():

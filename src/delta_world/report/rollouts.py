@@ -4,8 +4,6 @@ import base64
 import gzip
 import json
 import random
-import re
-import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -21,14 +19,12 @@ from numpy.typing import ArrayLike
 
 from delta_world.core.errors import UserError
 from delta_world.core.formats import Record, read_rollout_groups
-from delta_world.core.rollout import Message, Role, Rollout
+from delta_world.core.rollout import Message, Role, Rollout, spans_of
 from delta_world.core.run_folder import RunFolder
 from delta_world.evaluation.behavior import failure_of, output_tokens_of, turns_of
 from delta_world.monitoring.divergence import differences, largest_gap, rollout_differences
 from delta_world.monitoring.dumps import find_onset, message_text
 
-_TURN = re.compile(b"%c+" % Role.ACTION)
-_REPLY = re.compile(b"[%c%c]+" % (Role.OBSERVATION, Role.HARNESS))
 _CLIP_TOKENS = 60
 _CLIP_CHARACTERS = 300
 _BROKEN = "\ufffd"
@@ -53,7 +49,7 @@ class FileVersion:
 
     def groups(self) -> list[list[Rollout]]:
         """Empty if the file is damaged, which must cost the report no more than its rollouts."""
-        with suppress(UserError, OSError, EOFError, zlib.error):
+        with suppress(UserError, OSError):
             return list(read_rollout_groups(self.path))
         return []
 
@@ -185,8 +181,8 @@ def _about(rollout: Rollout) -> Record:
 
 def _transcript(rollout: Rollout, text: TokenText | None) -> Record:
     """Its messages, with each sampled token's log-probability and gap in thousandths of a nat, which compress well."""
-    spans = (slice(*run.span()) for run in _TURN.finditer(bytes(rollout.roles)))
-    repliers = (run[0][0] for run in _REPLY.finditer(bytes(rollout.roles)))
+    spans = iter(spans_of(rollout.roles, Role.ACTION))
+    repliers = (rollout.roles[span.start] for span in spans_of(rollout.roles, Role.OBSERVATION, Role.HARNESS))
     turns = count(1)
     logprobs = {"sampler": _thousandths(rollout.sampler_logprobs)}
     if rollout.trainer_logprobs:

@@ -14,9 +14,8 @@ from delta_world.core.resume import is_locked
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
 from delta_world.environment import CATALOG
-from delta_world.evaluation import stored_shapes
 from delta_world.evaluation.intervals import Interval
-from delta_world.evaluation.stored import stored_by_eval
+from delta_world.evaluation.stored import RUN_SETTINGS, stored_by_eval
 from delta_world.evaluation.summary import paired_gain
 from delta_world.monitoring.guard import RULES, Guard
 from delta_world.monitoring.history import History, Tally, same_tasks, tally
@@ -27,11 +26,34 @@ _SAMPLE_BYTES = 7_000_000
 _WHOLE_SHARES = 4
 """A step's corrupted and named rollouts may take this many of its shares before they are clipped."""
 _MOST_SAMPLED_STEPS = 200
-_USAGE = stored_shapes.USAGE | {"state?": str, "saved_at?": str}
 _ABOUT_THE_START = {("no_signal", ""), ("little_room", ""), ("first_step", ""), ("sampler_settings", "temperature")}
 """The rules and subjects that judge the SFT checkpoint or step 1, which no later step can change."""
 _RAISED_ON: dict[FileVersion, set[tuple[str, str]]] = {}
 """A cache of the rules and subjects that the guard raises on a file of rollouts."""
+
+# The fields that the report needs in a run's files.
+_METRIC = (float, None)
+_USAGE = {"spent_s?": float, "spent_dollars?": _METRIC, "state?": str, "saved_at?": str}
+_STEP = {
+    **_USAGE,
+    "step": int,
+    "environment_errors": int,
+    "step_s": float,
+    "reward": _METRIC,
+    "corrupted?": int,
+    "projected_dollars?": _METRIC,
+    "groups?": [{"family": str, "kind": str, "kept": int, "passed": int, "habits": {"*": int}, "surprise": _METRIC}],
+    "guide?": dict,
+    "activity?": ({"t": [float], "generating": [float], "waiting": [float]}, None),
+}
+_EVALUATION = {"step": int, "pass_at_1": _METRIC, "environment_errors": int, "families": {"*": {"pass_at_1": _METRIC}}}
+_FINDING = {
+    **dict.fromkeys(("rule", "seen", "advice", "subject", "file"), str),
+    "level": {"warn", "stop"},
+    "step": int,
+    "lines": [int],
+    "remedy": dict,
+}
 
 
 @dataclass(frozen=True)
@@ -164,13 +186,13 @@ def read_run(folder: RunFolder, name: str) -> Run:
     """This is quick: rollouts are read only when they are asked for."""
     if not folder.settings.is_file():
         raise UserError(f"{folder.path} is not a run folder: {_why_not(folder.path)}")
-    settings, steps = read_record(folder.settings, stored_shapes.SETTINGS), folder.read_metrics(stored_shapes.STEP)
+    settings, steps = read_record(folder.settings, RUN_SETTINGS), folder.read_metrics(_STEP)
     # A kind that is not guided at a step has no metrics there, and its line would be drawn straight across the gap.
     if idle := {kind: {"strength": 0, "demonstrations": 0} for line in steps for kind in line.get("guide", ())}:
         steps = [{**line, "guide": idle | line.get("guide", {})} for line in steps]
-    findings = [{"subject": "", "file": "", "remedy": {}} | f for f in read_log(folder.findings, stored_shapes.FINDING)]
+    findings = read_log(folder.findings, _FINDING)
     usage = read_record(folder.usage, _USAGE) if folder.usage.exists() else steps[-1] if steps else {}
-    return Run(folder, name, settings, steps, folder.read_evaluations(stored_shapes.EVALUATION), findings, usage)
+    return Run(folder, name, settings, steps, folder.read_evaluations(_EVALUATION), findings, usage)
 
 
 @cache

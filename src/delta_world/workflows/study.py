@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from delta_world.core.errors import UserError
-from delta_world.core.formats import read_record, write_record
+from delta_world.core.formats import write_record
 from delta_world.core.progress import Progress
-from delta_world.core.resume import check_empty_or_ours, locked
+from delta_world.core.resume import check_empty_or_ours, locked, with_changes
 from delta_world.core.settings import Settings
 from delta_world.environment import open_environment
 from delta_world.evaluation.evaluate import evaluate
@@ -26,7 +26,7 @@ async def study(settings: Settings, out: Path, progress: Progress, arms: Sequenc
     runs = _plan(settings, out, arms, seeds)
     check_model(settings)
     check_overlap(settings)
-    _check_folder(out)
+    check_empty_or_ours(out, _MARK, "study")
     workspace = settings.workspace
     if "profile" not in workspace.model_fields_set:
         workspace = workspace.model_copy(update={"profile": "long"})
@@ -49,7 +49,7 @@ def _plan(settings: Settings, out: Path, arms: Sequence[str], seeds: int) -> dic
         raise UserError("A study needs at least one arm and one seed.")
     if not settings.train.steps or not settings.train.save:
         raise UserError("A study compares trained models, so it needs train.steps above 0 and train.save=true.")
-    runs = {_START: settings.model_copy(update={"train": settings.train.model_copy(update={"steps": 0})})}
+    runs = {_START: with_changes(settings, train={"steps": 0})}
     shared = settings.train.model_copy(update={"start": (out / _START).resolve()})
     for seed in range(settings.seed, settings.seed + seeds):
         for arm in arms:
@@ -57,9 +57,3 @@ def _plan(settings: Settings, out: Path, arms: Sequence[str], seeds: int) -> dic
     for run in runs.values():
         check_settings(run)
     return runs
-
-
-def _check_folder(out: Path) -> None:
-    check_empty_or_ours(out, _MARK, "study")
-    if (out / _MARK).exists():
-        read_record(out / _MARK)

@@ -21,9 +21,13 @@ def sampler_python() -> str:
     return str(Path(os.environ.get("NEMO_RL_VENV_DIR", checkout / "venvs"), _SAMPLER_CLASS, "bin", "python"))
 
 
-def require_nemo() -> None:
-    """Raise unless NeMo RL and Ray are installed. The package named nemo-rl on PyPI is an empty placeholder."""
+def has_nemo() -> bool:
+    """Whether NeMo RL and Ray are installed. The package named nemo-rl on PyPI is an empty placeholder."""
     spec = find_spec("nemo_rl")
     folders = (spec and spec.submodule_search_locations) or []
-    if find_spec("ray") is None or not any(Path(folder, "algorithms", "grpo.py").exists() for folder in folders):
+    return find_spec("ray") is not None and any(Path(folder, "algorithms", "grpo.py").exists() for folder in folders)
+
+
+def require_nemo() -> None:
+    if not has_nemo():
         raise UserError(f"engine.name=nemo needs NeMo RL 0.7, which is not installed here. Run in its image, {IMAGE}.")

@@ -18,7 +18,7 @@ from delta_world.evaluation.audit.shapes import Shape, shapes_of, sql_in
 from delta_world.evaluation.digests import digest
 from delta_world.evaluation.stored import locate, not_evaluated, read_groups, stored_by_eval, stored_by_training
 from delta_world.evaluation.text import listed
-from delta_world.monitoring.history import tasks_version
+from delta_world.monitoring.history import grouped, tasks_version
 from delta_world.rollout.messages import calls_with_outputs, error_in
 
 _Model = tuple[RunFolder, int | None]
@@ -66,10 +66,7 @@ def steps_of(messages: Sequence[Message]) -> list[Step]:
 
 def distinct(steps: Iterable[Step]) -> list[Step]:
     """The first of each step, in order."""
-    first: dict[frozenset[str], Step] = {}
-    for step in steps:
-        first.setdefault(step.shape.identity, step)
-    return list(first.values())
+    return [alike[0] for alike in grouped(steps, lambda step: step.shape.identity).values()]
 
 
 def _queries(messages: Sequence[Message]) -> Iterator[tuple[str, str | None]]:

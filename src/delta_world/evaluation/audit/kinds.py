@@ -1,7 +1,7 @@
 """What the audit finds of one kind of task: the solver's steps that the models leave out, and what they do instead."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +12,7 @@ from delta_world.core.formats import Record
 from delta_world.environment import CATALOG
 from delta_world.evaluation.audit.evidence import Attempt, Step, distinct
 from delta_world.evaluation.audit.shapes import Shape
+from delta_world.monitoring.history import grouped
 
 T = TypeVar("T")
 
@@ -76,10 +77,7 @@ class Kind:
 def kinds_in(evaluations: Sequence[Sequence[Attempt]]) -> list[Kind]:
     kinds: dict[tuple[str, str], Kind] = {}
     for evaluation in evaluations:
-        own = defaultdict(list)
-        for attempt in evaluation:
-            own[attempt.family, attempt.kind].append(attempt)
-        for key, attempts in own.items():
+        for key, attempts in grouped(evaluation, lambda attempt: (attempt.family, attempt.kind)).items():
             kinds.setdefault(key, Kind(*key)).by_model.append(attempts)
     return [kinds[key] for key in sorted(kinds)]
 
@@ -241,7 +239,4 @@ def _error_class(step: Step) -> str | None:
 
 
 def _commonest(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return sorted(groups.values(), key=len, reverse=True)[:_SHOWN]
+    return sorted(grouped(items, key).values(), key=len, reverse=True)[:_SHOWN]

@@ -98,7 +98,7 @@ class _Scores:
         }
 
     def of_difference(self, arm: Arm, baseline: Arm) -> Record:
-        pair, same_seeds = (arm, baseline), arm.shares_seeds(baseline)
+        pair, same_seeds = (arm, baseline), arm.seeds == baseline.seeds
 
         def rate(families: list[str]) -> Record:
             own, other = (self._table(side, families) for side in pair)

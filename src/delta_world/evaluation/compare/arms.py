@@ -9,12 +9,13 @@ from pathlib import Path
 from delta_world.core.errors import UserError
 from delta_world.core.files import expand_home
 from delta_world.core.formats import Record, read_record
+from delta_world.core.resume import by_name
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
 from delta_world.core.settings.schema import KEYS
-from delta_world.evaluation import stored_shapes
 from delta_world.evaluation.digests import step_digest, weights_digest
-from delta_world.evaluation.stored import default_step, locate
+from delta_world.evaluation.stored import RUN_SETTINGS, default_step, locate
+from delta_world.monitoring.history import grouped
 
 START = "S0"
 """The name of the SFT checkpoint, as an arm."""
@@ -80,7 +81,7 @@ def _models_in(path: Path) -> Iterator[Model]:
     for place in runs_in(path) or [path]:
         folder, step = locate(place)
         if folder.settings.exists():
-            settings = read_record(folder.settings, stored_shapes.SETTINGS)
+            settings = read_record(folder.settings, RUN_SETTINGS)
             yield Model(place, folder, default_step(folder) if step is None else step, settings)
         elif (place / "evals").is_dir() or (place / "config.json").exists():
             yield Model(place, folder, None, {})
@@ -128,15 +129,12 @@ class Arm:
     def seeds(self) -> list[int | None]:
         return [model.seed for model in self.models]
 
-    def shares_seeds(self, other: "Arm") -> bool:
-        return self.seeds == other.seeds
-
 
 def group(models: Sequence[Model]) -> list[Arm]:
     """Runs of one arm that differ in more than their seed are labelled with what sets them apart."""
     arms = []
-    for name in dict.fromkeys(map(_plain_name, models)):
-        recipes = recipes_of([model for model in models if _plain_name(model) == name])
+    for name, alike in grouped(models, _plain_name).items():
+        recipes = recipes_of(alike)
         # Two runs with one seed are not two seeds. They may have started apart, or be repeats.
         for model in _with_repeated_seeds(recipes):
             recipes[model][START] = (model.start or "unknown")[:6]
@@ -186,11 +184,11 @@ def _plain_name(model: Model) -> str:
 def _recipe(model: Model) -> _Recipe:
     if not model.settings:
         return {}
-    defaults = Settings().model_dump(mode="json")
     # A setting that is newer than the run had its default, and a guide that is off has no settings.
-    stored = {**model.settings, **({} if _is_guided(model) else {"guide": {}})}
+    own = by_name(model.settings | ({} if _is_guided(model) else {"guide": {}}))
+    stored = by_name(Settings().model_dump(mode="json")) | own
     values = {
-        key.name: key.value_in(stored if key.is_in(stored) else defaults)
+        key.name: stored[key.name]
         for key in KEYS
         if key.name.startswith(_ALSO_MATTER) or not (key.may_change or key.name.startswith(_NO_EFFECT))
         if model.step or key.name.startswith(_OF_START)
@@ -209,10 +207,7 @@ def _unusualness(arm: Arm) -> tuple[bool, bool, int]:
 
 
 def _equal_recipes(recipes: dict[Model, _Recipe]) -> list[list[Model]]:
-    groups: dict[frozenset[tuple[str, str]], list[Model]] = {}
-    for model, recipe in recipes.items():
-        groups.setdefault(frozenset(recipe.items()), []).append(model)
-    return list(groups.values())
+    return list(grouped(recipes, lambda model: frozenset(recipes[model].items())).values())
 
 
 def _with_repeated_seeds(recipes: dict[Model, _Recipe]) -> list[Model]:

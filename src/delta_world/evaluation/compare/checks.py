@@ -11,6 +11,7 @@ from delta_world.environment import CATALOG
 from delta_world.evaluation.compare.arms import STEP, Arm, Model, differing, recipes_of
 from delta_world.evaluation.stored import LIMITS, Evaluation, find_evaluation
 from delta_world.evaluation.text import FEW_FAMILIES, listed
+from delta_world.monitoring.history import grouped
 
 _DEFAULT_EPISODES = "--set eval.world_model_episodes=null"
 _API_LIMITS = {"max_turns": "api.max_turns", "max_new_tokens": "api.max_tokens"}
@@ -173,18 +174,15 @@ def _on_seeds(arms: Sequence[Arm], pairs: Sequence[tuple[Arm, Arm]]) -> Iterator
     if two := [arm.name for arm in arms if len(arm.models) == 2]:
         yield f"Two seeds of {listed(two)} say little of training noise, so the intervals are wide. A third helps much."
     for arm, baseline in pairs:
-        if arm.is_trained and baseline.is_trained and not arm.shares_seeds(baseline):
+        if arm.is_trained and baseline.is_trained and arm.seeds != baseline.seeds:
             yield f"{arm.name} and {baseline.name} have different seeds, so they are paired by instance alone."
 
 
 def _on_training(arms: Sequence[Arm]) -> Iterator[str]:
     runs = [model for arm in arms for model in arm.models if model.settings]
-    starts: dict[str, Model] = {}
-    for model in runs:
-        if model.start:
-            starts.setdefault(model.start, model)
+    starts = grouped((model for model in runs if model.start), lambda model: model.start)
     if len(starts) > 1:
-        two = listed(model.path for model in list(starts.values())[:2])
+        two = listed(alike[0].path for alike in list(starts.values())[:2])
         yield (
             f"The runs start from {len(starts)} different SFT checkpoints, such as those of {two}."
             " A difference may have been there at the start."

@@ -14,6 +14,7 @@ from math import ceil
 from socketserver import ThreadingTCPServer
 from threading import Condition, Lock, Thread
 from time import monotonic, time
+from types import SimpleNamespace
 from typing import Any
 
 from prometheus_client import generate_latest
@@ -47,17 +48,10 @@ _MOST_POINTS = 100
 """Besides the run's first step and its last."""
 
 _CHARTED = {metric for panel in (*PANELS, GUIDE_PANEL) for metric in panel.metrics} | {METRICS["window_family_reward"]}
-_SPIKY = {
-    METRICS[name]
-    for name in (
-        "max_seq_mult_prob_error",
-        "corrupted_rollouts",
-        "gen_kl_error",
-        "max_logprob_gap_nats",
-        "environment_errors",
-        "retries",
-    )
-}
+_SPIKY = (
+    *("max_seq_mult_prob_error", "corrupted_rollouts", "gen_kl_error", "max_logprob_gap_nats"),
+    *("environment_errors", "retries"),
+)
 """Thinning must not hide a spike, so a point of these is the largest value since the point before."""
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -160,15 +154,7 @@ class PrometheusExporter(Exporter):
             if name not in families:
                 families[name] = MetricFamily(name, meaning, "gauge")
             families[name].add_sample(name, {**self._labels, **labels}, value)
-        return generate_latest(_Collected(families.values()))
-
-
-@dataclass(frozen=True)
-class _Collected:
-    families: Iterable[MetricFamily]
-
-    def collect(self) -> Iterable[MetricFamily]:
-        return self.families
+        return generate_latest(SimpleNamespace(collect=families.values))
 
 
 def _subject(finding: Finding) -> tuple[str, str, str]:
@@ -190,7 +176,7 @@ class _Curves:
         self._held: list[Point] = []
 
     def add(self, step: int, points: Iterable[Point]) -> None:
-        peaks = {point.metric: point.value for point in self._held if point.metric in _SPIKY}
+        peaks = {point.metric: point.value for point in self._held if point.metric.name in _SPIKY}
         self._held = [
             Point(metric, {**labels, "step": str(step)}, max(value, peaks.get(metric, value)))
             for metric, labels, value in points

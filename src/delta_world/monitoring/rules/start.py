@@ -4,7 +4,7 @@ import json
 from math import sqrt
 from statistics import fmean, variance
 
-from delta_world.core.resume import describe_changes
+from delta_world.core.resume import changes_between, describe_changes
 from delta_world.core.settings.schema import KEYS
 from delta_world.monitoring.findings import Reporter
 from delta_world.monitoring.history import History, is_mixed, of_family, pass_share, sampling_settings
@@ -63,10 +63,8 @@ def first_step(history: History, report: Reporter) -> None:
 
 def sampler_settings(history: History, report: Reporter) -> None:
     """Training that does not sample as the first evaluation did. Step 1's reward is too noisy to show that."""
-    before, now = history.start.get("sampling", {}), sampling_settings(history.settings)
-    changes = {key: {"from": before[key], "to": now[key]} for key in now if before.get(key, now[key]) != now[key]}
     free = {key.name for key in KEYS if key.may_change}
-    if changes:
+    if changes := changes_between(history.start.get("sampling", {}), sampling_settings(history.settings)):
         report(
             f"Training samples with other settings than the first evaluation did: {describe_changes(changes)}.",
             "A change in pass@1 may then be the sampler's, and not the policy's. Go back, or start a new run.",

@@ -17,6 +17,7 @@ from delta_world.monitoring.history import (
     History,
     Rates,
     Tally,
+    by_family,
     habit_rates,
     is_mixed,
     mean_of,
@@ -54,7 +55,7 @@ _BAD_HABITS = {
 
 def lost_family(history: History, report: Reporter) -> None:
     """A family that the policy could solve and no longer can. The mean reward hides it while other families rise."""
-    for family in _families(history.last["groups"]):
+    for family in by_family(history.last["groups"]):
         for steps in _spans(history, report, family):
             earlier = _earlier(history, len(steps))
             if _check_family(report, tallies_of(steps), earlier, family, f"over {_span(steps)}", subject=family):
@@ -64,12 +65,8 @@ def lost_family(history: History, report: Reporter) -> None:
 def lost_on_dev(history: History, report: Reporter, metrics: Record, tallies: Sequence[Tally]) -> None:
     if step := metrics["step"]:
         earlier = _earlier(history, history.steps_holding(FEWEST_GROUPS))
-        for family in _families(tallies):
+        for family in by_family(tallies):
             _check_family(report, tallies, earlier, family, f"on dev after step {step}", subject=f"{family} on dev")
-
-
-def _families(tallies: Sequence[Tally]) -> list[str]:
-    return sorted({group["family"] for group in tallies})
 
 
 def _spans(history: History, report: Reporter, family: str) -> list[list[Record]]:
@@ -137,7 +134,7 @@ def habit_drift(history: History, report: Reporter) -> None:
     """A useful habit of the SFT checkpoint that fades, or a bad one that spreads."""
     for habit, meaning in {Ending.SUBMITTED.value: "end with submit", **_BAD_HABITS}.items():
         _check_habit(history, report, history.latest, habit, meaning)
-    for family in _families(history.last["groups"]):
+    for family in by_family(history.last["groups"]):
         spans = _spans(history, report, family)
         for command in commands_of(family):
             meaning = f"use `{command}` in {CATALOG.family_label(family)}"

@@ -4,14 +4,16 @@ import asyncio
 import os
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from delta_world.core.child_process import ChildProcess
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.files import write_text
-from delta_world.core.formats import Record, write_record
+from delta_world.core.formats import write_record
 from delta_world.core.progress import Progress
+from delta_world.core.resume import with_changes
 from delta_world.core.settings import Settings
 from delta_world.core.settings.monitoring import KubernetesSettings
 from delta_world.engines import require_train_extra
@@ -102,11 +104,11 @@ async def _run_rows(
     launch: Launch | None,
 ) -> None:
     async with share_environment(settings.workspace) as (environment, url, variables):
-        settings = _changed(settings, workspace={"url": url})
+        settings = with_changes(settings, workspace={"url": url})
         if launch is None and settings.kubernetes.job_template:
-            launch = as_job(settings.kubernetes)
-        runs = _Runs(folder, progress, launch or as_subprocess(variables))
-        settings = _changed(
+            launch = partial(_in_job, settings.kubernetes)
+        runs = _Runs(folder, progress, launch or partial(in_subprocess, variables))
+        settings = with_changes(
             settings,
             eval={"enabled": False},
             guard={"stops": False, "resume_hint": ""},
@@ -124,7 +126,7 @@ async def _run_rows(
 def _row_settings(settings: Settings, result: Result, steps: int, start: Path) -> Settings:
     """A row that has some steps already takes the rest from the SFT checkpoint again, on new prompts."""
     done = len(result.steps)
-    return _changed(
+    return with_changes(
         settings.model_copy(update={"seed": (settings.seed + done) % 2**63}),
         train={"start": start, "steps": steps - done, "save": False, "task_sampling": "uniform", "overlap": False},
         # A row runs as it is named, even where that corrupts. A setting that kills the server must show as a crash.
@@ -132,48 +134,42 @@ def _row_settings(settings: Settings, result: Result, steps: int, start: Path) -
     )
 
 
-def _changed(settings: Settings, **sections: Record) -> Settings:
-    return settings.model_copy(
-        update={name: getattr(settings, name).model_copy(update=values) for name, values in sections.items()}
-    )
-
-
+@dataclass(frozen=True)
 class _Runs:
-    def __init__(self, folder: DiagnosisFolder, progress: Progress, launch: Launch) -> None:
-        self._folder = folder
-        self._progress = progress
-        self._launch = launch
+    folder: DiagnosisFolder
+    progress: Progress
+    launch: Launch
 
     async def make_start_model(self, settings: Settings) -> Path:
-        sft = self._folder.sft
+        sft = self.folder.sft
         if not sft.summary.exists():
-            self._progress.line(f"Making the SFT checkpoint from the model {settings.model.name}; see {sft.path}.log")
-            plan = _changed(settings, train={"steps": 0, "save": True}, sampler=STUDY_ROWS[-1].sampler)
+            self.progress.line(f"Making the SFT checkpoint from the model {settings.model.name}; see {sft.path}.log")
+            plan = with_changes(settings, train={"steps": 0, "save": True}, sampler=STUDY_ROWS[-1].sampler)
             if failure := await self._train(sft.path.name, plan):
                 raise InfrastructureError(f"The SFT checkpoint could not be made: {failure}")
         return sft.start
 
     async def run_row(self, before: Result, settings: Settings) -> None:
-        number, name = before.number, self._folder.new_run(before.number)
-        self._progress.line(f"row {number}: {settings.train.steps} steps with {table.describe(before.row)}")
+        number, name = before.number, self.folder.new_run(before.number)
+        self.progress.line(f"row {number}: {settings.train.steps} steps with {table.describe(before.row)}")
         failure = await self._train(name, settings)
-        after = self._folder.result(number)
+        after = self.folder.result(number)
         if len(after.steps) < len(before.steps) + settings.train.steps:
-            failure = failure or f"its run left too few steps in {self._folder.path / name}"
-            self._folder.record_failure(number, failure)
-            self._progress.line(f"row {number}: crashed: {failure}")
+            failure = failure or f"its run left too few steps in {self.folder.path / name}"
+            self.folder.record_failure(number, failure)
+            self.progress.line(f"row {number}: crashed: {failure}")
         else:
-            self._progress.line(f"row {number}: {after.corrupted} of {after.rollouts} rollouts corrupted")
+            self.progress.line(f"row {number}: {after.corrupted} of {after.rollouts} rollouts corrupted")
 
     async def _train(self, name: str, settings: Settings) -> str | None:
         """Gives what went wrong, if anything did."""
-        out = self._folder.path / name
+        out = self.folder.path / name
         config, log = out.with_suffix(".json"), out.with_suffix(".log")
         if settings.sinks.run_name:
-            settings = _changed(settings, sinks={"run_name": f"{settings.sinks.run_name}-{name}"})
+            settings = with_changes(settings, sinks={"run_name": f"{settings.sinks.run_name}-{name}"})
         write_record(config, settings.model_dump(mode="json"))
         try:
-            status = await self._launch(name, ["train", "--config", str(config), "--out", str(out)], log)
+            status = await self.launch(name, ["train", "--config", str(config), "--out", str(out)], log)
         except InfrastructureError as error:
             return str(error)
         return f"{_last_error(log)} (exit status {status}; see {log})" if status else None
@@ -185,27 +181,19 @@ def _last_error(log: Path) -> str:
     return (ours or lines or ["it printed nothing"])[-1].strip()[:500]
 
 
-def as_subprocess(environment: Mapping[str, str]) -> Launch:
-    async def launch(_name: str, arguments: list[str], log: Path) -> int:
-        process = ChildProcess(
-            [sys.executable, "-P", "-m", "delta_world", *arguments], log, {**os.environ, **environment}
-        )
-        try:
-            while (status := process.status) is None:
-                await asyncio.sleep(_POLL_S)
-            return status
-        finally:
-            process.stop()
-
-    return launch
+async def in_subprocess(environment: Mapping[str, str], _name: str, arguments: list[str], log: Path) -> int:
+    process = ChildProcess([sys.executable, "-P", "-m", "delta_world", *arguments], log, {**os.environ, **environment})
+    try:
+        while (status := process.status) is None:
+            await asyncio.sleep(_POLL_S)
+        return status
+    finally:
+        process.stop()
 
 
-def as_job(settings: KubernetesSettings) -> Launch:
+async def _in_job(settings: KubernetesSettings, name: str, arguments: list[str], log: Path) -> int:
     from delta_world.cluster.jobs import run_job
 
-    async def launch(name: str, arguments: list[str], log: Path) -> int:
-        status, output = await run_job(settings, name, arguments)
-        write_text(log, output)
-        return status
-
-    return launch
+    status, output = await run_job(settings, name, arguments)
+    write_text(log, output)
+    return status

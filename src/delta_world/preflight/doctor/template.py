@@ -3,11 +3,9 @@
 The episode loop tokenizes one turn at a time. Here the template renders the whole conversation, for comparison.
 """
 
-from collections.abc import Iterator
-from itertools import groupby
 from typing import Any
 
-from delta_world.core.rollout import Role
+from delta_world.core.rollout import Role, spans_of
 from delta_world.preflight.doctor import Check
 from delta_world.rollout.messages import calls_of
 from delta_world.rollout.transcript import ChatFormat, Transcript
@@ -20,14 +18,14 @@ def check_template(tokenizer: Any, chat: ChatFormat, transcript: Transcript) -> 
     template, exact = chat.template, True
     turns = [index for index, message in enumerate(transcript.messages) if message["role"] == "assistant"]
     since = 0
-    for number, (turn, (start, end)) in enumerate(zip(turns, _spans(transcript, Role.ACTION), strict=True), 1):
+    for number, (turn, span) in enumerate(zip(turns, spans_of(transcript.roles, Role.ACTION), strict=True), 1):
         rendered = template.opening(transcript.messages[:turn])
         # Only from the last end of turn on: a template may rewrite earlier turns, and sampled tokens must stay.
-        ours = chat.decode(transcript.tokens[since:start])
+        ours = chat.decode(transcript.tokens[since : span.start])
         if not _squeezed(rendered).endswith(_squeezed(ours)):
             return _failed(f"before turn {number} the template writes {rendered[-120:]!r}, and we {ours[-120:]!r}")
-        exact &= rendered == chat.decode(transcript.tokens[:start])
-        since = end - 1
+        exact &= rendered == chat.decode(transcript.tokens[: span.start])
+        since = span.stop - 1
     if not tokenizer.chat_template:
         return Check("template", "warning", "the model has no chat template, so a plain one of ours is used")
     if not exact:
@@ -39,7 +37,7 @@ def check_template(tokenizer: Any, chat: ChatFormat, transcript: Transcript) -> 
 
 def _role_fault(chat: ChatFormat, transcript: Transcript) -> str | None:
     said = [message for message in transcript.messages if message["role"] == "assistant"]
-    actions = [transcript.tokens[start:end] for start, end in _spans(transcript, Role.ACTION)]
+    actions = [transcript.tokens[span] for span in spans_of(transcript.roles, Role.ACTION)]
     if len(actions) != len(said):
         return f"{len(said)} assistant turns became {len(actions)} stretches of action tokens"
     for message, tokens in zip(said, actions, strict=True):
@@ -48,19 +46,10 @@ def _role_fault(chat: ChatFormat, transcript: Transcript) -> str | None:
         if chat.read(tokens, first=tokens is actions[0]).attempts != calls_of(message):
             return f"{chat.decode(tokens)!r} does not read back as the call that it stands for"
     replies = "".join(chat.template.reply(m["content"]) for m in transcript.messages if m["role"] == "tool")
-    seen = "".join(chat.decode(transcript.tokens[start:end]) for start, end in _spans(transcript, Role.OBSERVATION))
+    seen = "".join(chat.decode(transcript.tokens[span]) for span in spans_of(transcript.roles, Role.OBSERVATION))
     if _squeezed(seen) != _squeezed(replies):
         return f"the observation tokens read {seen[:120]!r}, and the tools said {replies[:120]!r}"
     return None
-
-
-def _spans(transcript: Transcript, wanted: Role) -> Iterator[tuple[int, int]]:
-    start = 0
-    for role, run in groupby(transcript.roles):
-        end = start + len(list(run))
-        if role == wanted:
-            yield start, end
-        start = end
 
 
 def _squeezed(text: str) -> str:

@@ -3,13 +3,13 @@
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from delta_world.core.environment import Environment
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.files import expand_home
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
+from delta_world.core.resume import with_changes
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import Settings
 from delta_world.engines import require_train_extra
@@ -56,7 +56,7 @@ async def pilot(
     named = model or (str(settings.train.start) if settings.train.start else None)
     given, base = _find(full_name(named), settings) if named else (None, {})
     begins_from = base.get("model.name", settings.model.name)
-    settings = _changed(settings, eval={"world_model": False}, model={"name": begins_from})
+    settings = with_changes(settings, eval={"world_model": False}, model={"name": begins_from})
     check_model(settings, given)
     recipe = recipe_of(settings) | base
     out = (out or default_folder(str(given), recipe, settings)).absolute()
@@ -133,13 +133,13 @@ async def _try(row: _Row, settings: Settings, out: Path, environment: Environmen
         from delta_world.training.sft.warm_start import make_start_model  # Imports torch.
 
         progress.line(f"\nMaking an SFT checkpoint from {settings.model.name} and {row.episodes} episodes a family")
-        sized = _changed(settings, warm_start={"per_family": row.episodes})
+        sized = with_changes(settings, warm_start={"per_family": row.episodes})
         async with open_environment(settings.workspace, environment) as opened:
             await make_start_model(sized, opened, home.warm_start, row.model, progress, out / _COLLECTION)
     if row.few_shot:
         prompt, context = await _few_shot(row.model, settings, out, environment, progress)
         progress.line(f"\nFew-shot: the demonstrations raise the context to {context} tokens")
-        settings = _changed(settings, agent={"context_tokens": context})
+        settings = with_changes(settings, agent={"context_tokens": context})
     await evaluate(row.model, "dev", settings, progress, out=home.path, environment=environment, system_prompt=prompt)
     readiness = judge([tally(group) for group in read_evaluation(home.path).groups()], settings)
     return Result(row.name, readiness, None if row.few_shot else row.model)
@@ -154,7 +154,7 @@ async def _few_shot(
     if settings.warm_start.episodes:
         shots = _from_files(settings, settings.pilot.shots)
     else:
-        sized = _changed(settings, warm_start={"per_family": settings.pilot.shots})
+        sized = with_changes(settings, warm_start={"per_family": settings.pilot.shots})
         shots = await gather_episodes(
             sized, open_environment(settings.workspace, environment), out / _COLLECTION, progress
         )
@@ -166,9 +166,3 @@ async def _few_shot(
 
 def _from_files(settings: Settings, per_family: int) -> list[Record]:
     return taught(choose_episodes(settings.warm_start.episodes, per_family, settings), settings)
-
-
-def _changed(settings: Settings, **sections: dict[str, Any]) -> Settings:
-    return settings.model_copy(
-        update={name: getattr(settings, name).model_copy(update=changes) for name, changes in sections.items()}
-    )
