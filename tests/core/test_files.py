@@ -69,3 +69,11 @@ def test_all_of_a_folder_follows_the_umask(tmp_path, umask):
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in tmp_path.rglob("*") if not path.is_symlink()}
     file, folder = 0o666 & ~umask, 0o777 & ~umask
     assert modes == {"model": folder, "inner": folder, "model.safetensors": file, "copied": file, "outside": 0o400}
+
+
+def test_rollouts_that_are_cut_off_are_refused_by_their_file(tmp_path):
+    path = tmp_path / "step.jsonl.gz"
+    write_rollouts(path, [[rollout(1.0)]])
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(UserError, match=r"step\.jsonl\.gz is missing or damaged"):
+        list(read_rollouts(path))

@@ -8,13 +8,13 @@ import pytest
 from rollouts import rollout
 
 from delta_world.cli.main import main
-from delta_world.core.environment import TOOLS, Call
+from delta_world.core.environment import SQL_TOOLS, TOOLS, Call
 from delta_world.core.errors import UserError
 from delta_world.core.formats import write_log, write_rollouts
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
 from delta_world.core.settings import load_settings
-from delta_world.rollout.episode_files import read_episodes
+from delta_world.rollout.episode_files import episode_record, read_dataset, read_episodes
 from delta_world.rollout.messages import SYSTEM_PROMPT, assistant_message, opening_messages, tool_message
 from delta_world.rollout.transcript import ChatFormat
 from delta_world.training.sft.dataset import choose_episodes, transcribe_those_that_fit
@@ -182,3 +182,13 @@ def test_sft_makes_a_model_of_another_tools_file(file, tmp_path, capsys):
     left_out, summary = map(json.loads, capsys.readouterr().out.splitlines())
     assert (left_out["episodes"], left_out["of"], summary["by_family"]) == (1, 3, {"imported": 2})
     assert (tmp_path / "s0" / "model.safetensors").stat().st_mode == path.stat().st_mode
+
+
+def test_episodes_played_without_python_are_learned_without_it(tmp_path):
+    taught, played = tmp_path / "taught.jsonl", tmp_path / "played.jsonl.gz"
+    write_log(taught, [episode_record("train/E/0", "solver", OURS, without_run_python=True)])
+    write_rollouts(
+        played, [[rollout(1.0, task="train/E/0", messages=OURS, without_run_python=own) for own in (True, False)]]
+    )
+    episodes, _ = read_dataset([taught, played])
+    assert [episode["tools"] for episode in episodes] == [SQL_TOOLS, SQL_TOOLS, TOOLS]

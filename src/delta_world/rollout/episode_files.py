@@ -105,7 +105,8 @@ def _any_episode(record: Record, number: int, *, is_ours: bool) -> Record:
     messages = _chat_messages(_conversation(record), may_end_empty=is_taught)
     teacher = str(record.get("teacher") or (SOLVER if is_taught else IMPORTED))
     task = ours[0] if ours else f"train/{IMPORTED}/{number}"
-    return episode_record(task, teacher, messages, task_digest=record.get("task_digest"))
+    is_sql = record.get("tools") == SQL_TOOLS or record.get("without_run_python") is True
+    return episode_record(task, teacher, messages, without_run_python=is_sql, task_digest=record.get("task_digest"))
 
 
 def _conversation(record: Record) -> list[StoredMessage]:
