@@ -8,13 +8,13 @@ from typing import Any, Self, TypeVar
 
 from pydantic import ValidationError
 
-from delta_world.core.background import BackgroundLoop
+from delta_world.core.background import BackgroundLoop, BackgroundTasks
 from delta_world.core.environment import Call, ToolResult, Verdict, call_fault
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.files import expand_home
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.service import client
-from delta_world.service.protocol import TaskInfo, taskset_name
+from delta_world.service.protocol import TaskInfo, served_name
 from delta_world.tasks.catalog import TASKSETS
 from delta_world.tasks.own import load_taskset
 
@@ -54,7 +54,7 @@ class AsyncEpisode(_Opening):
         self._verdict: Verdict | None = None
         self._failure: InfrastructureError | UserError | None = None
         self._turn = asyncio.Lock()
-        self._requests: set[asyncio.Task[Any]] = set()
+        self._requests = BackgroundTasks()
         among.add(self)
 
     async def call(self, tool: str, /, **arguments: Any) -> ToolResult:
@@ -75,18 +75,11 @@ class AsyncEpisode(_Opening):
 
     async def _uncut(self, work: Coroutine[Any, Any, T]) -> T:
         """A request runs to its end though its caller is cancelled, or a replay would lack it."""
-        request = asyncio.create_task(work)
-        self._requests.add(request)
-        request.add_done_callback(self._forget)
+        request = self._requests.start(work)
         await asyncio.wait([request])
         if request.cancelled() and self._failure:
             raise self._failure
         return request.result()
-
-    def _forget(self, request: asyncio.Task[Any]) -> None:
-        self._requests.discard(request)
-        if not request.cancelled():
-            request.exception()
 
     @asynccontextmanager
     async def _in_turn(self) -> AsyncIterator[None]:
@@ -137,7 +130,7 @@ class AsyncClient:
         per_family: int = 40,
     ) -> list[TaskInfo]:
         """The first tasks of each family in a split. The default task sets are `connect`'s, or else all."""
-        names = [taskset_name(name) for name in _listed(taskset) or self._tasksets]
+        names = [served_name(name) for name in _listed(taskset) or self._tasksets]
         return await self._environment.tasks(split=split, taskset=names, family=family, per_family=per_family)
 
     async def open(self, task: str | TaskInfo) -> AsyncEpisode:
@@ -152,9 +145,6 @@ class AsyncClient:
             yield episode
         finally:
             await episode.close()
-
-    async def _close(self) -> None:
-        await asyncio.gather(*(episode.close() for episode in list(self._episodes)))
 
 
 @asynccontextmanager
@@ -177,7 +167,7 @@ async def connect_async(
         try:
             yield connected
         finally:
-            await connected._close()
+            await asyncio.gather(*(episode.close() for episode in list(connected._episodes)))
 
 
 def _listed(taskset: Tasksets) -> list[str]:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from typing import Any
 
@@ -63,26 +63,20 @@ async def serve(task: str, settings: WorkspaceSettings, on_verdict: Callable[[Ve
             await asyncio.wait([opening])
 
 
+@dataclass
 class _Player:
-    def __init__(
-        self,
-        opening: asyncio.Task[AsyncEpisode],
-        prompt: str,
-        tools: list[dict[str, Any]],
-        on_verdict: Callable[[Verdict], None],
-    ) -> None:
-        self.called = False
-        self._opening = opening
-        self._prompt = prompt
-        self._tools = tools
-        self._on_verdict = on_verdict
-        self._scored = False
+    opening: asyncio.Task[AsyncEpisode]
+    prompt: str
+    tools: list[dict[str, Any]]
+    on_verdict: Callable[[Verdict], None]
+    called: bool = False
+    scored: bool = False
 
     def server(self) -> Server[Any]:
         return Server(
             "delta-world",
             version=version("delta-world"),
-            instructions=self._prompt,
+            instructions=self.prompt,
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
             on_list_prompts=self._list_prompts,
@@ -90,20 +84,20 @@ class _Player:
         )
 
     async def finish(self) -> Verdict:
-        verdict = await self._opening.result().finish()
-        if not self._scored:
-            self._scored = True
-            self._on_verdict(verdict)
+        verdict = await self.opening.result().finish()
+        if not self.scored:
+            self.scored = True
+            self.on_verdict(verdict)
         return verdict
 
     async def _list_tools(self, *_: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_READ_TASK, *mcp_tools(self._tools)])
+        return types.ListToolsResult(tools=[_READ_TASK, *mcp_tools(self.tools)])
 
     async def _call_tool(self, _: object, call: types.CallToolRequestParams) -> types.CallToolResult:
         if call.name == _READ_TASK.name:
-            return mcp_result(self._prompt)
+            return mcp_result(self.prompt)
         try:
-            episode = await asyncio.shield(self._opening)
+            episode = await asyncio.shield(self.opening)
             self.called = True
             result = await episode.call(call.name, **call.arguments or {})
             if result.error or not result.done:
@@ -119,5 +113,5 @@ class _Player:
     async def _get_prompt(self, _: object, asked: types.GetPromptRequestParams) -> types.GetPromptResult:
         if asked.name != "task":
             raise MCPError(types.INVALID_PARAMS, f"There is no prompt named {asked.name!r}. The only one is 'task'.")
-        content = types.TextContent(type="text", text=self._prompt)
+        content = types.TextContent(type="text", text=self.prompt)
         return types.GetPromptResult(messages=[types.PromptMessage(role="user", content=content)])

@@ -30,7 +30,7 @@ from pydantic import BaseModel, Field, PrivateAttr
 
 from delta_world.adapters.connection import lasting_connection
 from delta_world.api import AsyncClient, AsyncEpisode, connect
-from delta_world.core.background import BackgroundLoop
+from delta_world.core.background import BackgroundLoop, BackgroundTasks
 from delta_world.core.environment import Verdict
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.service.protocol import DEFAULT_URL
@@ -79,7 +79,7 @@ class _Sessions:
         self._idle_s = idle_s
         self._open: dict[str, _Session] = {}
         self._ended: OrderedDict[str, Verdict | None] = OrderedDict()
-        self._closing: set[asyncio.Task[None]] = set()
+        self._closing = BackgroundTasks()
 
     async def seed(self, name: str, task: str, cookie: str) -> None:
         # An agent posts to whatever route the model names, and a model must not swap its task.
@@ -115,7 +115,7 @@ class _Sessions:
         if session := self._open.pop(name, None):
             if session.expiry:
                 session.expiry.cancel()
-            await asyncio.shield(self._in_background(self._free(session)))
+            await asyncio.shield(self._closing.start(self._free(session)))
 
     async def _episode(self, name: str) -> AsyncEpisode:
         if (session := self._open.get(name)) is None:
@@ -123,7 +123,7 @@ class _Sessions:
         if session.expiry:
             session.expiry.cancel()
         session.expiry = asyncio.get_running_loop().call_later(
-            self._idle_s, lambda: self._in_background(self.close(name))
+            self._idle_s, lambda: self._closing.start(self.close(name))
         )
         return await asyncio.shield(session.opening)
 
@@ -131,12 +131,6 @@ class _Sessions:
     async def _free(session: _Session) -> None:
         with suppress(InfrastructureError, UserError):
             await (await session.opening).close()
-
-    def _in_background(self, work: Any) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._closing.add(task)
-        task.add_done_callback(self._closing.discard)
-        return task
 
 
 class DeltaWorldServer(SimpleResourcesServer):

@@ -19,6 +19,7 @@ from verifiers.v1.harnesses.null import NullHarness
 
 from delta_world.adapters.mcp import mcp_result, mcp_tools
 from delta_world.api import AsyncClient, AsyncEpisode, connect, connect_async
+from delta_world.core.background import BackgroundTasks
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.service.protocol import DEFAULT_URL
 from delta_world.tasks import solver_of
@@ -64,16 +65,14 @@ class _Relay:
         self.episodes: dict[str, AsyncEpisode] = {}
         self.ready: asyncio.Future[tuple[AsyncClient, int]] = asyncio.Future()
         self.running = asyncio.create_task(self._run(url))
-        self._watchers: set[asyncio.Task[None]] = set()
+        self._watchers = BackgroundTasks()
 
     async def open(self, task: str, trace: vf.Trace, runtime: vf.Runtime) -> None:
         client, port = await asyncio.shield(self.ready)
         key, episode = secrets.token_hex(16), await client.open(task)
         self.episodes[key] = episode
         trace.state.relay, trace.state.tools = f"http://127.0.0.1:{port}/{key}", episode.tools
-        watcher = asyncio.create_task(self._free(key, trace, runtime))
-        self._watchers.add(watcher)
-        watcher.add_done_callback(self._watchers.discard)
+        self._watchers.start(self._free(key, trace, runtime))
 
     async def _free(self, key: str, trace: vf.Trace, runtime: vf.Runtime) -> None:
         """verifiers calls none of a task's hooks after a rollout fails. A trace `is_completed` before it is scored."""

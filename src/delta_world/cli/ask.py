@@ -23,7 +23,7 @@ from delta_world.core.rollout import Ending, Rollout
 from delta_world.core.settings import PRESETS, Settings
 from delta_world.rollout.loop import Activity, EpisodeRunner, play_episode
 from delta_world.rollout.parsing import without_thought
-from delta_world.tasks.own.task_file import full_name
+from delta_world.tasks.own.task_file import add_table
 from delta_world.workspace.fixture import UserTable
 from delta_world.workspace.review_script import review_script
 
@@ -82,17 +82,12 @@ def ask_command(arguments: Namespace, progress: Progress) -> int:
 
 
 def _tables(given: Sequence[str]) -> list[UserTable]:
-    from delta_world.workspace.user_tables import signature_of  # Imports pyspark.
-
     tables: dict[str, UserTable] = {}
     for pair in given:
         name, _, place = pair.partition("=")
         if not place:
             raise UserError(f"--table takes NAME=PATH, such as shop.orders=data/orders.parquet, not {pair!r}.")
-        if (name := full_name(name)) in tables:
-            raise UserError(f"The table {name} is given twice.")
-        path = expand_home(place).resolve()
-        tables[name] = UserTable(name, path, repr(signature_of(path)))
+        add_table(tables, name, expand_home(place))
     return list(tables.values())
 
 
@@ -120,14 +115,10 @@ async def _ask_model(engine: Engine, fork: Fork, settings: Settings, progress: P
 
 async def _ask_api(name: str, fork: Fork, settings: Settings, journal: Path, progress: Progress) -> Rollout:
     from delta_world.rollout.api import open_api_agent
-    from delta_world.rollout.api.client import Halted
 
     async with open_api_agent(name, fork, settings, journal, progress) as agent:
         try:
             return await _play(agent, fork, settings, progress)
-        except Halted:
-            assert agent.halted_by is not None
-            raise agent.halted_by from None
         finally:
             if agent.spent is not None:
                 progress.record({"event": "cost", "dollars": agent.spent}, f"${agent.spent:.4f} spent")

@@ -22,6 +22,7 @@ from delta_world.cli.options import (
     taskset_option,
     workspace_from,
 )
+from delta_world.core.background import BackgroundTasks
 from delta_world.core.environment import STUDY, Call
 from delta_world.core.errors import UserError
 from delta_world.core.files import expand_home
@@ -179,23 +180,21 @@ def _chosen_tasks(arguments: Namespace, tasksets: Sequence[str]) -> list[str]:
 async def _solve(ids: list[str], settings: WorkspaceSettings, progress: Progress) -> int:
     from delta_world.service.client import connect
 
-    solved, slots = 0, asyncio.Semaphore(_AT_ONCE)
+    solved, slots, solving = 0, asyncio.Semaphore(_AT_ONCE), BackgroundTasks()
     async with connect(settings) as environment:
 
         async def solve(task: str) -> Demonstration:
             async with slots:
                 return await demonstrate(environment, task)
 
-        pending = [asyncio.create_task(solve(task)) for task in ids]
+        pending = [solving.start(solve(task)) for task in ids]
         try:
             with progress.bar("solving", len(ids)) as advance:
                 for episode in pending:
                     solved += _report(await episode, progress)
                     advance()
         finally:
-            for episode in pending:
-                episode.cancel()
-            await asyncio.gather(*pending, return_exceptions=True)
+            await solving.cancel()
     return solved
 
 

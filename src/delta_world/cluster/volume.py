@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -52,16 +52,10 @@ def _recipe_digest(settings: Record) -> str:
     return hashlib.sha256(json.dumps(sft_recipe(settings), sort_keys=True).encode()).hexdigest()[:16]
 
 
-@contextmanager
-def _lock(runs: Path, name: str, busy: str) -> Iterator[None]:
-    lock = FileLock(runs / ".locks" / name, timeout=0)
+def _lock(runs: Path, name: str, busy: str) -> AbstractContextManager[object]:
     try:
-        lock.acquire()
+        return FileLock(runs / ".locks" / name, timeout=0).acquire()
     except Timeout:
         raise NotYet(busy) from None
     except OSError as error:
         raise UserError(f"Cannot write to {runs}: {error.strerror}.") from None
-    try:
-        yield
-    finally:
-        lock.release()

@@ -1,4 +1,4 @@
-"""An event loop on a thread of its own, for callers that have none, or another."""
+"""Work in the background: an event loop on a thread of its own, and tasks that nothing has to wait for."""
 
 import asyncio
 import threading
@@ -11,7 +11,30 @@ from delta_world.core.errors import UserError
 T = TypeVar("T")
 
 
+class BackgroundTasks(set[asyncio.Task[Any]]):
+    """The tasks that are still running. An event loop alone would let go of them."""
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """A failure is raised only where the result is awaited."""
+        return self.keep(asyncio.create_task(work))
+
+    def keep(self, task: asyncio.Task[T]) -> asyncio.Task[T]:
+        self.add(task)
+        task.add_done_callback(self.discard)
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return task
+
+    async def cancel(self) -> None:
+        """Wait until all have ended, and any that they start meanwhile."""
+        while running := list(self):
+            for task in running:
+                task.cancel()
+            await asyncio.wait(running)
+
+
 class BackgroundLoop:
+    """For callers that have no event loop, or another."""
+
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="delta-world", daemon=True)

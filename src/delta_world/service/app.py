@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -16,6 +16,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, ValidationError
 
 from delta_world import tasks
+from delta_world.core.background import BackgroundTasks
 from delta_world.core.environment import SYSTEM_PROMPT, Call
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.service.episodes import Episodes, NoSuchEpisode
@@ -29,7 +30,7 @@ from delta_world.service.openapi import (
     TasksQuery,
     document,
 )
-from delta_world.service.protocol import MAX_BODY_BYTES, TaskInfo, taskset_name
+from delta_world.service.protocol import MAX_BODY_BYTES, TaskInfo, served_name
 from delta_world.tasks.catalog import describe_family
 
 _SILENT_CLIENT_MS = 60_000
@@ -38,10 +39,6 @@ _SILENT_CLIENT_MS = 60_000
 Body = TypeVar("Body", bound=BaseModel)
 
 _log = logging.getLogger(__name__)
-
-
-class _BadRequest(Exception):
-    pass
 
 
 def build_app(episodes: Episodes, token: str | None) -> web.Application:
@@ -66,14 +63,12 @@ class _Routes:
     def __init__(self, episodes: Episodes, token: str | None) -> None:
         self._episodes = episodes
         self._token = token
-        self._endless: set[asyncio.Task[Any]] = set()
+        self._endless = BackgroundTasks()
 
     async def expiring(self, _: web.Application) -> AsyncIterator[None]:
-        self._endless.add(asyncio.create_task(self._episodes.expire()))
+        self._endless.start(self._episodes.expire())
         yield
-        for task in self._endless:
-            task.cancel()
-        await asyncio.wait(self._endless)
+        await self._endless.cancel()
 
     @web.middleware
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -86,7 +81,7 @@ class _Routes:
             return await handler(request)
         except web.HTTPException as error:
             return _problem(error.status, error.text or error.reason)
-        except (_BadRequest, UserError) as error:
+        except UserError as error:
             return _problem(400, str(error))
         except NoSuchEpisode as error:
             return _problem(404, f"There is no open episode {error}.")
@@ -145,8 +140,7 @@ class _Routes:
     async def hold(self, request: web.Request) -> web.StreamResponse:
         """Write a newline every second until that fails. A dead client's socket closes, and a busy one's does not."""
         if task := asyncio.current_task():
-            self._endless.add(task)
-            task.add_done_callback(self._endless.discard)
+            self._endless.keep(task)
         response = web.StreamResponse(headers={"Content-Type": "text/plain"})
         with self._episodes.connected(request.match_info["name"]), suppress(OSError):
             if (connection := request.get_extra_info("socket")) and hasattr(socket, "TCP_USER_TIMEOUT"):
@@ -175,7 +169,7 @@ class _Routes:
 
 def _loaded(names: list[str]) -> list[str]:
     """The service's task sets with these names, or all. A request must not load a folder, and so run its code."""
-    known = {taskset: taskset_name(taskset) for taskset in tasks.TASKSETS}
+    known = {taskset: served_name(taskset) for taskset in tasks.TASKSETS}
     for name in names:
         if name not in known.values():
             has = ", ".join(known.values())
@@ -186,7 +180,7 @@ def _loaded(names: list[str]) -> list[str]:
 @lru_cache(maxsize=10_000)
 def _describe(task_id: str) -> TaskInfo:
     task = tasks.get_task(task_id)
-    taskset = next(taskset_name(name) for name, families in tasks.TASKSETS.items() if task.family in families)
+    taskset = next(served_name(name) for name, families in tasks.TASKSETS.items() if task.family in families)
     title = tasks.FAMILIES[task.family].title
     return TaskInfo(task.id, taskset, task.family, title, task.kind, task.level, SYSTEM_PROMPT, task.prompt)
 
@@ -202,7 +196,7 @@ def _checking() -> Iterator[None]:
         yield
     except ValidationError as error:
         first = error.errors()[0]
-        raise _BadRequest(f"{'.'.join(map(str, first['loc'])) or 'The body'}: {first['msg']}.") from None
+        raise UserError(f"{'.'.join(map(str, first['loc'])) or 'The body'}: {first['msg']}.") from None
 
 
 def _answer(body: BaseModel) -> web.Response:

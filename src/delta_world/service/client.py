@@ -52,7 +52,7 @@ async def connect(
         )
         await stack.enter_async_context(http)
         pool = Pool(members, http, hung_after_s=settings.patience_s / 6)
-        stack.push_async_callback(pool.close)
+        stack.push_async_callback(pool.chores.cancel)
         await pool.await_any(settings.patience_s)
         await _agree_on_own_families(pool)
         yield PoolEnvironment(pool, settings.patience_s)
@@ -143,7 +143,7 @@ class RemoteEpisode:
                 if self._place is not None:
                     self.replays += 1
                     member, path = self._place
-                    self._pool.in_background(self._pool.request(member, "DELETE", path))
+                    self._pool.chores.start(self._pool.request(member, "DELETE", path))
                     self._place = None
                 deadline = None if failure.status == 429 else deadline or time.monotonic() + self._patience_s
                 if self.replays > last_replay or (deadline and time.monotonic() > deadline):

@@ -7,13 +7,14 @@ import logging
 import secrets
 import socket
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import aiohttp
 from yarl import URL
 
+from delta_world.core.background import BackgroundTasks
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.service.protocol import TOKEN_VARIABLE
 
@@ -55,7 +56,8 @@ class Pool:
         self._looked_up = -float("inf")
         self._failed: set[str] = set()
         self._held: set[str] = set()
-        self._chores: set[asyncio.Task[Any]] = set()
+        self.chores = BackgroundTasks()
+        """Work whose failure does not matter."""
 
     async def await_any(self, patience_s: float) -> None:
         """Wait until some member answers at all."""
@@ -94,7 +96,7 @@ class Pool:
         except MemberFailed as failure:
             if failure.status not in (404, 429) and member not in self._failed:
                 self._failed.add(member)
-                self.in_background(self._await_recovery(member))
+                self.chores.start(self._await_recovery(member))
             raise
         finally:
             sending.cancel()
@@ -103,25 +105,7 @@ class Pool:
         """Keep a connection to a member, which frees this client's episodes when that closes."""
         if member not in self._held:
             self._held.add(member)
-            self.in_background(self._hold(member))
-
-    def in_background(self, work: Coroutine[Any, Any, Any]) -> None:
-        """Start work whose failure does not matter."""
-
-        def forget(chore: asyncio.Task[Any]) -> None:
-            self._chores.discard(chore)
-            if not chore.cancelled():
-                chore.exception()
-
-        chore = asyncio.create_task(work)
-        self._chores.add(chore)
-        chore.add_done_callback(forget)
-
-    async def close(self) -> None:
-        while chores := list(self._chores):
-            for chore in chores:
-                chore.cancel()
-            await asyncio.wait(chores)
+            self.chores.start(self._hold(member))
 
     async def _send(self, member: str, method: str, path: str, body: Any) -> dict[str, Any]:
         try:

@@ -31,7 +31,7 @@ class TaskInfo:
         return [{"role": "system", "content": self.system_prompt}, {"role": "user", "content": self.prompt}]
 
 
-def taskset_name(name_or_folder: str | Path) -> str:
+def served_name(name_or_folder: str | Path) -> str:
     """A service and its client may have a task set in different places, so it goes by its folder's name."""
     return Path(os.path.abspath(name_or_folder)).name  # noqa: PTH100  (`resolve` would follow links)
 

@@ -12,9 +12,8 @@ from delta_world.core.environment import SQL_TOOLS, TOOLS
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.service.call_cache import CallCache, digest, simulator_version
-from delta_world.service.locks import KeyedLocks
 from delta_world.service.metrics import ServiceMetrics
-from delta_world.service.states import MAX_SNAPSHOTS, MAX_SNAPSHOTS_WITHOUT_CACHE, State, StatePool
+from delta_world.service.states import MAX_SNAPSHOTS, MAX_SNAPSHOTS_WITHOUT_CACHE, KeyedLocks, State, StatePool
 from delta_world.service.suspects import Suspects
 from delta_world.tasks import Task
 from delta_world.workspace.files import cache_folder

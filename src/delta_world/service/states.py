@@ -10,12 +10,12 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import date
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from py4j.protocol import Py4JError
 
 from delta_world.core.errors import InfrastructureError
 from delta_world.service.call_cache import digest
-from delta_world.service.locks import KeyedLocks
 from delta_world.service.metrics import Phase, ServiceMetrics
 from delta_world.service.suspects import HeapExhausted
 from delta_world.tasks import get_task
@@ -63,6 +63,13 @@ class State:
 class _Live:
     sandbox: Sandbox
     readers: int = 0
+
+
+class KeyedLocks(WeakValueDictionary[str, asyncio.Lock]):
+    """A lock for each key, for as long as anyone wants it."""
+
+    def __call__(self, key: str) -> asyncio.Lock:
+        return self.setdefault(key, asyncio.Lock())
 
 
 class StatePool:

@@ -12,6 +12,7 @@ from functools import partial
 from time import time
 from typing import Any, NoReturn
 
+from delta_world.core.background import BackgroundTasks
 from delta_world.core.errors import InfrastructureError, UserError
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
@@ -81,7 +82,7 @@ class ApiClient:
         """Whether the server is known to have a tool parser."""
         self._settings = settings
         self._progress = progress
-        self._in_flight: set[asyncio.Task[Any]] = set()
+        self._in_flight = BackgroundTasks()
         self._halted = asyncio.Event()
         self._replies = 0
         self._said: set[str] = set()
@@ -135,9 +136,7 @@ class ApiClient:
         worst = await self._wait_for_budget(request.body)
         with self._journaling():
             number = self.journal.note_request(request.place, worst)
-        sending = asyncio.create_task(self._send(request, number, send))
-        self._in_flight.add(sending)
-        sending.add_done_callback(self._in_flight.discard)
+        sending = self._in_flight.start(self._send(request, number, send))
         # A reply that is on its way is paid for, so it reaches the journal even if its episode is cancelled.
         response = await asyncio.shield(sending)
         if isinstance(request.outcome, Failure):

@@ -119,11 +119,6 @@ class ApiAgent(EpisodeRunner[ApiConversation]):
         """The most that the requests whose bill never came may have cost besides."""
         return self._client.journal.unbilled
 
-    @property
-    def halted_by(self) -> Exception | None:
-        """Why an episode raised `Halted`."""
-        return self._client.reason
-
     async def run(
         self, episodes: Sequence[tuple[str, int]], on_done: Callable[[int, Played[ApiConversation]], None] | None = None
     ) -> list[Rollout]:
@@ -195,6 +190,9 @@ async def open_api_agent(
             client = ApiClient(provider, replies, settings.api, progress)
             try:
                 yield ApiAgent(client, environment, settings)
+            except Halted:
+                assert client.reason is not None
+                raise client.reason from None
             finally:
                 await client.close()
                 replies.close()

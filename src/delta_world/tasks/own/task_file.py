@@ -49,18 +49,23 @@ class TaskFile:
         return UserError(f"{self.place(*keys)}: {message}")
 
     def tables(self) -> tuple[UserTable, ...]:
-        from delta_world.workspace.user_tables import signature_of  # Imports pyspark.
-
         tables: dict[str, UserTable] = {}
         for name, place in self.keys.tables.items():
             try:
-                path, full = (self.path.parent / expand_home(place)).resolve(), full_name(name)
-                if full in tables:
-                    raise UserError(f"{full} is given twice.")
-                tables[full] = UserTable(full, path, hashlib.sha256(repr(signature_of(path)).encode()).hexdigest())
+                add_table(tables, name, self.path.parent / expand_home(place))
             except UserError as error:
                 raise self.error(error, "tables", name) from None
         return tuple(tables.values())
+
+
+def add_table(tables: dict[str, UserTable], name: str, path: Path) -> None:
+    """Add a user's table under its full name."""
+    from delta_world.workspace.user_tables import signature_of  # Imports pyspark.
+
+    name, path = full_name(name), path.resolve()
+    if name in tables:
+        raise UserError(f"The table {name} is given twice.")
+    tables[name] = UserTable(name, path, hashlib.sha256(repr(signature_of(path)).encode()).hexdigest())
 
 
 def full_name(name: str) -> str:
