@@ -39,18 +39,20 @@ class Entry:
 class Catalog:
     def __init__(self, server: SparkServer) -> None:
         self.base_session = server.new_catalog()
-        self._server = server
+        self.server = server
         self._shared = self.base_session.sharedState()
         self._external = self._shared.externalCatalog()
         self._none = server.scala_object("scala.None")
 
     def schemas(self) -> list[Any]:
         """Spark's own `CatalogDatabase` for each schema."""
-        return [self._external.getDatabase(name) for name in _strings(self._external.listDatabases())]
+        return [self._external.getDatabase(name) for name in scala_strings(self._external.listDatabases())]
 
     def entries(self) -> list[Entry]:
-        names = _strings(self._external.listDatabases())
-        return [self._entry(schema, name) for schema in names for name in _strings(self._external.listTables(schema))]
+        names = scala_strings(self._external.listDatabases())
+        return [
+            self._entry(schema, name) for schema in names for name in scala_strings(self._external.listTables(schema))
+        ]
 
     def find(self, schema: str, name: str) -> Entry | None:
         exists = self._external.databaseExists(schema) and self._external.tableExists(schema, name)
@@ -58,7 +60,7 @@ class Catalog:
 
     def add_schema(self, name: str, folder: Path, like: Any = None) -> None:
         comment, properties = ("", self._empty_map()) if like is None else (like.description(), like.properties())
-        schema = self._server.scala_object(f"{_PACKAGE}.CatalogDatabase").apply(
+        schema = self.server.scala_object(f"{_PACKAGE}.CatalogDatabase").apply(
             name, comment, self._uri(folder), properties
         )
         if self._external.databaseExists(name):
@@ -70,13 +72,13 @@ class Catalog:
         """Register another catalog's entry, with a table's files at a new place."""
         definition = entry.definition
         if location is not None:
-            none, place = self._none, self._server.some(self._uri(location))
+            none, place = self._none, self.server.some(self._uri(location))
             definition = definition.withNewStorage(place, none, none, False, none, definition.storage().properties())
         self._external.createTable(definition, False)
 
     def add_delta_table(self, schema: str, name: str, location: Path) -> None:
         """Register files as a managed table. SQL can only make them an external one, which DROP treats otherwise."""
-        server, some = self._server, self._server.some
+        server, some = self.server, self.server.some
         table_class = server.scala_object(f"{_PACKAGE}.CatalogTable")
 
         definition = table_class.apply(
@@ -99,8 +101,8 @@ class Catalog:
 
     def forget_log(self, location: Path) -> None:
         """Have Delta read the table at this place afresh."""
-        path = self._server.java_class("org.apache.hadoop.fs.Path")(self._uri(location))
-        self._server.scala_object("org.apache.spark.sql.delta.DeltaLog").invalidateCache(self.base_session, path)
+        path = self.server.java_class("org.apache.hadoop.fs.Path")(self._uri(location))
+        self.server.scala_object("org.apache.spark.sql.delta.DeltaLog").invalidateCache(self.base_session, path)
 
     def clear(self) -> None:
         """Empty the catalog for its next sandbox, and let Delta forget the tables."""
@@ -109,7 +111,7 @@ class Catalog:
         for entry in self.entries():
             if entry.location is not None:
                 self.forget_log(entry.location)
-        for schema in _strings(self._external.listDatabases()):
+        for schema in scala_strings(self._external.listDatabases()):
             self._external.dropDatabase(schema, True, True)
 
     def _entry(self, schema: str, name: str) -> Entry:
@@ -119,11 +121,12 @@ class Catalog:
         return Entry(schema, name, location, definition.provider().toString().lower() == "some(delta)", definition)
 
     def _uri(self, folder: Path) -> Any:
-        return self._server.java_class("java.net.URI")("file", None, str(folder), None)
+        return self.server.java_class("java.net.URI")("file", None, str(folder), None)
 
     def _empty_map(self) -> Any:
-        return self._server.scala_object("scala.collection.immutable.Map").empty()
+        return self.server.scala_object("scala.collection.immutable.Map").empty()
 
 
-def _strings(sequence: Any) -> list[str]:
+def scala_strings(sequence: Any) -> list[str]:
+    """A Scala collection, in one call to the server."""
     return str(sequence.mkString("\n")).splitlines()

@@ -2,15 +2,15 @@
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from delta_world.workspace.catalog import Entry
 from delta_world.workspace.delta_log import DeltaLog
 from delta_world.workspace.dialect.edits import quoted
-from delta_world.workspace.dialect.metadata import ListedColumn
 from delta_world.workspace.directory import listed
 from delta_world.workspace.final_state import StatementError, TableFacts
-from delta_world.workspace.fixture import CATALOG
+from delta_world.workspace.fixture import CATALOG, Column
 from delta_world.workspace.render import render_error
 from delta_world.workspace.sandbox import Sandbox
 
@@ -96,7 +96,7 @@ def _filled(parts: Mapping[str, str | None]) -> dict[str, str]:
     return {part: value for part, value in parts.items() if value}
 
 
-def _column(column: ListedColumn, facts: TableFacts | None) -> str:
+def _column(column: Column, facts: TableFacts | None) -> str:
     words = [column.type] if column.nullable else [column.type, "NOT NULL"]
     for own in facts.definitions if facts else ():
         if own.name == column.name:
@@ -141,14 +141,11 @@ def _compare_rows(change: Change, end: Sandbox, old: _Object | None, new: _Objec
             row_number() OVER (PARTITION BY n > 0 ORDER BY cells) AS place
           FROM (SELECT cells, sum(n) AS n FROM ({" UNION ALL ".join(sides)}) GROUP BY cells) WHERE n != 0
         ) WHERE place <= {_EXAMPLES} ORDER BY place"""
-    session = end.new_session()  # Without the agent's settings and temporary views.
-    try:
+    with closing(end.new_session()) as session:  # Without the agent's settings and temporary views.
         for is_added, total, cells in session.query(query, _TIMEOUT_S).rows:
             rows = change.added if is_added else change.removed
             rows.count = total
             rows.examples.append(cells)
-    finally:
-        session.close()
 
 
 def _as_json(cells: Sequence[str], sign: int, table: str) -> str:

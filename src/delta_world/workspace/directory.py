@@ -9,8 +9,8 @@ from pyspark.sql.types import StructType
 from delta_world.workspace.catalog import Catalog, Entry
 from delta_world.workspace.delta_log import DeltaLog
 from delta_world.workspace.dialect import SPARK_CATALOG
-from delta_world.workspace.dialect.metadata import ListedColumn, ListedTable
-from delta_world.workspace.fixture import CATALOG
+from delta_world.workspace.dialect.metadata import ListedTable
+from delta_world.workspace.fixture import CATALOG, Column
 
 
 class SessionDirectory:
@@ -73,6 +73,8 @@ def _optional(option: Any) -> str | None:
     return str(option.get()) if option.isDefined() else None
 
 
-def _columns(schema: str) -> list[ListedColumn]:
+def _columns(schema: str) -> list[Column]:
     fields = StructType.fromJson(json.loads(schema)).fields
-    return [ListedColumn(f.name, f.dataType.simpleString(), f.nullable, f.metadata) for f in fields]
+    return [
+        Column(f.name, f.dataType.simpleString(), f.metadata.get("comment"), f.nullable, f.metadata) for f in fields
+    ]

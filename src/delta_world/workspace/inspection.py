@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from delta_world.workspace.allowlist.disk import DROPPED
-from delta_world.workspace.catalog import Entry
+from delta_world.workspace.catalog import Entry, scala_strings
 from delta_world.workspace.column_types import frozen, sql_type
 from delta_world.workspace.delta_log import DeltaLog, stored_text
 from delta_world.workspace.final_state import StatementError, TableFacts, ViewFacts
@@ -61,7 +61,7 @@ class Inspection:
     def schema_is_annotated(self, name: str) -> bool:
         schemas = (schema for schema in self._sandbox.catalog.schemas() if f"{CATALOG}.{schema.name()}" == name)
         # Spark gives every schema an owner.
-        return any(schema.description() or set(_lines(schema.properties().keys())) - {"owner"} for schema in schemas)
+        return any(own.description() or set(scala_strings(own.properties().keys())) - {"owner"} for own in schemas)
 
     def sql(self, statement: str) -> list[Row]:
         self.changed = True
@@ -108,14 +108,9 @@ def _view_facts(definition: Any) -> ViewFacts:
     fields = json.loads(definition.schema().json())["fields"]
     annotated = (
         definition.comment().isDefined()
-        or any(not key.startswith("view.") for key in _lines(definition.properties().keys()))
-        or [field["name"] for field in fields] != _lines(definition.viewQueryColumnNames())
+        or any(not key.startswith("view.") for key in scala_strings(definition.properties().keys()))
+        or [field["name"] for field in fields] != scala_strings(definition.viewQueryColumnNames())
     )
     comments = frozenset(field["metadata"]["comment"] for field in fields if "comment" in field["metadata"])
     columns = tuple(sorted((field["name"].lower(), sql_type(field["type"]).lower()) for field in fields))
     return ViewFacts(definition.viewText().get().strip(), annotated, comments, columns)
-
-
-def _lines(strings: Any) -> list[str]:
-    """A Scala collection, in one call to the server."""
-    return str(strings.mkString("\n")).splitlines()

@@ -1,10 +1,10 @@
 """The jars that Spark needs for Delta Lake: fetched once, checked, and kept in the user's cache folder."""
 
 import hashlib
-import importlib.util
 import subprocess
 import tempfile
 from dataclasses import dataclass
+from importlib.metadata import distribution
 from pathlib import Path
 
 from filelock import FileLock
@@ -67,10 +67,7 @@ def user_cache() -> Path:
 
 def spark_jars() -> Path:
     """The folder of Spark's own jars, inside the pyspark package."""
-    spec = importlib.util.find_spec("pyspark")
-    if spec is None or spec.origin is None:
-        raise UserError("pyspark is not installed.")
-    return Path(spec.origin).parent / "jars"
+    return Path(str(distribution("pyspark").locate_file("pyspark/jars")))
 
 
 def ensure_jars(java: Path, folder: Path | None = None, jars: tuple[Jar, ...] = JARS) -> list[Path]:

@@ -17,7 +17,6 @@ from delta_world.workspace.final_state import StatementError
 from delta_world.workspace.fixture import Fixture, SetUp, Table, UserTable
 from delta_world.workspace.gateway import Effect
 from delta_world.workspace.render import render_error, render_table
-from delta_world.workspace.server import SparkServer
 from delta_world.workspace.session import Session
 from delta_world.workspace.statement import Statement, split_statements
 from delta_world.workspace.user_tables import Copies
@@ -57,16 +56,10 @@ class Sandbox:
     """Starts empty: `build` or `fork` fills it. One thread uses it at a time."""
 
     def __init__(
-        self,
-        server: SparkServer,
-        allowlist: Allowlist,
-        catalog: Catalog,
-        quota: DiskQuota,
-        timeout_s: float,
-        copies: Copies,
+        self, allowlist: Allowlist, catalog: Catalog, quota: DiskQuota, timeout_s: float, copies: Copies
     ) -> None:
         self._copies = copies
-        self.server = server
+        self.server = catalog.server
         self.catalog = catalog
         self.folder = quota.folder
         self._allowlist = allowlist
@@ -79,7 +72,7 @@ class Sandbox:
         self.session = self.new_session()
 
     def new_session(self) -> Session:
-        return Session(self.server, self._allowlist, self.catalog, self._quota)
+        return Session(self._allowlist, self.catalog, self._quota)
 
     def build(self, fixture: Fixture) -> None:
         start = time.time()

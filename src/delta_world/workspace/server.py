@@ -8,6 +8,7 @@ import subprocess
 import threading
 import uuid
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +55,9 @@ class SparkServer:
         self.credentials = (("authorization", f"Bearer {self._token}"),)
         self._log = folder / "java.log"
         self._model_cache = folder / "spark_connect_model_cache"
-        self._classes: dict[str, Any] = {}
-        self._objects: dict[str, Any] = {}
+        # py4j would ask the server about each part of a name, every time.
+        self.java_class = cache(lambda name: getattr(self.jvm, name))
+        self.scala_object = cache(lambda name: getattr(self.java_class(f"{name}$"), "MODULE$"))
         self._session_lock = threading.Lock()
         self._process = self._launch(folder, heap_mb, profile)
         try:
@@ -121,17 +123,6 @@ class SparkServer:
 
     def some(self, value: Any) -> Any:
         return self.scala_object("scala.Some").apply(value)
-
-    def java_class(self, name: str) -> Any:
-        """py4j would ask the server about each part of the name, every time."""
-        if name not in self._classes:
-            self._classes[name] = getattr(self.jvm, name)
-        return self._classes[name]
-
-    def scala_object(self, name: str) -> Any:
-        if name not in self._objects:
-            self._objects[name] = getattr(self.java_class(f"{name}$"), "MODULE$")
-        return self._objects[name]
 
     def _launch(self, folder: Path, heap_mb: int, profile: Profile) -> subprocess.Popen[bytes]:
         java = find_java()

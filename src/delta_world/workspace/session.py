@@ -13,7 +13,6 @@ from delta_world.workspace.commands import Command, Context, recognise
 from delta_world.workspace.connection import Connection, Result, decode
 from delta_world.workspace.directory import SessionDirectory
 from delta_world.workspace.gateway import Admitted, Gateway
-from delta_world.workspace.server import SparkServer
 
 
 @dataclass(frozen=True)
@@ -25,8 +24,8 @@ class Prepared:
 
 
 class Session:
-    def __init__(self, server: SparkServer, allowlist: Allowlist, catalog: Catalog, quota: DiskQuota) -> None:
-        self.server = server
+    def __init__(self, allowlist: Allowlist, catalog: Catalog, quota: DiskQuota) -> None:
+        self.server = server = catalog.server
         self.id, holder = server.open_session(catalog.base_session)
         java_session = holder.session()
         self._state = java_session.sessionState()

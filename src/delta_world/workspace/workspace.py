@@ -66,9 +66,13 @@ class Workspace:
         return (self._scratch / "server").exists()
 
     def warm_up(self) -> None:
-        sandbox = self.new_sandbox()
-        _warm_up(sandbox)
-        self.discard(sandbox)
+        """A new server's first statements are many times slower than later ones, and must not take an agent's time."""
+        try:
+            with self.built(Fixture((_WARM_UP_TABLE,))) as sandbox:
+                for statement in _WARM_UP_STATEMENTS:
+                    sandbox.session.query(statement, _WARM_UP_TIMEOUT_S)
+        except StatementError as error:
+            raise InfrastructureError(f"The Spark server started, but cannot use a Delta table: {error}") from error
 
     def new_folder(self) -> Path:
         """All are equally long, so a path that fits in one fits in its forks."""
@@ -80,7 +84,7 @@ class Workspace:
         except IndexError:
             catalog = Catalog(self.server)
         quota = DiskQuota(self.new_folder(), self._settings.episode_disk_mb)
-        return Sandbox(self.server, self._allowlist, catalog, quota, self._settings.call_timeout_s, self._copies)
+        return Sandbox(self._allowlist, catalog, quota, self._settings.call_timeout_s, self._copies)
 
     @contextmanager
     def built(self, fixture: Fixture) -> Iterator[Sandbox]:
@@ -127,13 +131,3 @@ def _claim_scratch(parent: Path) -> tuple[Path, FileLock]:
         lock = FileLock(folder / "owner.lock", thread_local=False)
         lock.acquire()
     return folder, lock
-
-
-def _warm_up(sandbox: Sandbox) -> None:
-    """A new server's first statements are many times slower than later ones, and that must not be an agent's time."""
-    sandbox.build(Fixture((_WARM_UP_TABLE,)))
-    try:
-        for statement in _WARM_UP_STATEMENTS:
-            sandbox.session.query(statement, _WARM_UP_TIMEOUT_S)
-    except StatementError as error:
-        raise InfrastructureError(f"The Spark server started, but cannot use a Delta table: {error}") from error

@@ -1,23 +1,14 @@
 """What Databricks tells about tables and Spark does not: `information_schema`, and SHOW CREATE TABLE for Delta."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 from delta_world.core.sql_lexer import Token, words_at
 from delta_world.workspace.dialect.edits import Edit, dotted_name, literal, quoted
-from delta_world.workspace.fixture import CATALOG
+from delta_world.workspace.fixture import CATALOG, Column
 from delta_world.workspace.notes import Key
-
-
-@dataclass(frozen=True)
-class ListedColumn:
-    name: str
-    type: str
-    """As Spark writes it, such as `decimal(10,2)`."""
-    nullable: bool
-    metadata: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -26,7 +17,8 @@ class ListedTable:
     name: str
     format: str | None
     """`None` for a view."""
-    columns: Sequence[ListedColumn]
+    columns: Sequence[Column]
+    """Their types are as Spark writes them, such as `decimal(10,2)`."""
     comment: str | None = None
     partitioned_by: Sequence[str] = ()
     clustered_by: Sequence[str] = ()
@@ -113,11 +105,11 @@ def _rows(view: str, table: ListedTable) -> Iterator[Sequence[_Cell]]:
             for place, column in enumerate(table.columns):
                 kind = re.split(r"\W", column.type)[0].upper()
                 typed = ["YES" if column.nullable else "NO", column.type, _TYPE_NAMES.get(kind, kind)]
-                notes = [column.metadata.get("comment"), column.metadata.get("CURRENT_DEFAULT")]
+                notes = [column.comment, column.metadata.get("CURRENT_DEFAULT")]
                 yield [column.name, place, *typed, *notes, partitions.get(column.name)]
 
 
-def _column(column: ListedColumn) -> str:
+def _column(column: Column) -> str:
     about = column.metadata
     parts = [_quoted(column.name), column.type if "<" in column.type else column.type.upper()]
     if not column.nullable:
@@ -131,8 +123,8 @@ def _column(column: ListedColumn) -> str:
         parts.append(f"(START WITH {about['delta.identity.start']} INCREMENT BY {about['delta.identity.step']})")
     if "CURRENT_DEFAULT" in about:
         parts.append(f"DEFAULT {about['CURRENT_DEFAULT']}")
-    if about.get("comment"):
-        parts.append(f"COMMENT {literal(about['comment'])}")
+    if column.comment:
+        parts.append(f"COMMENT {literal(column.comment)}")
     return " ".join(parts)
 
 

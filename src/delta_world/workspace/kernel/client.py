@@ -19,6 +19,7 @@ from pyspark.sql.connect.client import ChannelBuilder
 from pyspark.sql.connect.session import SparkSession
 
 from delta_world.core.sql_lexer import tokenize
+from delta_world.workspace.dialect.edits import apply, literal
 from delta_world.workspace.kernel.wire import MAX_REQUEST_BYTES, Frame, Wire
 
 _Method = Callable[..., Any]
@@ -73,8 +74,8 @@ class Session(SparkSession):
     def sql(self, sqlQuery: str, args: Any = None, **kwargs: Any) -> Any:
         """Parameters are bound here, so that the gateway checks the very text that Spark will parse."""
         if args:
-            literal = (lambda value: re.sub(r"[{}]", r"\g<0>\g<0>", _literal(value))) if kwargs else _literal
-            sqlQuery = _bind(sqlQuery, args, literal)
+            write = (lambda value: re.sub(r"[{}]", r"\g<0>\g<0>", _literal(value))) if kwargs else _literal
+            sqlQuery = _bind(sqlQuery, args, write)
         return super().sql(sqlQuery, **kwargs)
 
     def stop(self) -> None:
@@ -93,7 +94,7 @@ def open_session(channel: Channel) -> SparkSession:
     return spark
 
 
-def _bind(sql: str, args: dict[str, Any] | list[Any], literal: Callable[[Any], str]) -> str:
+def _bind(sql: str, args: dict[str, Any] | list[Any], write: Callable[[Any], str]) -> str:
     tokens = tokenize(sql)
     if isinstance(args, dict):
         edits = [
@@ -104,9 +105,7 @@ def _bind(sql: str, args: dict[str, Any] | list[Any], literal: Callable[[Any], s
     else:
         marks = (token for token in tokens if token.text == "?")
         edits = [(mark.start, mark.end, value) for mark, value in zip(marks, args, strict=False)]
-    for start, end, value in reversed(edits):
-        sql = f"{sql[:start]} {literal(value)} {sql[end:]}"
-    return sql
+    return apply(sql, [(start, end, f" {write(value)} ") for start, end, value in edits])
 
 
 def _literal(value: Any) -> str:
@@ -118,7 +117,7 @@ def _literal(value: Any) -> str:
         case Decimal():
             return f"{value:f}BD"
         case str():
-            return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
+            return literal(value)
         case bytes():
             return f"X'{value.hex()}'"
         case date():

@@ -68,7 +68,3 @@ def _fork(descriptors: list[int], memory_mb: int, readable: list[Path]) -> int:
         print(traceback.format_exc(limit=0), flush=True)
     finally:
         os._exit(1)
-
-
-if __name__ == "__main__":
-    main()

@@ -18,25 +18,14 @@ from urllib.parse import quote
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pyspark.sql.pandas.types import to_arrow_schema
+from pyspark.sql.types import StructType
 
-from delta_world.workspace.column_types import DeltaType, delta_type
+from delta_world.workspace.column_types import delta_type
 from delta_world.workspace.fixture import Column, Row, table_id
 
 Action = dict[str, Any]
 
-_ARROW_TYPES = {
-    "integer": pa.int32(),
-    "long": pa.int64(),
-    "short": pa.int16(),
-    "byte": pa.int8(),
-    "float": pa.float32(),
-    "binary": pa.binary(),
-    "double": pa.float64(),
-    "string": pa.string(),
-    "boolean": pa.bool_(),
-    "date": pa.date32(),
-    "timestamp": pa.timestamp("us", "UTC"),
-}
 _UNRANGED = (pa.bool_(), pa.binary())
 _BASE_85 = (
     b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~",
@@ -165,18 +154,9 @@ class Batch:
 
 
 def _arrow(columns: Sequence[Column], rows: Sequence[Row]) -> pa.Table:
-    arrays = [pa.array([row[i] for row in rows], _arrow_type(delta_type(c.type))) for i, c in enumerate(columns)]
-    return pa.table(arrays, names=[column.name for column in columns])
-
-
-def _arrow_type(delta: DeltaType) -> pa.DataType:
-    if isinstance(delta, str):
-        return _ARROW_TYPES.get(delta) or pa.decimal128(*map(int, delta.removeprefix("decimal(")[:-1].split(",")))
-    if delta["type"] == "array":
-        return pa.list_(_arrow_type(delta["elementType"]))
-    if delta["type"] == "map":
-        return pa.map_(_arrow_type(delta["keyType"]), _arrow_type(delta["valueType"]))
-    return pa.struct([(field["name"], _arrow_type(field["type"])) for field in delta["fields"]])
+    fields = [{"name": column.name, "type": delta_type(column.type)} for column in columns]
+    schema = to_arrow_schema(StructType.fromJson({"fields": fields}))
+    return pa.table([[row[index] for row in rows] for index in range(len(columns))], schema=schema)
 
 
 def _bound(value: Any) -> Any:
