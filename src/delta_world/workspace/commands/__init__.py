@@ -3,7 +3,7 @@
 import re
 
 from delta_world.core.sql_lexer import Token, tokenize
-from delta_world.workspace.commands import analyze, clone, clustering, describe, insert, keys, merge, undrop
+from delta_world.workspace.commands import analyze, clustering, describe, keys, undrop, writes
 from delta_world.workspace.commands.context import Command, Context, Text
 
 __all__ = ["Command", "Context", "recognise"]
@@ -11,14 +11,14 @@ __all__ = ["Command", "Context", "recognise"]
 _RECOGNISERS = (
     analyze.analyze_table,
     analyze.analyze_tables,
-    clone.clone,
+    writes.clone,
     describe.describe,
-    insert.insert,
+    writes.insert,
     keys.create_table,
     keys.add_key,
     keys.drop_key,
     clustering.alter,
-    merge.star_except,
+    writes.star_except,
     undrop.drop_table,
     undrop.drop_schema,
     undrop.undrop,

@@ -1,6 +1,5 @@
 """What every command is made of: the text that it reads, and the session that it acts in."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,7 +21,6 @@ from delta_world.workspace.files import list_files
 from delta_world.workspace.gateway import Admitted, Effect
 
 OK = pa.table({})
-AUTO_MERGE = "spark.databricks.delta.schema.autoMerge.enabled"
 
 
 @dataclass(frozen=True)
@@ -158,14 +156,6 @@ class Context:
             return self.connection.fetch(admitted, self.left_s)
         finally:
             self.left_s -= self.connection.charged_s - before
-
-
-def commit_metrics(files: Sequence[Path], operation: str) -> list[dict[str, int]]:
-    """The metrics of each commit of this operation that is among the files."""
-    commits = (path for path in files if path.match("_delta_log/*.json") and path.stem.isdigit())
-    actions = (json.loads(line) for path in commits for line in path.read_bytes().splitlines())
-    infos = (action["commitInfo"] for action in actions if action.get("commitInfo", {}).get("operation") == operation)
-    return [{key: int(value) for key, value in info.get("operationMetrics", {}).items()} for info in infos]
 
 
 def strings(columns: Sequence[str], rows: Sequence[Sequence[str | None]]) -> pa.Table:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from delta_world.core.sql_lexer import tokenize
-from delta_world.workspace.dialect import metadata, names, spellings, views
+from delta_world.workspace.dialect import metadata, spellings, views
 from delta_world.workspace.dialect.edits import SPARK_CATALOG, apply
 from delta_world.workspace.dialect.metadata import Directory
 from delta_world.workspace.dialect.qualify import first_qualify
@@ -11,12 +11,12 @@ from delta_world.workspace.dialect.qualify import first_qualify
 __all__ = ["SPARK_CATALOG", "Directory", "Translation", "translate"]
 
 _RULES = (
-    names.use_catalog,
-    names.show_catalogs,
-    names.current_catalog,
-    names.version_suffix,
-    names.column_qualifier,
-    names.two_part_names,
+    spellings.use_catalog,
+    spellings.show_catalogs,
+    spellings.current_catalog,
+    spellings.version_suffix,
+    spellings.column_qualifier,
+    spellings.two_part_names,
     spellings.comment_on_column,
     spellings.create_clustered_auto,
     spellings.parameter,
