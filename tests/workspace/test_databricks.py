@@ -280,3 +280,13 @@ def test_a_statement_that_is_cut_short_is_left_to_spark(statement):
     words = statement.split()
     commands = [recognise(" ".join(words[:count])) for count in range(len(words) + 1)]
     assert commands[-1] and not commands[-2]
+
+
+def test_a_new_catalog_and_a_reused_one_describe_the_default_schema_alike(workspace):
+    def described():
+        with workspace.built(FIXTURE) as sandbox:
+            return sandbox.run(*split_statements("DESCRIBE SCHEMA EXTENDED default")).observation
+
+    workspace._spare_catalogs.clear()
+    new, reused = described(), described()
+    assert new == reused and "Owner | agent" in new

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from delta_world.workspace.notes import Notes
-from delta_world.workspace.server import SparkServer
+from delta_world.workspace.server import USER, SparkServer
 
 _PACKAGE = "org.apache.spark.sql.catalyst.catalog"
 _TABLE_FIELDS = 21
@@ -59,7 +59,9 @@ class Catalog:
         return self._entry(schema, name) if exists else None
 
     def add_schema(self, name: str, folder: Path, like: Any = None) -> None:
-        comment, properties = ("", self._empty_map()) if like is None else (like.description(), like.properties())
+        # Spark gives an owner to a schema that it creates, but not to a new catalog's `default`, which is altered.
+        owned = self._empty_map().updated("owner", USER)
+        comment, properties = ("", owned) if like is None else (like.description(), like.properties())
         schema = self.server.scala_object(f"{_PACKAGE}.CatalogDatabase").apply(
             name, comment, self._uri(folder), properties
         )
