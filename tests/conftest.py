@@ -62,6 +62,31 @@ def service_url(shared_folder):
 
 
 @pytest.fixture(scope="session")
+def running_workspace(tmp_path_factory):
+    """Gives a workspace in this process, with small limits, and starts another only when a test has ended it."""
+    from delta_world.workspace.workspace import Workspace  # Imports pyspark.
+
+    started = []
+
+    def running():
+        if not started or not started[-1].server.alive:
+            folder = tmp_path_factory.mktemp("workspace")
+            settings = WorkspaceSettings(cache_dir=folder, heap_mb=1024, episode_disk_mb=2, call_timeout_s=120)
+            started.append(Workspace(settings))
+        return started[-1]
+
+    yield running
+    for workspace in started:
+        workspace.stop()
+
+
+@pytest.fixture
+def workspace(running_workspace):
+    """Tests that use it carry `xdist_group("workspace")`, so that only one worker starts one."""
+    return running_workspace()
+
+
+@pytest.fixture(scope="session")
 def sqlite_url():
     """A service that needs no Spark, and has only the tasks of data quality (E)."""
     with serving_sqlite() as url:

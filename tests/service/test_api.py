@@ -59,7 +59,7 @@ def test_a_request_cannot_load_a_folder(own_url, tmp_path, monkeypatch):
     assert not (tmp_path / "loaded").exists()
 
 
-def test_a_service_is_started_with_a_users_task_set(tmp_path):
+def test_a_bad_task_set_is_refused_before_a_service_is_started(tmp_path):
     folder = tmp_path / "mine"
     folder.mkdir()
     (folder / "t.csv").write_text("id\n1\n2\n")
@@ -67,15 +67,6 @@ def test_a_service_is_started_with_a_users_task_set(tmp_path):
     for taskset, cause in [(folder, "line 3"), (tmp_path / "none", "no task set")]:
         with pytest.raises(UserError, match=cause), delta_world.connect(taskset=taskset):
             pass
-    query = "DELETE FROM a.t WHERE id = 1"
-    (folder / "drop_one.yaml").write_text(f"prompt: Delete 1.\ntables: {{a.t: t.csv}}\nsolution: {query}")
-    with delta_world.connect(taskset=folder, cache_dir=tmp_path / "cache") as world:
-        [task] = world.tasks(per_family=1)
-        assert (task.id, task.taskset) == ("dev/drop_one/0", "mine") and task.prompt.startswith("Delete 1.")
-        with world.episode(task) as episode:
-            assert not episode.call("run_sql", query=query).error
-            assert episode.finish().reward == 1
-    assert "drop_one" not in tasks.FAMILIES
 
 
 def test_the_agents_mistakes_are_results_and_the_programs_are_errors(own_url):

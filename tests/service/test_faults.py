@@ -3,7 +3,8 @@
 import asyncio
 import os
 import signal
-from contextlib import ExitStack
+import sqlite3
+from contextlib import ExitStack, closing
 
 import aiohttp
 import psutil
@@ -19,9 +20,11 @@ from delta_world.service.protocol import TOKEN_VARIABLE
 TOKEN = "a-test-token"
 TASKS = [f"train/E/{number}" for number in range(800, 812)]
 IMPATIENT = command_after(
-    "from delta_world.service import simulator; assert simulator._UNSTOPPED_FOR_S; simulator._UNSTOPPED_FOR_S = 4"
+    "import signal; from delta_world.service import simulator; assert simulator._UNSTOPPED_FOR_S\n"
+    "simulator._UNSTOPPED_FOR_S = 900\n"
+    "signal.signal(signal.SIGUSR1, lambda *_: setattr(simulator, '_UNSTOPPED_FOR_S', 0.1))"
 )
-"""A service that gives cancelled work less time to stop."""
+"""A service in which the time that cancelled work has to stop runs out at SIGUSR1."""
 AUTHORIZED = {"Authorization": f"Bearer {TOKEN}"}
 
 
@@ -48,6 +51,11 @@ def client(*urls, **settings):
 
 def java_of(service):
     return next(child for child in psutil.Process(service.process.pid).children() if child.name() == "java")
+
+
+def cached_calls(folder):
+    with closing(sqlite3.connect(*folder.glob("*.sqlite"))) as cache:
+        return cache.execute("SELECT count(*) FROM entries").fetchone()[0]
 
 
 async def half_done(environment, tasks):
@@ -83,48 +91,34 @@ async def test_a_full_service_answers_429_until_abandoned_episodes_expire(start)
 
 async def test_a_timeout_is_an_ordinary_error_and_is_not_remembered(start):
     service = start()
-    before = metric(service.url, "cache_lookups_total", result="hit")
+    before = cached_calls(start.folder)
     async with client(service.url) as environment:
-        one, other = await environment.open(TASKS[1]), await environment.open(TASKS[1])
-        endless = sql(
-            "SELECT max(hash(id)) FROM range(9000000) CROSS JOIN (SELECT id AS n FROM range(100000)) WHERE n < id"
-        )
-        result = await one.call(endless)
-        assert result.error and "[TIMEOUT]" in result.observation
-        assert (await one.call(sql("SELECT 5 n"))).observation == "n\n5"
-        await one.close()
-        again = asyncio.create_task(other.call(endless))
-        await asyncio.sleep(1)
-        assert not again.done() and metric(service.url, "cache_lookups_total", result="hit") == before
-        assert await again == result
-        await other.close()
+        episode = await environment.open(TASKS[1])
+        endless = "SELECT max(hash(id)) FROM range(9000000) CROSS JOIN (SELECT id AS n FROM range(100000)) WHERE n < id"
+        result = await episode.call(sql(endless))
+        assert result.error and "[TIMEOUT]" in result.observation and cached_calls(start.folder) == before
+        assert (await episode.call(sql("SELECT 5 n"))).observation == "n\n5"
+        assert cached_calls(start.folder) == before + 1
+        await episode.close()
 
 
-async def test_killing_the_jvm_loses_no_episode(start):
+async def test_work_that_cannot_be_cancelled_has_the_jvm_killed_which_loses_no_episode(start):
     service = start()
+    java = java_of(service)
     async with client(service.url) as environment:
+        stuck = await environment.open(TASKS[0])
+        assert "[TIMEOUT]" in (await stuck.call(sql(f"SELECT '{'a' * 200}' RLIKE '(.*a){{30}}b'"))).observation
+        await stuck.close()
         shared, private = await half_done(environment, TASKS[:2])
         await private.call(python("n = 41"))
-        solving = asyncio.gather(*(demonstrate(environment, task) for task in TASKS[2:6]))
-        await asyncio.sleep(0.2)
-        java_of(service).kill()
+        assert java.is_running()
+        service.process.send_signal(signal.SIGUSR1)
+        solving = asyncio.gather(*(demonstrate(environment, task) for task in TASKS[2:8]))
+        await asyncio.to_thread(java.wait, 120)
         assert (await private.call(python("n + 1"))).observation == "42"
         await assert_whole([shared, private])
-        assert [episode.verdict.reward for episode in await solving] == [1] * 4
+        assert [episode.verdict.reward for episode in await solving] == [1] * 6
     assert metric(service.url, "spark_restarts_total") == 1 <= private.replays
-
-
-async def test_work_that_cannot_be_cancelled_costs_a_restart_and_not_the_next_episodes_time(start):
-    service = start()
-    restarts = metric(service.url, "spark_restarts_total")
-    async with client(service.url) as environment:
-        episode = await environment.open(TASKS[0])
-        result = await episode.call(sql(f"SELECT '{'a' * 200}' RLIKE '(.*a){{30}}b'"))
-        assert "[TIMEOUT]" in result.observation
-        await episode.close()
-        while metric(service.url, "spark_restarts_total") == restarts:
-            await asyncio.sleep(0.5)
-        assert (await demonstrate(environment, TASKS[7])).verdict.reward == 1
 
 
 async def test_a_frozen_service_is_left_for_another(start, service_url):

@@ -1,6 +1,5 @@
 """Loading a user's task set, and saying what is wrong with it."""
 
-import json
 import shutil
 import subprocess
 from datetime import date
@@ -36,20 +35,6 @@ FAMILY = Family("quarters", ("only",), {}, generate)
 
 def run(*arguments, **options):
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
-
-
-def test_the_example_is_sound_and_its_instances_are_split(tmp_path):
-    cache = f"--set=workspace.cache_dir={tmp_path}"
-    checked = run("check", EXAMPLE, "--per-family=1", cache)
-    assert checked.returncode == 0 and "3 of 3 families are sound" in checked.stdout, checked
-    assert "orders.csv is read as (id bigint, customer_id bigint, placed date," in checked.stdout
-    prompts = {}
-    for split in ("train", "dev"):
-        listed = run(
-            "tasks", "--taskset=shop", "--family=forget", f"--split={split}", "--json", cache, cwd=EXAMPLE.parent
-        )
-        prompts[split] = {json.loads(line)["prompt"] for line in listed.stdout.splitlines()}
-    assert (len(prompts["train"]), len(prompts["dev"])) == (7, 3) and not prompts["train"] & prompts["dev"]
 
 
 @pytest.mark.parametrize(

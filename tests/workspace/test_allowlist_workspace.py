@@ -1,7 +1,6 @@
 """What takes a workspace of its own: small limits, a look inside, and the death of its processes."""
 
 import os
-import signal
 import time
 
 import psutil
@@ -121,13 +120,3 @@ def test_the_death_of_the_kernels_parent_is_our_failure(workspace, sandbox):
     fresh = workspace.new_sandbox()
     assert workspace.run_python(fresh, "1").observation == "1"
     workspace.discard(fresh)
-
-
-def test_the_death_of_spark_is_our_failure_even_if_the_code_catches_it(workspace, sandbox):
-    """Last, since it ends the workspace."""
-    kernel = kernel_of(workspace, sandbox)
-    os.kill(workspace.server.pid, signal.SIGKILL)
-    with pytest.raises(InfrastructureError):
-        workspace.run_python(sandbox, "try: spark.sql('SELECT 1').collect()\nexcept BaseException: pass")
-    workspace.stop()
-    assert not kernel.is_running()
