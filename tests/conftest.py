@@ -1,12 +1,13 @@
 """What the whole test run shares: one real service with its Spark server, one on SQLite, and the lab."""
 
 import fcntl
+import gc
 import os
 from contextlib import ExitStack
 
 import pytest
 from filelock import FileLock
-from services import running_service
+from services import command_after, running_service
 from sqlite_environment import SqliteEpisode, serving_sqlite
 
 from delta_world.core.api_keys import ANTHROPIC_KEYS, OPENAI_KEYS
@@ -14,24 +15,43 @@ from delta_world.core.errors import InfrastructureError
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.service.client import connect
 
+gc.set_threshold(50_000, 20)  # Each full collection walks all of torch and transformers.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # torch's threads spin while they wait for a busy core.
 for variable in (*ANTHROPIC_KEYS, *OPENAI_KEYS, "ANTHROPIC_BASE_URL", "OPENAI_BASE_URL"):
     os.environ.pop(variable, None)  # No test may use, or pass thanks to, this machine's own.
 
-LONG_FILES = ("test_faults.py", "test_runs.py", "test_equivalence.py", "test_study.py", "test_warm_start.py")
-"""Parallel workers start with these, so that neither is left with one at the end."""
+FIRST = ("workspace", "service.test_faults", "service.test_equivalence", "training.test_runs")
+"""The longest groups of tests. Parallel workers start with these, so that neither is left with one at the end."""
+LAST = "operations"
+"""The folder that they end with. Its tests share no fixture, and each keeps two cores busy."""
+RARE_GC = (
+    "from delta_world.workspace.spark_conf import PROFILES\n"
+    "PROFILES['fast'].conf['spark.cleaner.periodicGC.interval'] = '5min'"
+)
+"""For the server that lasts the whole run. Each full collection takes most of a second, even while it is idle."""
+
+
+def group_of(item):
+    """A file's tests stay together and in order, since they share fixtures."""
+    if marker := item.get_closest_marker("xdist_group"):
+        return marker.args[0]
+    group = f"{item.path.parent.name}.{item.path.stem}"
+    return f"{group}.{item.callspec.id}" if item.path.parent.name == LAST and hasattr(item, "callspec") else group
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """With `scripts/test -n 2`, a file's tests stay together and in order, since they share fixtures."""
+    def place(item):
+        group = group_of(item)
+        return FIRST.index(group) if group in FIRST else len(FIRST) + (item.path.parent.name == LAST)
+
     if hasattr(config, "workerinput"):
-        items.sort(key=lambda item: item.path.name not in LONG_FILES)
+        items.sort(key=place)
         for item in items:
             if not item.get_closest_marker("xdist_group"):
-                item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}.{item.path.stem}"))
+                item.add_marker(pytest.mark.xdist_group(group_of(item)))
 
 
 @pytest.fixture(scope="session")
@@ -55,7 +75,8 @@ def service_url(shared_folder):
         fcntl.flock(users, fcntl.LOCK_SH)
         with FileLock(shared_folder / "service.lock"):
             if not address.exists():
-                address.write_text(stack.enter_context(running_service(shared_folder / "service")).url)
+                service = running_service(shared_folder / "service", command=command_after(RARE_GC))
+                address.write_text(stack.enter_context(service).url)
                 stack.callback(address.unlink)
                 stack.callback(fcntl.flock, users, fcntl.LOCK_EX)
         yield address.read_text()

@@ -5,6 +5,7 @@ a step 1 of 15 prompts from the same S0, at temperature 1.0 in place of 0.6.
 """
 
 import random
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -46,14 +47,29 @@ def garbled(rollout):
     return {"sampler_logprobs": sampler, "trainer_logprobs": trainer, "reward": 0.0}
 
 
+def _evaluation(step, groups):
+    return {"step": step, "pass_at_1": measure(groups)["reward"]}
+
+
+def _with_start(groups):
+    history = History(load_settings())
+    metrics = {**_evaluation(0, groups), "sampling": sampling_settings(history.settings), "eval_s": 100}
+    history.take_start(metrics, groups)
+    return history
+
+
+@cache
+def _with_recorded_start():
+    return _with_start(recorded("start"))
+
+
 class Replay:
     """A run whose policy stays S0, but for the faults."""
 
     def __init__(self, *overrides, start=None):
         self.history = History(load_settings(overrides=overrides))
-        start = start or recorded("start")
-        figures = {**self._evaluation(0, start), "sampling": sampling_settings(load_settings()), "eval_s": 100}
-        self.history.take_start(figures, start)
+        first = _with_start(start) if start else _with_recorded_start()
+        self.history.start, self.history.start_tallies = deepcopy((first.start, first.start_tallies))
         self._draw = random.Random(0)
 
     def step(self, fault=lambda rollout, line: None, groups=None, stale=False, **figures):
@@ -71,7 +87,7 @@ class Replay:
 
     def evaluate(self, fault):
         self.groups = changed(recorded("start"), fault)
-        figures = self._evaluation(len(self.history.steps), self.groups)
+        figures = _evaluation(len(self.history.steps), self.groups)
         return Guard(self.history).after_evaluation(figures, self.groups)
 
     def shown(self, finding):
@@ -83,10 +99,6 @@ class Replay:
             return recorded("steps")[8 * step - 8 : 8 * step]
         families = ("ABCDE"[turn % 5] for turn in range(8 * step - 8, 8 * step))
         return [self._draw.choice([g for g in recorded("steps") if g[0].family == family]) for family in families]
-
-    @staticmethod
-    def _evaluation(step, groups):
-        return {"step": step, "pass_at_1": measure(groups)["reward"]}
 
 
 def named(findings):

@@ -13,9 +13,11 @@ import pytest
 from lab import RECIPE, TASKS, column, distance, rollouts
 from services import COMMAND
 
+from delta_world.cli import stopping
 from delta_world.cli.main import main
 from delta_world.core.errors import GuardStop, InfrastructureError, UserError
 from delta_world.core.formats import read_log, read_record, read_rollouts
+from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
 from delta_world.core.run_folder import RunFolder
 from delta_world.service import client
@@ -158,16 +160,27 @@ def interrupt(command, trigger, number):
             process.kill()
 
 
+def ctrl_c_at(trigger):
+    def line(progress, text):
+        if text.startswith(trigger):
+            signal.raise_signal(signal.SIGINT)
+
+    return line
+
+
 @pytest.mark.spark_run
-def test_the_command_resumes_after_each_signal_and_leaves_no_process(lab, service_url, tmp_path, capsys):
-    """With SIGKILL it has a Spark server of its own."""
+def test_the_command_resumes_after_each_signal_and_leaves_no_process(lab, service_url, tmp_path, capsys, monkeypatch):
+    """SIGINT meets it in this process, and the others in its own. With SIGKILL it has its own Spark server too."""
     run, shared = RunFolder(tmp_path / "run"), f"workspace.url={service_url}"
     whole = lab.train(tmp_path / "whole", "train.steps=6", shared)
     command = ["train", f"--config={lab.config}", f"--out={run.path}", "--steps=6"]
     command += ["--set=train.checkpoint_every=2", f"--set=workspace.cache_dir={tmp_path / 'cache'}"]
-    stops = {signal.SIGINT: "warm start: step 4", signal.SIGTERM: "step 1/", signal.SIGKILL: "step 3/"}
-    last_words = ""
-    for number, trigger in stops.items():
+    with monkeypatch.context() as patch:
+        patch.setattr(stopping, "_GRACE_S", 120)
+        patch.setattr(Progress, "line", ctrl_c_at("warm start: step 4"))
+        assert main([*command, f"--set={shared}"]) == 128 + signal.SIGINT
+    last_words = capsys.readouterr().err
+    for number, trigger in {signal.SIGTERM: "step 1/", signal.SIGKILL: "step 3/"}.items():
         own_spark = number == signal.SIGKILL
         options = [] if own_spark else [f"--set={shared}"]
         output, code, descendants = interrupt([*COMMAND, *command, *options], trigger, number)
