@@ -29,9 +29,12 @@ expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
-def browser():
+def window():
+    """A blank tab keeps it open, since a new window takes Chromium much longer than a new tab."""
     with chromium() as browser:
-        yield browser
+        window = browser.new_context()
+        window.new_page()
+        yield window
 
 
 @pytest.fixture(scope="module")
@@ -59,12 +62,12 @@ def evaluated(tmp_path_factory):
 
 
 @pytest.fixture
-def show(browser, tmp_path):
+def show(window, tmp_path):
     """Opens a report. Every test also shows that the page asks for nothing but itself, and has no errors.
 
     Plotly takes seconds to start, so the plots of a test that is not about them are never found to be in view.
     """
-    page, out, requests, errors = browser.new_page(), tmp_path / "report.html", set(), []
+    page, out, requests, errors = window.new_page(), tmp_path / "report.html", set(), []
     page.set_default_timeout(60_000)
     page.on("request", lambda request: requests.add(request.url.partition("#")[0]))
     page.on("pageerror", lambda error: errors.append(error))

@@ -18,11 +18,10 @@ from delta_world.service.client import connect
 from delta_world.service.workloads import recorded
 from delta_world.tasks import TASKSETS, get_task
 
-CALLS = int(os.environ.get("EQUIVALENCE_CALLS", 48))
+CALLS = int(os.environ.get("EQUIVALENCE_CALLS", 72))
 SEED = int(os.environ.get("EQUIVALENCE_SEED", 1))
 CALLS_AN_EPISODE = 6
-EPISODES_A_TASK = min(6, CALLS // (2 * CALLS_AN_EPISODE))
-"""Even the quick sample has a task of each task set."""
+EPISODES_A_TASK = 6
 
 READS = [
     "SELECT * FROM {t}",
@@ -120,7 +119,7 @@ def failing_episodes(rng):
     task = get_task("train/E/699")
     table = task.fixture.tables[0]
     names = {"t": table.name, "c": table.columns[0].name, "schema": table.name.rpartition(".")[0]}
-    for number, write in zip(range(max(len(LATE_FAILURES), CALLS // 8)), cycle(LATE_FAILURES)):
+    for number, write in zip(range(CALLS // 8), cycle(LATE_FAILURES)):
         [wrapping] = rng.choices(list(WRAPPINGS), list(WRAPPINGS.values()))
         statement = wrapping.format(write.format(rng.choice(LATE_FAILURES[write]))).format(**names)
         setup = sql(rng.choice(SETUPS))

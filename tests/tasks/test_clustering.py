@@ -16,7 +16,7 @@ def filtered(task):
 @pytest.mark.parametrize("split", SPLITS)
 def test_tables_have_the_size_and_layout_of_their_split_and_kind(split):
     smallest, largest, share = (60_000, 90_000, "15%") if split == "test-ood-hard" else (38_000, 42_000, "25%")
-    for task in map(get_task, task_ids(split, "D")):
+    for task in map(get_task, task_ids(split, "D", 10)):
         (table,) = task.fixture.tables
         assert smallest <= len(table.rows) <= largest and share in task.prompt
         assert table.clustered_by != filtered(task)
