@@ -26,11 +26,11 @@ FIRST = ("workspace", "service.test_faults", "service.test_equivalence", "traini
 """The longest groups of tests. Parallel workers start with these, so that neither is left with one at the end."""
 LAST = "operations"
 """The folder that they end with. Its tests share no fixture, and each keeps two cores busy."""
-RARE_GC = (
-    "from delta_world.workspace.spark_conf import PROFILES\n"
-    "PROFILES['fast'].conf['spark.cleaner.periodicGC.interval'] = '5min'"
+FEWER_CHORES = (
+    "from delta_world.workspace import spark_conf; from delta_world.workspace.allowlist import disk\n"
+    "spark_conf.PROFILES['fast'].conf['spark.cleaner.periodicGC.interval'] = '5min'; disk._EVERY_S *= 8"
 )
-"""For the server that lasts the whole run. Each full collection takes most of a second, even while it is idle."""
+"""The service that lasts the whole run collects garbage and measures its folders less often."""
 
 
 def group_of(item):
@@ -75,7 +75,7 @@ def service_url(shared_folder):
         fcntl.flock(users, fcntl.LOCK_SH)
         with FileLock(shared_folder / "service.lock"):
             if not address.exists():
-                service = running_service(shared_folder / "service", command=command_after(RARE_GC))
+                service = running_service(shared_folder / "service", command=command_after(FEWER_CHORES))
                 address.write_text(stack.enter_context(service).url)
                 stack.callback(address.unlink)
                 stack.callback(fcntl.flock, users, fcntl.LOCK_EX)
