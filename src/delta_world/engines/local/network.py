@@ -72,6 +72,8 @@ class Network:
         self.lock = threading.Lock()
         self.device: torch.device = model.device
         self.bfloat16 = bfloat16 and self.device.type == "cuda"
+        # cuDNN plans its attention anew for each sequence length, which takes 0.17 s on an H200. Flash needs no plan.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         self._head = model.get_output_embeddings()
         if not isinstance(self._head, torch.nn.Linear):
             raise UserError(f"{type(model).__name__} has no linear output head, which the local engine needs.")
