@@ -31,7 +31,7 @@ def under(text):
 
 
 async def load_model(_app):
-    body = {"method": "reload_weights", "kwargs": {"weights_path": options[2]}}
+    body = {"method": "reload_weights", "kwargs": {"weights_path": os.path.realpath(options[2])}}
     async with aiohttp.request("POST", f"{upstream}/collective_rpc", json=body, raise_for_status=True):
         pass
 

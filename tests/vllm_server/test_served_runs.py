@@ -73,6 +73,14 @@ def test_a_server_of_our_own_is_survived_when_killed_mid_step(lab, kind, request
     assert servers() == others and list((tmp_path / "weights").iterdir()) == []
 
 
+def test_every_server_gets_its_model_by_one_path_so_that_compiled_kernels_are_reused(lab, stand_in, synced, tmp_path):
+    settings, others = lab.settings(f"sampler.python={proxy_python(tmp_path, stand_in.url)}"), servers()
+    for _ in range(2):
+        synced(lab.s0.start, settings)
+    first, second = (server.cmdline() for server in servers() - others)
+    assert first[first.index("serve") + 1] == second[second.index("serve") + 1]
+
+
 @pytest.mark.parametrize("kind", ["stand_in", "real"])
 async def test_tied_embeddings_reach_the_output_layer(kind, request, tmp_path):
     shape = {"hidden_size": 128, "head_dim": 32, "logits_scaling": 1.0}

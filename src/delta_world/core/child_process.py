@@ -21,7 +21,12 @@ class ChildProcess:
     """Output is appended to `log`. The folder `scratch` is removed if this process dies while the program runs."""
 
     def __init__(
-        self, command: Sequence[str], log: Path, environment: Mapping[str, str], scratch: Path | None = None
+        self,
+        command: Sequence[str],
+        log: Path,
+        environment: Mapping[str, str],
+        scratch: Path | None = None,
+        cwd: Path | None = None,
     ) -> None:
         with log.open("ab") as output:
             self._keeper = subprocess.Popen(
@@ -30,6 +35,7 @@ class ChildProcess:
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 env=environment,
+                cwd=cwd,
                 start_new_session=True,
             )
 

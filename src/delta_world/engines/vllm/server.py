@@ -37,6 +37,7 @@ class OwnServer:
         self._gpu = gpu
         self._process: ChildProcess | None = None
         self._log_file = scratch / "vllm.log"
+        self._model = scratch / "model"
 
     async def bring_up(self, weights: Path) -> Api:
         """Give a server that answers and has these weights, at first and after each failure."""
@@ -46,8 +47,12 @@ class OwnServer:
             _log.warning(f"Starting vLLM again. {self.log_hint()}")
         self._log_file.unlink(missing_ok=True)
         settings, port = self._settings, _free_port()
-        command = server_command(settings, weights, port, self._gpu)
-        self._process = ChildProcess(command, self._log_file, server_environment(settings, self._gpu))
+        # vLLM keys its compiled kernels by the model's configuration and path, so the path must be the same each time.
+        self._model.unlink(missing_ok=True)
+        self._model.symlink_to(weights.absolute())
+        command = server_command(settings, Path(self._model.name), port, self._gpu)
+        environment = server_environment(settings, self._gpu)
+        self._process = ChildProcess(command, self._log_file, environment, cwd=self._model.parent)
         api, deadline = Api(f"http://{HOST}:{port}", settings.sampler), time.monotonic() + settings.sampler.timeout_s
         while not await api.is_healthy():
             if (status := self._process.status) is not None:
