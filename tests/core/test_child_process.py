@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -15,6 +16,11 @@ log, parent = map(pathlib.Path, sys.argv[1:3])
 with scratch_folder(parent, 'weights-'):
     held = ChildProcess(sys.argv[3:], log, os.environ)
     sys.stdin.read()
+"""
+JOINER = """
+import asyncio, sys
+from delta_world.engines.nemo.nodes import join
+asyncio.run(join('127.0.0.1', int(sys.argv[1]), 'sampler', 1, wait_s=60, rejoin_s=0, say=print))
 """
 
 
@@ -62,3 +68,17 @@ def test_nothing_outlives_an_owner_that_is_killed(tmp_path):
         owner.kill()
     assert until(lambda: all(map(is_gone, descendants)))
     assert list(scratch.iterdir()) == []
+
+
+def test_a_machine_that_joined_leaves_no_ray_node_when_it_is_killed(tmp_path):
+    """Ray is not installed here, so its `start --block` is a program that only waits."""
+    (tmp_path / "ray" / "scripts").mkdir(parents=True)
+    (tmp_path / "ray" / "scripts" / "scripts.py").write_text(
+        "import os, pathlib, signal; pathlib.Path('pid').write_text(str(os.getpid())); signal.pause()"
+    )
+    with socket.create_server(("127.0.0.1", 0)) as trainer:
+        command = [sys.executable, "-c", JOINER, str(trainer.getsockname()[1])]
+        with subprocess.Popen(command, cwd=tmp_path) as joiner:
+            node = grandchild(tmp_path / "pid")
+            joiner.kill()
+    assert until(lambda: is_gone(node))

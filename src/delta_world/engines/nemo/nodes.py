@@ -3,14 +3,14 @@
 import asyncio
 import json
 import os
-import signal
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from pathlib import Path
 from typing import Any, Literal
 
+from delta_world.core.child_process import ChildProcess
 from delta_world.core.errors import InfrastructureError, UserError
 
 Role = Literal["trainer", "sampler"]
@@ -20,7 +20,6 @@ TRAINER_MARK = "nvlink_domain_trainer"
 _POLL_S = 1
 _SILENCE_S = 30
 """A trainer that refuses connections is gone. One that does not answer gets this long."""
-_STOP_S = 8
 
 
 def offer(role: Role, gpus: int, *, head: bool = False) -> dict[str, Any]:
@@ -65,30 +64,19 @@ async def join(
 async def _serve(host: str, port: int, role: Role, gpus: int) -> None:
     options = [f"--{name.replace('_', '-')}={json.dumps(value)}" for name, value in offer(role, gpus).items()]
     command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", f"--address={host}:{port}", *options]
-    with tempfile.TemporaryFile("w+") as output:
-        node = await asyncio.create_subprocess_exec(*command, stdout=output, stderr=output, start_new_session=True)
+    with tempfile.NamedTemporaryFile("w+") as output:
+        node = ChildProcess(command, Path(output.name), os.environ)
         try:
-            while node.returncode is None:
+            while node.status is None:
                 if not await _answers(host, port, _SILENCE_S):
                     return
                 await asyncio.sleep(_POLL_S)
-            output.seek(0)
             said = output.read().strip()
             # A node that had started also ends when a new trainer takes the old one's address between two looks.
             if "Ray runtime started" not in said and await _answers(host, port, _SILENCE_S):
                 raise InfrastructureError(f"Cannot join the trainer at {host}:{port}: {said.rpartition(chr(10))[2]}")
         finally:
-            await _stop(node)
-
-
-async def _stop(node: asyncio.subprocess.Process) -> None:
-    """Ray's workers end with their node, and free the GPUs."""
-    with suppress(ProcessLookupError, TimeoutError):
-        node.terminate()
-        await asyncio.wait_for(node.wait(), _STOP_S)
-    with suppress(ProcessLookupError):
-        os.killpg(node.pid, signal.SIGKILL)
-    await node.wait()
+            await asyncio.to_thread(node.stop)  # Ray's workers end with their node, and free the GPUs.
 
 
 async def _appears(host: str, port: int, seconds: float) -> bool:
