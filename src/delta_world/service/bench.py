@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 import tempfile
 import time
 from collections import defaultdict
@@ -21,7 +22,7 @@ from delta_world.service.launcher import own_service
 from delta_world.service.metrics import Phase
 from delta_world.service.workloads import Play, groups
 
-AT_ONCE = 8
+AT_ONCE = 4 * (os.cpu_count() or 1)
 _WARM_UP = 10
 """The fewest episodes that are played before the clock starts."""
 

@@ -1,7 +1,6 @@
 """A run's results in words, for a terminal or a log."""
 
 import shlex
-import zlib
 from collections.abc import Sequence
 
 from delta_world.core.errors import UserError
@@ -176,7 +175,7 @@ def _changes(result: Record, folder: RunFolder) -> list[str]:
 def _tallies(folder: RunFolder, step: int) -> list[Tally]:
     try:
         return [tally(group) for group in read_rollout_groups(folder.evaluation_rollouts(step))]
-    except (OSError, EOFError, zlib.error, UserError):  # A run is finished even if these were deleted or damaged since.
+    except (OSError, UserError):  # A run is finished even if these were deleted or damaged since.
         return []
 
 

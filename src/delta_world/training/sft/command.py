@@ -7,7 +7,7 @@ from delta_world.core.errors import UserError
 from delta_world.core.files import remove_folder, remove_partials
 from delta_world.core.formats import Record, read_record, write_record
 from delta_world.core.progress import Progress
-from delta_world.core.resume import changes_between, check_empty_or_ours, describe_changes, locked
+from delta_world.core.resume import changes_between, check_empty_or_ours, describe_changes, locked, with_changes
 from delta_world.core.settings import Settings
 from delta_world.core.sft_recipe import sft_recipe
 from delta_world.evaluation.digests import digest
@@ -25,7 +25,7 @@ _CHOOSING = ("tasksets", "warm_start.teacher", "warm_start.episodes", "warm_star
 async def sft(settings: Settings, out: Path, progress: Progress, per_family: int | None = None) -> Record:
     """Start or resume SFT in `out`, from `per_family` episodes a family of `warm_start.episodes`, or from all."""
     check_settings(settings)
-    check_model(settings.model_copy(update={"train": settings.train.model_copy(update={"start": None})}))
+    check_model(with_changes(settings, train={"start": None}))
     if not settings.warm_start.episodes:
         raise UserError("Name the episode files to learn from. `delta-world teach` makes one.")
     episodes = choose_episodes(settings.warm_start.episodes, per_family, settings, progress)
