@@ -43,7 +43,7 @@ class DiskQuota:
     def undo_since(self, start: float) -> None:
         """Remove what a cancelled statement wrote, unless it made a commit, which may name those files."""
         time.sleep(_EVERY_S)  # Spark's tasks notice a cancellation between rows.
-        new = [path for path, status in self._entries() if status.st_mtime >= start]
+        new = [Path(path) for path, status in self._entries() if status.st_mtime >= start]
         if not any(path.match("_delta_log/*.json") for path in new):
             for path in sorted(new, reverse=True):
                 with suppress(OSError):
@@ -52,10 +52,11 @@ class DiskQuota:
                     elif path.parent != self.folder:
                         path.rmdir()
 
-    def _entries(self) -> Iterator[tuple[Path, os.stat_result]]:
+    def _entries(self) -> Iterator[tuple[str, os.stat_result]]:
+        """Paths are plain strings, since every slow statement comes here four times a second."""
         for parent, folders, names in os.walk(self.folder):
             if parent == str(self.folder) and DROPPED in folders:
                 folders.remove(DROPPED)
-            for path in (Path(parent, name) for name in folders + names):
+            for path in (f"{parent}/{name}" for name in folders + names):
                 with suppress(FileNotFoundError):
-                    yield path, path.stat()
+                    yield path, os.lstat(path)
