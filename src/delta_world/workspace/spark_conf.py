@@ -98,6 +98,10 @@ _STUDY = {
 # Turning `stats.skipping` off would save more, but Delta then cannot read a table with deletion vectors.
 _FAST = {
     "spark.hadoop.fs.file.impl": "com.globalmentor.apache.hadoop.fs.NakedLocalFileSystem",
+    # Delta writes each commit's checksum with this class. The default starts a dozen processes, `readlink` and `chmod`.
+    "spark.sql.streaming.checkpointFileManagerClass": (
+        "org.apache.spark.sql.execution.streaming.checkpointing.FileSystemBasedCheckpointFileManager"
+    ),
     "spark.sql.codegen.cache.maxEntries": "1000",
     "spark.sql.ui.explainMode": "simple",
     "spark.buffer.pageSize": "1m",
