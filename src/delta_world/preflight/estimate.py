@@ -23,7 +23,7 @@ _NEMO_BYTES = 18
 """For each parameter: the rest of that peak of 103 GiB."""
 
 # From docs/training.md: the first run, whose step has 160 episodes.
-_TINY_SAMPLING_S, _TINY_UPDATE_S, _TINY_START_S = 11.8 / 160, 2.9 / 160 / 2, 240
+_TINY_SAMPLING_S, _TINY_UPDATE_S, _TINY_START_S = 9.1 / 160, 2.6 / 160 / 2, 180
 
 # Assumed.
 _SMALL_GPU_SLOWDOWN = 5
