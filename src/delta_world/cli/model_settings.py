@@ -8,7 +8,7 @@ from pathlib import Path
 from delta_world.cli.options import flags_from, taskset_flags
 from delta_world.core.files import expand_home
 from delta_world.core.formats import Record
-from delta_world.core.resume import kept_tasksets
+from delta_world.core.resume import kept_task_choice
 from delta_world.core.settings import DEFAULT_PRESET, Settings, load_settings
 from delta_world.engines import require_train_extra
 
@@ -24,14 +24,14 @@ def model_settings_from(
     from delta_world.evaluation.target import portable_settings
 
     flags = [*flags_from(arguments, {"workspace": "workspace.url"}), *taskset_flags(arguments), *flags]
-    kept = kept_tasksets(resumes) if resumes else {}
+    kept = kept_task_choice(resumes) if resumes else {}
     load = partial(load_settings, config=arguments.config, overrides=[*arguments.overrides, *flags], base=kept)
     preset = arguments.preset or DEFAULT_PRESET
     if target is None:
         return load(preset)
     path = expand_home(target)
     if (run := locate(path)[0]).settings.exists():
-        own = kept_tasksets(run.path) if arguments.preset else portable_settings(run)
+        own = kept_task_choice(run.path) if arguments.preset else portable_settings(run)
         return load(preset, base=own | kept | ({"train.families": []} if arguments.tasksets else {}))
     settings = load(preset)
     if target.startswith("hf:") or (path / "config.json").is_file():

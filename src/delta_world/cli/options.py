@@ -9,7 +9,7 @@ from typing import Any
 from delta_world.core.files import expand_home
 from delta_world.core.formats import Record
 from delta_world.core.progress import Progress
-from delta_world.core.resume import kept_tasksets
+from delta_world.core.resume import kept_task_choice
 from delta_world.core.settings import DEFAULT_PRESET, PRESETS, Settings, load_settings
 from delta_world.core.settings.workspace import WorkspaceSettings
 from delta_world.environment import CATALOG, is_study
@@ -107,7 +107,7 @@ def settings_from(
     The folder that it `resumes` keeps its task sets, unless others are asked for. `base` wins over the preset alone.
     """
     preset, overrides = getattr(arguments, "preset", DEFAULT_PRESET), [*arguments.overrides, *taskset_flags(arguments)]
-    kept = kept_tasksets(resumes) if resumes else {}
+    kept = kept_task_choice(resumes) if resumes else {}
     settings = load_settings(preset, arguments.config, [*overrides, *flags], base=(base or {}) | kept)
     CATALOG.families_of(settings.tasksets)  # Loads the user's own.
     return settings

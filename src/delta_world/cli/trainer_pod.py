@@ -10,7 +10,7 @@ from pathlib import Path
 from delta_world.cli import main as cli
 from delta_world.cluster.volume import NotYet, take_turn
 from delta_world.core.errors import GuardStop, UserError
-from delta_world.core.resume import kept_tasksets
+from delta_world.core.resume import kept_task_choice
 from delta_world.core.run_folder import RunFolder
 from delta_world.core.settings import load_settings
 from delta_world.monitoring.findings import read_findings
@@ -68,7 +68,7 @@ def _as_value(key: str, value: str) -> str:
 
 
 def _await_turn(stack: ExitStack, given: argparse.Namespace) -> Path | None:
-    settings = load_settings(given.preset, given.config, base=kept_tasksets(given.out))
+    settings = load_settings(given.preset, given.config, base=kept_task_choice(given.out))
     deadline, told = time.monotonic() + given.wait_s, ""
     while True:
         try:

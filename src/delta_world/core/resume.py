@@ -14,7 +14,7 @@ from delta_world.core.files import is_partial, remove_folder, remove_partials
 from delta_world.core.formats import Record, read_log, read_record, write_log, write_record
 from delta_world.core.run_folder import RunFolder, last_saved_step
 from delta_world.core.settings import Settings
-from delta_world.core.settings.schema import KEYS, with_tasksets
+from delta_world.core.settings.schema import KEYS, with_task_choice
 
 _LOCK = ".lock"
 _STORED_SETTINGS = {
@@ -51,7 +51,7 @@ def claim(path: Path, settings: Settings) -> Iterator[RunFolder]:
             raise
 
 
-def kept_tasksets(path: Path) -> Record:
+def kept_task_choice(path: Path) -> Record:
     """The `tasksets` of the run, study, pilot or diagnosis in a folder, as a `base` that wins over a preset's.
 
     A run or a study also keeps its way of sampling them.
@@ -60,7 +60,7 @@ def kept_tasksets(path: Path) -> Record:
         with suppress(OSError, UserError):  # Whoever takes the folder says what is wrong with it.
             record = read_record(path / name, {part: dict} if part else {"train?": dict})
             if stored := record[part] if part else record:
-                stored = with_tasksets(stored)
+                stored = with_task_choice(stored)
                 sampling = {"train.task_sampling": stored["train"]["task_sampling"]} if "train" in stored else {}
                 return {"tasksets": stored["tasksets"], **sampling}
     return {}
@@ -120,7 +120,7 @@ def with_changes(settings: Settings, **sections: Record) -> Settings:
 
 def changes_between(stored: Record, wanted: Record) -> Record:
     """Of two flat records. A key that is not stored is newer than the record, and no change."""
-    stored = with_tasksets(stored) if stored else stored
+    stored = with_task_choice(stored) if stored else stored
     return {key: {"from": stored[key], "to": to} for key, to in wanted.items() if stored.get(key, to) != to}
 
 
@@ -200,7 +200,7 @@ def _check_resumable(folder: RunFolder, settings: Settings) -> None:
 
 
 def _differences(folder: RunFolder, settings: Settings) -> Record:
-    stored = by_name(with_tasksets(read_record(folder.settings)))
+    stored = by_name(with_task_choice(read_record(folder.settings)))
     return {
         name: {"from": stored[name], "to": to} if name in stored else {"to": to}
         for name, to in by_name(settings.model_dump(mode="json")).items()

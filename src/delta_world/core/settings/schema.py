@@ -106,8 +106,8 @@ class Settings(Section):
         return self
 
 
-def with_tasksets(stored: dict[str, Any]) -> dict[str, Any]:
-    """Stored settings, as a tree or by dotted name, with the tasks that they stand for if they name none."""
+def with_task_choice(stored: dict[str, Any]) -> dict[str, Any]:
+    """Stored settings, as a tree or by dotted name, with the task sets and sampling implied where none is named."""
     if isinstance(stored.get("train"), dict):
         stored = stored | {"train": {"task_sampling": "uniform", **stored["train"]}}
     return {"tasksets": [STUDY], **stored}

@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 from delta_world.core.errors import UserError
 from delta_world.core.files import expand_home
 from delta_world.core.formats import unstamped
-from delta_world.core.settings.schema import KEYS, Settings, with_tasksets
+from delta_world.core.settings.schema import KEYS, Settings, with_task_choice
 from delta_world.core.settings.yaml_text import MOST_BYTES, MOST_DEPTH, parse_yaml
 
 _PRESET_FOLDER = Path(__file__).with_name("presets")
@@ -56,7 +56,7 @@ def _read_file(path: Path) -> dict[str, Any]:
         return {}
     if not isinstance(tree, dict):
         raise UserError(f"{source} must hold `key: value` pairs.")
-    return _once_each(with_tasksets(unstamped(tree, path)) if "format" in tree else tree, source)
+    return _once_each(with_task_choice(unstamped(tree, path)) if "format" in tree else tree, source)
 
 
 def _read_override(override: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from delta_world.core.errors import UserError
 from delta_world.core.formats import Record
-from delta_world.core.settings.schema import with_tasksets
+from delta_world.core.settings.schema import with_task_choice
 from delta_world.environment import CATALOG
 from delta_world.evaluation.compare.arms import STEP, Arm, Model, differing, recipes_of
 from delta_world.evaluation.stored import LIMITS, Evaluation, find_evaluation
@@ -68,7 +68,7 @@ def _task_options(model: Model, families: Sequence[str], own_tasksets: Sequence[
     if own_tasksets:
         return [f"--taskset={name}" for name in own_tasksets] + [f"--family={family}" for family in families]
     tasksets, options = _tasksets_with(families), []
-    stored = with_tasksets(model.settings)
+    stored = with_task_choice(model.settings)
     known = [name for name in stored["tasksets"] if name in CATALOG.TASKSETS]
     own = sorted(stored.get("train", {}).get("families") or CATALOG.families_of(known))
     if not model.settings or _tasksets_with(own) != tasksets or known != stored["tasksets"]:
