@@ -107,7 +107,7 @@ class Settings(Section):
 
 
 def with_task_choice(stored: dict[str, Any]) -> dict[str, Any]:
-    """Stored settings, as a tree or by dotted name, with the task sets and sampling implied where none is named."""
+    """Stored settings, with the task sets that they imply if they name none. A tree also gets its way of sampling."""
     if isinstance(stored.get("train"), dict):
         stored = stored | {"train": {"task_sampling": "uniform", **stored["train"]}}
     return {"tasksets": [STUDY], **stored}
