@@ -12,7 +12,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-_DELTA = "org.apache.spark.sql.delta"
+_SQL = "org.apache.spark.sql"
+_DELTA = f"{_SQL}.delta"
 _IMPORTS = (_DELTA, f"{_DELTA}.actions", "scala.jdk.javaapi")
 
 
@@ -79,6 +80,13 @@ if ($3 < 100 && !metadata().configuration().contains("delta.logRetentionDuration
 }
 """
 
+# This operator ignores the setting against code generation, and writes a class's source for every task.
+_INTERPRETED = """
+$_ = org.apache.spark.sql.catalyst.expressions.SafeProjection$.MODULE$.create((scala.collection.immutable.Seq) $1, $2);
+"""
+
+_RULE_COUNTERS = ("incExecutionTimeBy", "incTimeEffectiveExecutionBy", "incNumEffectiveExecution", "incNumExecution")
+
 SHORTCUTS = (
     Patch(f"{_DELTA}.Snapshot", "allFiles", _LIVE_FILES),
     Patch(f"{_DELTA}.Snapshot", "computedState", _TOTALS),
@@ -87,6 +95,11 @@ SHORTCUTS = (
     Patch("org.apache.spark.util.SparkClosureCleaner$", "clean", "if (true) return;"),
     # Each task gets a copy of Hadoop's settings, in which the name of every setting's source is zipped on its own.
     Patch("org.apache.hadoop.io.WritableUtils", "writeCompressedStringArray", "$2 = null;"),
+    Patch(f"{_SQL}.execution.DeserializeToObjectExec", "doExecute", _INTERPRETED, call="generate"),
+    # Each of Delta's typed Datasets binds its encoder at once, only to fail early. One that is read binds it then.
+    Patch(f"{_SQL}.classic.Dataset$", "apply", "$_ = null;", call="org$apache$spark$sql$classic$Dataset$$resolvedEnc"),
+    # The planner times each rule, and adds up all the times twice for every plan, for a log that is off.
+    *(Patch(f"{_SQL}.catalyst.rules.QueryExecutionMetering", name, "if (true) return;") for name in _RULE_COUNTERS),
 )
 
 # Files of one size are read in the order of their names, and that order decides the rows of a LIMIT. So a new file's
