@@ -8,10 +8,11 @@ from rollouts import rollout
 from delta_world import algorithms
 from delta_world.algorithms import get_algorithm
 from delta_world.core.discovery import public_modules
+from delta_world.core.engine import Example
 from delta_world.core.errors import UserError
 from delta_world.core.settings import Settings
 from delta_world.monitoring.metrics import measure_staleness
-from delta_world.training.batches import make_batch
+from delta_world.training.batches import make_batch, split
 
 GROUPS = [
     [rollout(1.0, "PPAAFOOOFAA"), rollout(0.0, "PAFHFAFOF"), rollout(0.0, "PA")],
@@ -173,3 +174,18 @@ def test_stale_rollouts_weigh_each_action_by_its_capped_importance_ratio_and_not
 
 def test_equal_partial_rewards_have_no_advantage_at_all():
     assert get_algorithm(Settings()).advantages([rollout(0.1)] * 3) == [0, 0, 0]
+
+
+@pytest.mark.parametrize(("parts", "sizes"), [(1, [7]), (2, [4, 3]), (3, [2, 2, 3]), (8, [1, 2, 1, 1, 1, 1])])
+def test_minibatches_hold_each_example_once_and_average_to_the_whole(parts, sizes):
+    settings = Settings(arm="echo-0.5")
+    batch = make_batch(GROUPS, get_algorithm(settings), settings)
+    demonstrations = [Example.supervised(np.array([90 + n, 1]), np.array([0, 0.25])) for n in range(3)]
+    minibatches = split(batch, demonstrations, parts)
+    assert [len(part.examples) for part in minibatches] == sizes
+    whole = {id(example.tokens): example for example in [*batch.examples, *demonstrations]}
+    for example in (example for part in minibatches for example in part.examples):
+        original = whole.pop(id(example.tokens))
+        assert example.w_policy / len(minibatches) == pytest.approx(original.w_policy)
+        assert example.w_predict / len(minibatches) == pytest.approx(original.w_predict)
+    assert not whole

@@ -20,6 +20,7 @@ from delta_world.core.formats import read_log, read_record, read_rollouts
 from delta_world.core.progress import Progress
 from delta_world.core.rollout import Role
 from delta_world.core.run_folder import RunFolder
+from delta_world.engines.local.trainer import LocalTrainer
 from delta_world.service import client
 
 
@@ -98,6 +99,18 @@ def test_later_updates_of_a_step_are_against_the_policy_that_sampled(lab, arms, 
     run = lab.train(tmp_path, "train.steps=1", "train.updates_per_step=2", "train.warmup_steps=3")
     assert column(run, "policy_loss")[0] < -1e-4 < -abs(column(arms["grpo"], "policy_loss")[0])
     assert column(run, "learning_rate") == pytest.approx([RECIPE["train"]["learning_rate"] / 3])
+
+
+def test_each_minibatch_gets_an_update(lab, tmp_path, monkeypatch):
+    sizes, update = [], LocalTrainer.update
+
+    def counted(trainer, batch, rate):
+        sizes.append(len(batch.examples))
+        return update(trainer, batch, rate)
+
+    monkeypatch.setattr(LocalTrainer, "update", counted)
+    run = lab.train(tmp_path, "train.steps=1", "train.minibatches=2", "train.updates_per_step=2")
+    assert sizes[-4:] == [column(run, "episodes")[0] // 2] * 4
 
 
 def test_environment_errors_are_left_out_and_a_lost_step_stops_the_run(lab, arms, tmp_path, monkeypatch):

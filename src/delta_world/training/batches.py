@@ -1,6 +1,7 @@
 """From a step's rollouts to the batch that an engine trains on."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -58,3 +59,15 @@ def make_batch(
         )
         examples.append(example)
     return Batch(examples, settings.agent.temperature, settings.train.clip)
+
+
+def split(batch: Batch, demonstrations: Sequence[Example], parts: int) -> list[Batch]:
+    """Minibatches whose mean loss is that of the whole. Rollouts stay in order, which keeps a group's together."""
+    count = len(batch.examples)
+    rollouts = (batch.examples[part * count // parts : (part + 1) * count // parts] for part in range(parts))
+    shares = [own for part, kept in enumerate(rollouts) if (own := [*kept, *demonstrations[part::parts]])]
+    return [replace(batch, examples=[_scaled(example, len(shares)) for example in own]) for own in shares]
+
+
+def _scaled(example: Example, by: int) -> Example:
+    return replace(example, w_policy=by * example.w_policy, w_predict=by * example.w_predict, w_kl=by * example.w_kl)

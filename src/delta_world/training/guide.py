@@ -25,7 +25,8 @@ from delta_world.training.sft.dataset import exceeded_limit
 from delta_world.training.tiny import renamer_for
 
 _MOST_KINDS = 16
-"""Guided in one step. Each weighs as much as a group, so more take turns, or they would drown the rollouts."""
+"""Guided in one step, or one for each prompt if that is more. Each weighs as much as a group, so the rest take turns,
+or they would drown the rollouts."""
 
 
 def strength(rates: Sequence[float], settings: GuideSettings) -> float:
@@ -60,7 +61,8 @@ class Guide:
         self._note(map(tally, groups))
         levels = {kind: strength(pass_rates(own), self._settings.guide) for kind, own in sorted(self._groups.items())}
         guided = [kind for kind, level in levels.items() if level > 0]
-        due = {guided[turn % len(guided)] for turn in range(step * _MOST_KINDS, (step + 1) * _MOST_KINDS) if guided}
+        most = max(_MOST_KINDS, self._settings.train.prompts)
+        due = {guided[turn % len(guided)] for turn in range(step * most, (step + 1) * most) if guided}
         wanted = {kind: self._latest_tasks(kind) if kind in due else [] for kind in guided}
         await self._demonstrate([task for tasks in wanted.values() for task in tasks])
         examples, metrics = [], {}

@@ -4,7 +4,8 @@ With `train.overlap`, the next step is played during this one's update, so its r
 """
 
 import asyncio
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from time import perf_counter
@@ -147,8 +148,8 @@ class Loop:
         demonstrations, guide_metrics = await self._demonstrate(groups, step)
         demonstrated = perf_counter()
         batch = batches.make_batch(groups, self._algorithm, self._settings, reference, is_stale=is_stale)
-        batch = replace(batch, examples=[*batch.examples, *demonstrations])
-        metrics = await self._update(batch, schedule.learning_rate(self._settings, step))
+        minibatches = batches.split(batch, demonstrations, self._settings.train.minibatches)
+        metrics = await self._update(minibatches, schedule.learning_rate(self._settings, step))
         return {**metrics, **guide_metrics, "score_s": scored - started, "update_s": perf_counter() - demonstrated}
 
     def _score(self, groups: Groups, step: int) -> list[Floats] | None:
@@ -167,10 +168,10 @@ class Loop:
         examples, metrics = await self._guide.examples(groups, step)
         return examples, {"guide": metrics, "guide_s": perf_counter() - started}
 
-    async def _update(self, batch: Batch, rate: float) -> Record:
+    async def _update(self, minibatches: list[Batch], rate: float) -> Record:
         updates = []
-        for _ in range(self._settings.train.updates_per_step if batch.examples else 0):
-            updates.append(asdict(await off_the_loop(lambda: self._engine.trainer.update(batch, rate))))
+        for batch in minibatches * self._settings.train.updates_per_step:
+            updates.append(asdict(await off_the_loop(partial(self._engine.trainer.update, batch, rate))))
             self._progress.touch()
         means = {term.name: fmean(u[term.name] for u in updates) if updates else None for term in fields(Update)}
         return {**means, "learning_rate": rate}

@@ -87,8 +87,10 @@ class TrainSettings(Section):
     """Steps of linear warm-up of the learning rate."""
     cooldown_steps: int = Field(0, ge=0)
     """Steps of linear decay at the end of the run. They move if `steps` changes."""
+    minibatches: int = Field(1, ge=1)
+    """Parts that a step's rollouts are split into, with an optimizer update on each."""
     updates_per_step: int = Field(1, ge=1)
-    """Optimizer updates on each step's rollouts. The ratio is always against the policy before the first."""
+    """Optimizer updates on each minibatch. The ratio is always against the policy before the step."""
     overlap: Annotated[bool, MayChange()] = False
     """Play the next step's episodes while this one is learned from. It needs
     [a sampler with its own weights](training.md#sampling-while-training)."""
