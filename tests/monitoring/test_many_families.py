@@ -79,6 +79,17 @@ def test_a_lost_family_is_named(rate, within):
     assert len(delays) >= 0.95 * RUNS
 
 
+def test_a_fall_in_all_families_is_named_before_any_one_shows_it():
+    delays = []
+    for seed in range(RUNS):
+        run = Simulated(seed)
+        run.steps(3, rule=start.first_step)
+        run.rates = {family: rate / 4 for family, rate in run.rates.items()}
+        delays += [found.step - 3 for found in run.steps(8) if found.subject == "all"][:1]
+    print(f"a fall to a quarter was named within 8 steps in {len(delays)} of {RUNS}, median {np.median(delays)}")
+    assert len(delays) >= 0.95 * RUNS
+
+
 def test_healthy_runs_seldom_have_a_false_alarm():
     alarms = 0
     for seed in range(RUNS):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
 from math import sqrt
+from operator import itemgetter
 from statistics import fmean, stdev
 
 from delta_world.core.formats import Record
@@ -44,6 +45,7 @@ _COLLAPSE_LOSS_LEFT = 0.9
 _ONE_SIDED_95 = 1.645
 _ALMOST_NO_GROUP = 0.05
 _FEWEST_GROUPS_TO_STOP = 40
+_GROUPS_OF_A_FALL = 40
 
 _BAD_HABITS = {
     FALSE_SUCCESS: "claim success with nothing done",
@@ -55,6 +57,7 @@ _BAD_HABITS = {
 
 def lost_family(history: History, report: Reporter) -> None:
     """A family that the policy could solve and no longer can. The mean reward hides it while other families rise."""
+    _check_all_families(history, report)
     for family in by_family(history.last["groups"]):
         for steps in _spans(history, report, family):
             earlier = _earlier(history, len(steps))
@@ -69,6 +72,20 @@ def lost_on_dev(history: History, report: Reporter, metrics: Record, tallies: Se
             _check_family(report, tallies, earlier, family, f"on dev after step {step}", subject=f"{family} on dev")
 
 
+def _check_all_families(history: History, report: Reporter) -> None:
+    """A fall in all families at once shows long before any one has enough groups, and a window would dilute it."""
+    steps = _latest_holding(history, report, _GROUPS_OF_A_FALL, fewest_steps=1)
+    now, earlier = tallies_of(steps), _earlier(history, max(len(steps), history.settings.guard.window))
+    if len(by_family(now)) > 1 and (fall := _steepest_fall(now, earlier, _COLLAPSE_REWARD_LEFT)):
+        report(
+            f"The policy is losing ground over all families: its reward is {_reward(steps):.2f} over {_span(steps)},"
+            f" and was {fall}.",
+            "The updates are probably too large. If it does not recover, start again with a lower train.learning_rate.",
+            subject="all",
+            shown_by=lambda rollout: rollout.kept and rollout.reward == 0,
+        )
+
+
 def _spans(history: History, report: Reporter, family: str) -> list[list[Record]]:
     """The latest steps, in which to look at one family: first just enough to show a steep fall, and then twice that.
 
@@ -78,12 +95,14 @@ def _spans(history: History, report: Reporter, family: str) -> list[list[Record]
     return list({len(steps): steps for steps in spans}.values())
 
 
-def _latest_holding(history: History, report: Reporter, groups: int, family: str = "") -> list[Record]:
-    """The window, or as many more steps as hold so many groups, but none from before the rule's last stop."""
+def _latest_holding(
+    history: History, report: Reporter, groups: int, family: str = "", fewest_steps: int | None = None
+) -> list[Record]:
+    """The window or `fewest_steps`, or as many more as hold so many groups. None is from before the rule's stop."""
     stops = [found.step for found in history.findings if (found.rule, found.level) == (report.rule, "stop")]
     steps = history.steps[max(stops, default=0) :] or history.steps[-1:]
     held = accumulate(sum(family in ("", group["family"]) for group in step["groups"]) for step in reversed(steps))
-    return steps[-max(bisect_left(list(held), groups) + 1, history.settings.guard.window) :]
+    return steps[-max(bisect_left(list(held), groups) + 1, fewest_steps or history.settings.guard.window) :]
 
 
 def _earlier(history: History, size: int) -> dict[str, list[Tally]]:
@@ -100,19 +119,23 @@ def _check_family(
 ) -> bool:
     own = of_family(tallies, family)
     now, before = pass_rates(own), {then: of_family(groups, family) for then, groups in earlier.items()}
-    better = {then: fmean(pass_rates(groups)) for then, groups in before.items() if _fell(own, groups, _FAMILY_LEFT)}
-    if better:
-        then = max(better, key=better.__getitem__)
+    if fall := _steepest_fall(own, before, _FAMILY_LEFT):
         report(
             f"The policy is losing {CATALOG.family_label(family)}: its reward is {fmean(now):.2f} {when}, and was"
-            f" {better[then]:.2f} {then}. Every rollout failed in {now.count(0)} of its {len(now)} groups."
+            f" {fall}. Every rollout failed in {now.count(0)} of its {len(now)} groups."
             f" The mean over all families is {fmean(pass_rates(tallies)):.2f}.",
             "Such groups give GRPO no gradient, so it seldom comes back. Look for a habit that it needs and that has"
             " faded; the grpo-kl and echo arms may hold on to it.",
             subject=subject,
             shown_by=lambda rollout: rollout.kept and rollout.family == family and rollout.reward == 0,
         )
-    return bool(better)
+    return bool(fall)
+
+
+def _steepest_fall(now: Sequence[Tally], earlier: dict[str, list[Tally]], left: float) -> str | None:
+    """The highest earlier pass rate from which `now` fell to `left`, and when that was, in words."""
+    rates = [(fmean(pass_rates(groups)), then) for then, groups in earlier.items() if _fell(now, groups, left)]
+    return "{:.2f} {}".format(*max(rates, key=itemgetter(0))) if rates else None
 
 
 def _fell(now: Sequence[Tally], before: Sequence[Tally], left: float, rates: Rates = pass_rates) -> bool:
