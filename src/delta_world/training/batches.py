@@ -63,9 +63,11 @@ def make_batch(
 
 def split(batch: Batch, demonstrations: Sequence[Example], parts: int) -> list[Batch]:
     """Minibatches whose mean loss is that of the whole. Rollouts stay in order, which keeps a group's together."""
-    count = len(batch.examples)
-    rollouts = (batch.examples[part * count // parts : (part + 1) * count // parts] for part in range(parts))
-    shares = [own for part, kept in enumerate(rollouts) if (own := [*kept, *demonstrations[part::parts]])]
+    count, shares = len(batch.examples), []
+    for part in range(parts):
+        rollouts = batch.examples[part * count // parts : (part + 1) * count // parts]
+        if examples := [*rollouts, *demonstrations[part::parts]]:
+            shares.append(examples)
     return [replace(batch, examples=[_scaled(example, len(shares)) for example in own]) for own in shares]
 
 
