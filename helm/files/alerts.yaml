@@ -91,8 +91,8 @@ groups:
     annotations:
       summary: 'The guard {{ if eq $labels.level "stop" }}stopped{{ else }}warns of{{ end }} the run {{ $labels.run
         }}: lost_family{{ with $labels.subject }} ({{ . }}){{ end }}.'
-      description: A family that the policy could solve and no longer can. The mean reward hides it while other
-        families rise. The run's log and report.html say what to try.
+      description: A family that the policy could solve and no longer can, or a reward that has halved over all
+        families. The run's log and report.html say what to try.
   - alert: DeltaWorldNoGain
     expr: (last_over_time(delta_world_guard_finding_active{rule="no_gain", level="stop"}[12h]) or last_over_time(delta_world_guard_finding_active{rule="no_gain",
       level="warn"}[15m])) == 1 and on (attempt) topk by (run) (1, last_over_time(delta_world_attempt_start_time_seconds[12h]))

@@ -56,7 +56,7 @@ _BAD_HABITS = {
 
 
 def lost_family(history: History, report: Reporter) -> None:
-    """A family that the policy could solve and no longer can. The mean reward hides it while other families rise."""
+    """A family that the policy could solve and no longer can, or a reward that has halved over all families."""
     _check_all_families(history, report)
     for family in by_family(history.last["groups"]):
         for steps in _spans(history, report, family):
