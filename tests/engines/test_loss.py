@@ -38,6 +38,12 @@ def test_the_policy_term_is_clipped_only_where_the_ratio_has_moved_with_the_adva
     assert found.item() == pytest.approx(gradient)
 
 
+@pytest.mark.parametrize("old", [-8, -200])
+def test_a_rare_token_that_an_earlier_update_raised_does_not_outweigh_the_batch(old):
+    terms, gradient = loss_and_gradient([-0.5], old_logprobs=old, advantages=-1, w_policy=1)
+    assert (terms.policy.item(), gradient.item()) == pytest.approx((3, 0))
+
+
 def test_a_clip_of_one_has_no_lower_bound():
     terms, _ = loss_and_gradient([math.log(0.1)], clip=1.0, advantages=-1, w_policy=1)
     assert terms.policy.item() == pytest.approx(0.1)

@@ -1,10 +1,23 @@
+import asyncio
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from engine_models import everything, example, gradient_of, mixed_batch, open_trainer, weights_of, write_model
+from engine_models import (
+    everything,
+    example,
+    gradient_of,
+    mixed_batch,
+    multi_turn_gap,
+    open_local,
+    open_trainer,
+    random_prompts,
+    weights_of,
+    write_model,
+)
 
 from delta_world.core.engine import Batch, ScoreRequest, Update
 from delta_world.core.errors import InfrastructureError
@@ -58,6 +71,23 @@ def test_a_batchs_gradient_is_the_sum_of_its_examples_even_when_they_share_token
     assert_same(gradient_of(trainer, Batch(examples, 0.6))[1], sum(parts))
 
 
+def test_compiled_layers_give_the_same_gradient_from_a_few_graphs_and_decoding_adds_none(tmp_path, monkeypatch):
+    graphs = []
+
+    def without_a_compiler(graph, _):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=without_a_compiler))
+    plain = open_trainer(write_model(tmp_path, "qwen3", num_hidden_layers=3))
+    engine = open_local(tmp_path, compile=True, gradient_checkpointing=True)
+    for batch in (mixed_batch(plain), mixed_batch(plain, (21, 50, 9))):
+        assert_same(gradient_of(engine.trainer, batch)[1], gradient_of(plain, batch)[1])
+    assert len(graphs) == 1
+    assert asyncio.run(multi_turn_gap(engine, random_prompts())) < 1e-3
+    assert len(graphs) <= 3  # Scoring has its own, for one row and for several.
+
+
 def test_gradient_checkpointing_runs_each_layer_again(tiny_folder):
     trainer, calls = open_trainer(tiny_folder, gradient_checkpointing=True), []
     trainer.model.model.layers[0].norm.register_forward_hook(lambda *_: calls.append(1))
@@ -96,7 +126,7 @@ def test_weight_decay_shrinks_matrices_only(tiny_folder):
         ([], True),
         ([example(range(9)), example(range(9), w_policy=1, advantages=0)], True),
         ([example(range(9), w_predict=math.nan)], False),
-        ([example(range(9), w_policy=1, advantages=-1, old_logprobs=-500)], False),
+        ([example(range(9), w_kl=1, reference_logprobs=500)], False),
     ],
 )
 def test_a_batch_with_no_weight_or_no_finite_loss_leaves_no_trace(tiny_folder, examples, finite):

@@ -87,14 +87,19 @@ async def test_demonstrations_are_a_supervised_term_with_the_weight_of_one_group
     assert len({example.tokens.tobytes() for example in examples}) == 4
 
 
-async def test_a_model_that_is_not_tiny_is_shown_each_episode_once_as_it_was(lab, tokenizer, environment, monkeypatch):
+async def test_a_model_that_is_not_tiny_is_shown_new_tasks_at_every_step(lab, tokenizer, environment, monkeypatch):
     monkeypatch.setattr(guide_module, "renamer_for", lambda _: None)
-    guide = guide_after(lab, tokenizer, environment, [group(UNKNOWN, 0, 0)])
-    examples, metrics = await guide.examples([group(ANOTHER_UNKNOWN, 0, 0)], step=2)
+    failed, roomy = [group(UNKNOWN, 0, 0)], ("guide.demonstrations=2", "agent.max_new_tokens=500")
+    guide = guide_after(lab, tokenizer, environment, failed, *roomy)
+    (_, earlier), (examples, metrics) = [await guide.examples(failed, step) for step in (2, 3)]
 
-    assert metrics["top"]["tasks"] == [ANOTHER_UNKNOWN, UNKNOWN]
-    shown = transcribe(ChatFormat(tokenizer, TOOLS), (await demonstrate(environment, UNKNOWN)).messages)
-    assert [len(examples), examples[1].tokens.tolist()] == [2, shown.tokens]
+    own, other = metrics["top"]["tasks"]
+    assert len({UNKNOWN, own, other, *earlier["top"]["tasks"]}) == 5
+    assert kind_of(own) == "top" != kind_of(other)
+    shown = transcribe(ChatFormat(tokenizer, TOOLS), (await demonstrate(environment, own)).messages)
+    assert [len(examples), examples[0].tokens.tolist()] == [2, shown.tokens]
+    resumed = guide_after(lab, tokenizer, environment, failed * 2, *roomy)
+    assert (await resumed.examples(failed, step=3))[1] == metrics
 
 
 def test_only_a_tiny_vocabulary_is_renamed(tokenizer):

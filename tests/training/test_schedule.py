@@ -20,6 +20,12 @@ def episodes(chosen, step):
     return schedule.episodes(chosen, step, schedule.prompts(chosen, step))
 
 
+def rates_of(steps, warmup, cooldown, updates=1):
+    ramps = [f"train.steps={steps}", f"train.warmup_steps={warmup}", f"train.cooldown_steps={cooldown}"]
+    chosen = settings("train.learning_rate=1", *ramps)
+    return [rate for step in range(1, steps + 1) for rate in schedule.learning_rates(chosen, step, updates)]
+
+
 def test_episodes_depend_on_the_seed_and_step_alone():
     first = episodes(settings(), 3)
     assert episodes(settings("arm=echo-0.02", "train.steps=500", "warm_start.per_family=3"), 3) == first
@@ -54,12 +60,22 @@ def test_fixed_tasks_go_round_with_a_seed_for_every_rollout():
 
 
 def test_the_learning_rate_warms_up():
-    rates = [
-        schedule.learning_rate(settings("train.learning_rate=1", "train.warmup_steps=4", "train.cooldown_steps=0"), s)
-        for s in range(1, 6)
-    ]
+    rates = rates_of(steps=5, warmup=4, cooldown=0)
     assert rates == pytest.approx([0.25, 0.5, 0.75, 1, 1])
-    assert schedule.learning_rate(settings("train.learning_rate=1", "train.warmup_steps=0"), 1) == 1
+    assert rates_of(steps=1, warmup=0, cooldown=0, updates=3) == [1, 1, 1]
+
+
+def test_the_rate_moves_at_every_update_of_a_step():
+    assert rates_of(steps=4, warmup=1, cooldown=2, updates=2) == [0.5, 1, 1, 1, 1, 0.75, 0.5, 0.25]
+
+
+def test_demonstrations_are_new_at_every_step_and_half_are_of_the_familys_other_kinds():
+    family, chosen = "double_load", settings("tasksets=operations")
+    shown = [task for step in range(1, 31) for task in schedule.demonstrations(chosen, step, family, "resent")]
+    kinds = Counter(map(kind_of, shown))
+    assert (len(set(shown)), kinds["resent"], set(kinds)) == (120, 60, set(FAMILIES[family].kinds))
+    assert all(task.startswith(f"train/{family}/") for task in shown)
+    assert schedule.demonstrations(settings("seed=7"), 1, family, "resent") == shown[:4]
 
 
 def test_every_evaluated_step_has_a_checkpoint():
@@ -70,5 +86,4 @@ def test_every_evaluated_step_has_a_checkpoint():
 
 @pytest.mark.parametrize(("steps", "rates"), [(5, [0.5, 1, 1, 1, 0.5]), (2, [1, 1]), (1, [1])])
 def test_the_rate_cools_down_and_a_short_run_still_reaches_it(steps, rates):
-    ramps = settings("train.learning_rate=1", "train.warmup_steps=2", "train.cooldown_steps=2", f"train.steps={steps}")
-    assert [schedule.learning_rate(ramps, step) for step in range(1, steps + 1)] == rates
+    assert rates_of(steps, warmup=2, cooldown=2) == rates

@@ -6,6 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+_DUAL_CLIP = 3.0
+"""Where A < 0 the clip leaves r unbounded, and a rare token that an earlier update raised would outweigh the batch."""
+
 
 class LossTerms(NamedTuple):
     """The three terms, each summed over tokens."""
@@ -32,11 +35,12 @@ def weighted_loss(
 ) -> LossTerms:
     """Σ − w_policy · min(r·A, clip(r)·A) − w_predict · log p + w_kl · k3, over tensors of one shape.
 
-    r = exp(log p − old), and k3 = exp(d) − d − 1 with d = reference − log p. Nothing is averaged here, so the loss of a
-    batch is the sum of the losses of its parts. Where a term has no weight its inputs may hold anything, NaN included.
+    r = exp(log p − old) but at most 3, and k3 = exp(d) − d − 1 with d = reference − log p. Nothing is averaged here, so
+    the loss of a batch is the sum of the losses of its parts. Where a term has no weight its inputs may hold anything,
+    NaN included.
     """
     advantages = _where_weighted(w_policy, advantages)
-    log_ratio = _where_weighted(w_policy * advantages, logprobs - old_logprobs)
+    log_ratio = _where_weighted(w_policy * advantages, logprobs - old_logprobs).clamp(max=math.log(_DUAL_CLIP))
     # The minimum bounds r from above where A > 0 and from below where A < 0. Bounding log r instead keeps a clipped
     # token's exp from overflowing, which would turn its zero gradient into NaN.
     floor = math.log1p(-clip) if clip < 1 else -math.inf

@@ -21,6 +21,7 @@ from delta_world.monitoring.history import Tally, kind_in, pass_rates, tallies_o
 from delta_world.rollout.loop import map_concurrently
 from delta_world.rollout.solver_policy import verified
 from delta_world.rollout.transcript import ChatFormat, Transcript, transcribe
+from delta_world.training import schedule
 from delta_world.training.sft.dataset import exceeded_limit
 from delta_world.training.tiny import renamer_for
 
@@ -63,7 +64,7 @@ class Guide:
         guided = [kind for kind, level in levels.items() if level > 0]
         most = max(_MOST_KINDS, self._settings.train.prompts)
         due = {guided[turn % len(guided)] for turn in range(step * most, (step + 1) * most) if guided}
-        wanted = {kind: self._latest_tasks(kind) if kind in due else [] for kind in guided}
+        wanted = {kind: self._tasks(kind, step) if kind in due else [] for kind in guided}
         await self._demonstrate([task for tasks in wanted.values() for task in tasks])
         examples, metrics = [], {}
         for kind, tasks in wanted.items():
@@ -78,9 +79,12 @@ class Guide:
             if group["kept"]:  # A step that kept nothing is not shown to the guide, though a resumed one reads it.
                 self._groups[kind_in(group)].append(group)
 
-    def _latest_tasks(self, kind: str) -> list[str]:
-        """Prompts that the policy has just met: they are from the train split, and their tables are built."""
-        newest_first = dict.fromkeys(group["task"] for group in reversed(self._groups[kind]))
+    def _tasks(self, kind: str, step: int) -> list[str]:
+        """A model memorises an episode that it is shown again. Renaming makes the latest prompts new at no cost."""
+        groups = self._groups[kind]
+        if not self._rename:
+            return schedule.demonstrations(self._settings, step, groups[0]["family"], groups[0]["kind"])
+        newest_first = dict.fromkeys(group["task"] for group in reversed(groups))
         return list(islice(newest_first, self._settings.guide.demonstrations))
 
     async def _demonstrate(self, tasks: Sequence[str]) -> None:

@@ -149,7 +149,7 @@ class Loop:
         demonstrated = perf_counter()
         batch = batches.make_batch(groups, self._algorithm, self._settings, reference, is_stale=is_stale)
         minibatches = batches.split(batch, demonstrations, self._settings.train.minibatches)
-        metrics = await self._update(minibatches, schedule.learning_rate(self._settings, step))
+        metrics = await self._update(minibatches * self._settings.train.updates_per_step, step)
         return {**metrics, **guide_metrics, "score_s": scored - started, "update_s": perf_counter() - demonstrated}
 
     def _score(self, groups: Groups, step: int) -> list[Floats] | None:
@@ -168,13 +168,13 @@ class Loop:
         examples, metrics = await self._guide.examples(groups, step)
         return examples, {"guide": metrics, "guide_s": perf_counter() - started}
 
-    async def _update(self, minibatches: list[Batch], rate: float) -> Record:
-        updates = []
-        for batch in minibatches * self._settings.train.updates_per_step:
+    async def _update(self, minibatches: list[Batch], step: int) -> Record:
+        updates, rates = [], schedule.learning_rates(self._settings, step, max(len(minibatches), 1))
+        for batch, rate in zip(minibatches, rates, strict=False):
             updates.append(asdict(await off_the_loop(partial(self._engine.trainer.update, batch, rate))))
             self._progress.touch()
         means = {term.name: fmean(u[term.name] for u in updates) if updates else None for term in fields(Update)}
-        return {**means, "learning_rate": rate}
+        return {**means, "learning_rate": fmean(rates)}
 
     def _checkpoint(self, step: int) -> None:
         if self._settings.train.save and step > self._folder.last_checkpoint():

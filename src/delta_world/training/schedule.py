@@ -1,5 +1,6 @@
 """What each step does. All of it follows from the settings and the step's number, so a resumed run repeats it."""
 
+import random
 from collections.abc import Sequence
 
 from delta_world.core.seeds import derive_seed
@@ -25,8 +26,26 @@ def prompts(settings: Settings, step: int) -> list[str]:
 
 def task_of_kind(settings: Settings, family: str, kind: str, turn: int) -> str:
     """A new task for each `turn`, numbered past any that `prompts` gives, since a run may change between the two."""
+    return _numbered(family, kind, _STARTING_PLACES + _first_number(settings) + turn)
+
+
+def demonstrations(settings: Settings, step: int, family: str, kind: str) -> list[str]:
+    """New tasks for the guide to show a kind on. They are the same for every seed, so runs share their cached calls.
+
+    Every second one is of another of the family's kinds. Shown one cause alone, a model applies its fix to them all.
+    """
+    kinds, tasks = CATALOG.FAMILIES[family].kinds, []
+    for slot in range(settings.guide.demonstrations):
+        draw = random.Random(derive_seed("demonstrations", step, family, kind, slot))
+        others = [other for other in kinds if other != kind]
+        shown = others[int(draw.random() * len(others))] if slot % 2 and others else kind
+        tasks.append(_numbered(family, shown, 3 * _STARTING_PLACES + int(draw.random() * _STARTING_PLACES)))
+    return tasks
+
+
+def _numbered(family: str, kind: str, lap: int) -> str:
     kinds = CATALOG.FAMILIES[family].kinds
-    return f"train/{family}/{(_STARTING_PLACES + _first_number(settings) + turn) * len(kinds) + kinds.index(kind)}"
+    return f"train/{family}/{lap * len(kinds) + kinds.index(kind)}"
 
 
 def _first_number(settings: Settings) -> int:
@@ -41,13 +60,16 @@ def episodes(settings: Settings, step: int, tasks: Sequence[str]) -> list[list[t
     ]
 
 
-def learning_rate(settings: Settings, step: int) -> float:
+def learning_rates(settings: Settings, step: int, updates: int) -> list[float]:
+    """One for each of a step's updates: the ramps are counted in steps, and move at every update."""
     train = settings.train
     # In a short run the two ramps would overlap, so they shrink to meet at the full rate.
     shrunk = min(1, train.steps / (train.warmup_steps + train.cooldown_steps)) if train.cooldown_steps else 1
-    rising = step / max(train.warmup_steps * shrunk, 1)
-    falling = (train.steps - step + 1) / max(train.cooldown_steps * shrunk, 1)
-    return train.learning_rate * min(rising, 1, falling)
+    rise, fall = (max(steps * shrunk * updates, 1) for steps in (train.warmup_steps, train.cooldown_steps))
+    return [
+        train.learning_rate * min((done + 1) / rise, 1, (train.steps * updates - done) / fall)
+        for done in range((step - 1) * updates, step * updates)
+    ]
 
 
 def evaluates(settings: Settings, step: int) -> bool:

@@ -32,6 +32,8 @@ class EngineSettings(Section):
     """Tokens in one pass of the trainer, padding included. A longer sequence gets a pass of its own."""
     gradient_checkpointing: bool = False
     """Recompute activations in the backward pass, to save memory."""
+    compile: bool = False
+    """The `local` engine trains and scores through `torch.compile`. It needs gcc, or g++ on a CPU."""
     sample_batch_size: int = Field(64, ge=1)
     """Turns sampled at once."""
     sample_batch_tokens: int = Field(32768, ge=1)

@@ -85,11 +85,19 @@ class Network:
 
     def checkpoint_layers(self) -> None:
         """Turn on gradient checkpointing. transformers' own switch needs training mode, and so brings dropout."""
+        for layer in self._layers("engine.gradient_checkpointing"):
+            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+
+    def compile_layers(self) -> None:
+        """Layers of one class share compiled code. Decoding stays eager: each layer's cache would need its own."""
+        for layer in self._layers("engine.compile"):
+            layer.forward = partial(_eager_or_compiled, layer.forward, torch.compile(layer.forward, dynamic=True))
+
+    def _layers(self, setting: str) -> list[GradientCheckpointingLayer]:
         layers = [module for module in self.model.modules() if isinstance(module, GradientCheckpointingLayer)]
         if not layers:
-            raise UserError(f"{type(self.model).__name__} does not support engine.gradient_checkpointing.")
-        for layer in layers:
-            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+            raise UserError(f"{type(self.model).__name__} does not support {setting}.")
+        return layers
 
     def run_body(self, **inputs: Any) -> tuple[Tensor, Any]:
         """What the model would feed its head, as [batch, position, width], and its output, which has no logits."""
@@ -140,6 +148,11 @@ class Network:
     def _head_input(self, replace: Callable[[Tensor], Tensor]) -> Iterator[None]:
         with self._head.register_forward_pre_hook(lambda _, inputs: (replace(inputs[0]),)):
             yield
+
+
+def _eager_or_compiled(eager: Callable[..., Any], compiled: Callable[..., Any], *inputs: Any, **named: Any) -> Any:
+    has_cache = any(isinstance(value, transformers.Cache) for value in (*inputs, *named.values()))
+    return (eager if has_cache else compiled)(*inputs, **named)
 
 
 class Scored(NamedTuple):

@@ -45,6 +45,8 @@ class LocalTrainer:
         self.network = Network(self.model, bfloat16=settings.precision == "bfloat16")
         if self.model.dtype == torch.float32:  # bfloat16's rounding is larger than the faults.
             warn_if_cache_disagrees(self.network)
+        if settings.compile:
+            self.network.compile_layers()
         if settings.gradient_checkpointing:
             self.network.checkpoint_layers()
         self._restart(model, optimizer)
@@ -82,6 +84,8 @@ class LocalTrainer:
         if tokenizer.get_vocab() != self.tokenizer.get_vocab():
             raise UserError(f"The reference model {model} does not have the vocabulary of the model being trained.")
         self._reference = Network(frozen.requires_grad_(False), bfloat16=self.network.bfloat16)
+        if self._settings.compile:
+            self._reference.compile_layers()
 
     def reset(self, model: str | Path, optimizer: OptimizerSettings) -> None:
         loaded, _ = load_pretrained(model, torch.device("cpu"))
