@@ -44,6 +44,11 @@ def test_a_rare_token_that_an_earlier_update_raised_does_not_outweigh_the_batch(
     assert (terms.policy.item(), gradient.item()) == pytest.approx((3, 0))
 
 
+def test_nor_does_the_kl_term_of_a_token_that_an_earlier_update_lowered():
+    terms, gradient = loss_and_gradient([-15.0], old_logprobs=-0.1, reference_logprobs=-0.1, w_kl=1)
+    assert (terms.kl.item(), gradient.item()) == pytest.approx((1, -1), abs=1e-4)
+
+
 def test_a_clip_of_one_has_no_lower_bound():
     terms, _ = loss_and_gradient([math.log(0.1)], clip=1.0, advantages=-1, w_policy=1)
     assert terms.policy.item() == pytest.approx(0.1)
@@ -53,7 +58,7 @@ def test_the_three_terms_are_summed_over_tokens():
     terms, gradient = loss_and_gradient(
         [math.log(0.5), math.log(0.25), math.log(0.2), math.log(0.4)],
         advantages=[3, 9, 9, 9],
-        old_logprobs=math.log(0.5),
+        old_logprobs=[math.log(0.5), 0, math.log(0.2), math.log(0.4)],
         reference_logprobs=[0, 0, math.log(0.4), math.log(0.2)],
         w_policy=[0.1, 0, 0, 0],
         w_predict=[0.01, 0.02, 0, 0],

@@ -44,7 +44,7 @@ def test_an_update_reports_each_term(trainer):
     weights = {"w_policy": [0, 0.5, 0, 0], "w_predict": [0, 0, 0.1, 0], "w_kl": [0, 0, 0, 2]}
     one = example([3, 4, 5, 6], advantages=2, old_logprobs=now - math.log(1.4), reference_logprobs=now + 1, **weights)
     update = trainer.update(Batch([one], 0.6, clip=0.3), 0.0)
-    terms = (-1.3, -0.1 * now[2], 2 * (math.e - 2))
+    terms = (-1.3, -0.1 * now[2], 2 * 1.4 * (math.e - 2))
     assert (update.policy_loss, update.predict_loss, update.kl_loss) == pytest.approx(terms, abs=1e-4)
     assert update.loss == pytest.approx(sum(terms), abs=1e-4)
 

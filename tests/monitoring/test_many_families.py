@@ -47,7 +47,7 @@ class Simulated:
         return [self.group(family, number, size.samples) for family in FAMILIES for number in range(size.per_family)]
 
     def next_groups(self):
-        done, prompts = len(self.history.steps), SETTINGS.train.prompts
+        done, prompts = len(self.history.steps), self.history.settings.train.prompts
         turns = (divmod(turn, len(FAMILIES)) for turn in range(done * prompts, (done + 1) * prompts))
         return [self.group(FAMILIES[place], lap + place, SETTINGS.train.rollouts) for lap, place in turns]
 
@@ -88,6 +88,14 @@ def test_a_fall_in_all_families_is_named_before_any_one_shows_it():
         delays += [found.step - 3 for found in run.steps(8) if found.subject == "all"][:1]
     print(f"a fall to a quarter was named within 8 steps in {len(delays)} of {RUNS}, median {np.median(delays)}")
     assert len(delays) >= 0.95 * RUNS
+
+
+def test_it_is_named_in_the_first_steps_of_a_run_with_no_evaluation():
+    run = Simulated(0, **dict.fromkeys(FAMILIES, 0.5))
+    run.history = History(load_settings("h200", overrides=["train.prompts=64"]))
+    assert not run.steps(1)
+    run.rates = dict.fromkeys(FAMILIES, 0.02)
+    assert "all" in [found.subject for found in run.steps(1)]
 
 
 def test_healthy_runs_seldom_have_a_false_alarm():

@@ -19,7 +19,7 @@ class Example:
 
     The loss is a plain sum over tokens, so all averaging is already folded into the weights:
 
-        − w_policy · min(r·A, clip(r)·A)  −  w_predict · log p  +  w_kl · k3(reference, policy)
+        − w_policy · min(r·A, clip(r)·A)  −  w_predict · log p  +  w_kl · r · k3(reference, policy)
     """
 
     tokens: NDArray[np.int64]

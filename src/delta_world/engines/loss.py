@@ -33,23 +33,27 @@ def weighted_loss(
     w_kl: Tensor,
     clip: float,
 ) -> LossTerms:
-    """Σ − w_policy · min(r·A, clip(r)·A) − w_predict · log p + w_kl · k3, over tensors of one shape.
+    """Σ − w_policy · min(r·A, clip(r)·A) − w_predict · log p + w_kl · r · k3, over tensors of one shape.
 
     r = exp(log p − old) but at most 3, and k3 = exp(d) − d − 1 with d = reference − log p. Nothing is averaged here, so
     the loss of a batch is the sum of the losses of its parts. Where a term has no weight its inputs may hold anything,
     NaN included.
+
+    k3 is an estimate for tokens drawn from p, and grows as 1 / p on one that an earlier update has made unlikely. Its
+    r, which takes no gradient, corrects for that.
     """
     advantages = _where_weighted(w_policy, advantages)
-    log_ratio = _where_weighted(w_policy * advantages, logprobs - old_logprobs).clamp(max=math.log(_DUAL_CLIP))
+    moved = (logprobs - old_logprobs).clamp(max=math.log(_DUAL_CLIP))
+    log_ratio = _where_weighted(w_policy * advantages, moved)
     # The minimum bounds r from above where A > 0 and from below where A < 0. Bounding log r instead keeps a clipped
     # token's exp from overflowing, which would turn its zero gradient into NaN.
     floor = math.log1p(-clip) if clip < 1 else -math.inf
     bounded = torch.where(advantages > 0, log_ratio.clamp(max=math.log1p(clip)), log_ratio.clamp(min=floor))
-    gap = _where_weighted(w_kl, reference_logprobs - logprobs)
+    gap, ratio = _where_weighted(w_kl, reference_logprobs - logprobs), _where_weighted(w_kl, moved.detach()).exp()
     return LossTerms(
         policy=-(w_policy * advantages * bounded.exp()).sum(),
         predict=-(w_predict * _where_weighted(w_predict, logprobs)).sum(),
-        kl=(w_kl * (gap.expm1() - gap)).sum(),
+        kl=(w_kl * ratio * (gap.expm1() - gap)).sum(),
     )
 
 

@@ -76,6 +76,7 @@ def _check_all_families(history: History, report: Reporter) -> None:
     """A fall in all families at once shows long before any one has enough groups, and a window would dilute it."""
     steps = _latest_holding(history, report, _GROUPS_OF_A_FALL, fewest_steps=1)
     now, earlier = tallies_of(steps), _earlier(history, max(len(steps), history.settings.guard.window))
+    earlier |= _all_before(history, len(steps))  # In its first window, a run with no evaluation has nothing else.
     if len(by_family(now)) > 1 and (fall := _steepest_fall(now, earlier, _COLLAPSE_REWARD_LEFT)):
         report(
             f"The policy is losing ground over all families: its reward is {_reward(steps):.2f} over {_span(steps)},"
@@ -109,9 +110,12 @@ def _earlier(history: History, size: int) -> dict[str, list[Tally]]:
     """What to hold the last `size` steps against, by the words for it."""
     earlier = {"for the SFT checkpoint": history.start_tallies}
     earlier |= {f"over {_span(steps)}": tallies_of(steps) for steps in history.earlier_windows(size)}
-    if before := history.steps[:-size]:
-        earlier[f"up to step {before[-1]['step']}"] = history.start_tallies + tallies_of(before)
-    return earlier
+    return earlier | _all_before(history, size)
+
+
+def _all_before(history: History, size: int) -> dict[str, list[Tally]]:
+    before = history.steps[:-size]
+    return {f"up to step {before[-1]['step']}": history.start_tallies + tallies_of(before)} if before else {}
 
 
 def _check_family(
