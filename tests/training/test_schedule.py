@@ -20,10 +20,10 @@ def episodes(chosen, step):
     return schedule.episodes(chosen, step, schedule.prompts(chosen, step))
 
 
-def rates_of(steps, warmup, cooldown, updates=1):
+def rates_of(steps, warmup, cooldown, minibatches=1):
     ramps = [f"train.steps={steps}", f"train.warmup_steps={warmup}", f"train.cooldown_steps={cooldown}"]
     chosen = settings("train.learning_rate=1", *ramps)
-    return [rate for step in range(1, steps + 1) for rate in schedule.learning_rates(chosen, step, updates)]
+    return [rate for step in range(1, steps + 1) for rate in schedule.learning_rates(chosen, step, minibatches)]
 
 
 def test_episodes_depend_on_the_seed_and_step_alone():
@@ -62,11 +62,11 @@ def test_fixed_tasks_go_round_with_a_seed_for_every_rollout():
 def test_the_learning_rate_warms_up():
     rates = rates_of(steps=5, warmup=4, cooldown=0)
     assert rates == pytest.approx([0.25, 0.5, 0.75, 1, 1])
-    assert rates_of(steps=1, warmup=0, cooldown=0, updates=3) == [1, 1, 1]
+    assert rates_of(steps=1, warmup=0, cooldown=0, minibatches=3) == [1, 1, 1]
 
 
-def test_the_rate_moves_at_every_update_of_a_step():
-    assert rates_of(steps=4, warmup=1, cooldown=2, updates=2) == [0.5, 1, 1, 1, 1, 0.75, 0.5, 0.25]
+def test_the_rate_moves_at_every_minibatch_of_a_step():
+    assert rates_of(steps=4, warmup=1, cooldown=2, minibatches=2) == [0.5, 1, 1, 1, 1, 0.75, 0.5, 0.25]
 
 
 def test_demonstrations_are_new_at_every_step_and_half_are_of_the_familys_other_kinds():

@@ -149,7 +149,7 @@ class Loop:
         demonstrated = perf_counter()
         batch = batches.make_batch(groups, self._algorithm, self._settings, reference, is_stale=is_stale)
         minibatches = batches.split(batch, demonstrations, self._settings.train.minibatches)
-        metrics = await self._update(minibatches * self._settings.train.updates_per_step, step)
+        metrics = await self._update(minibatches, step)
         return {**metrics, **guide_metrics, "score_s": scored - started, "update_s": perf_counter() - demonstrated}
 
     def _score(self, groups: Groups, step: int) -> list[Floats] | None:
@@ -170,7 +170,7 @@ class Loop:
 
     async def _update(self, minibatches: list[Batch], step: int) -> Record:
         updates, rates = [], schedule.learning_rates(self._settings, step, max(len(minibatches), 1))
-        for batch, rate in zip(minibatches, rates, strict=False):
+        for batch, rate in [*zip(minibatches, rates, strict=False)] * self._settings.train.updates_per_step:
             updates.append(asdict(await off_the_loop(partial(self._engine.trainer.update, batch, rate))))
             self._progress.touch()
         means = {term.name: fmean(u[term.name] for u in updates) if updates else None for term in fields(Update)}

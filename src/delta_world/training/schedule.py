@@ -60,15 +60,15 @@ def episodes(settings: Settings, step: int, tasks: Sequence[str]) -> list[list[t
     ]
 
 
-def learning_rates(settings: Settings, step: int, updates: int) -> list[float]:
-    """One for each of a step's updates: the ramps are counted in steps, and move at every update."""
+def learning_rates(settings: Settings, step: int, minibatches: int) -> list[float]:
+    """One for each of a step's minibatches. The ramps are counted in steps, and move at every minibatch."""
     train = settings.train
     # In a short run the two ramps would overlap, so they shrink to meet at the full rate.
     shrunk = min(1, train.steps / (train.warmup_steps + train.cooldown_steps)) if train.cooldown_steps else 1
-    rise, fall = (max(steps * shrunk * updates, 1) for steps in (train.warmup_steps, train.cooldown_steps))
+    rise, fall = (max(steps * shrunk * minibatches, 1) for steps in (train.warmup_steps, train.cooldown_steps))
     return [
-        train.learning_rate * min((done + 1) / rise, 1, (train.steps * updates - done) / fall)
-        for done in range((step - 1) * updates, step * updates)
+        train.learning_rate * min((done + 1) / rise, 1, (train.steps * minibatches - done) / fall)
+        for done in range((step - 1) * minibatches, step * minibatches)
     ]
 
 
