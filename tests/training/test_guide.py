@@ -87,6 +87,12 @@ async def test_demonstrations_are_a_supervised_term_with_the_weight_of_one_group
     assert len({example.tokens.tobytes() for example in examples}) == 4
 
 
+async def test_the_tiny_model_is_shown_the_latest_prompts_newest_first(lab, tokenizer, environment):
+    guide = guide_after(lab, tokenizer, environment, [group(UNKNOWN, 0, 0)])
+    _, metrics = await guide.examples([group(ANOTHER_UNKNOWN, 0, 0)], step=2)
+    assert metrics["top"]["tasks"] == [ANOTHER_UNKNOWN, UNKNOWN]
+
+
 async def test_a_model_that_is_not_tiny_is_shown_new_tasks_at_every_step(lab, tokenizer, environment, monkeypatch):
     monkeypatch.setattr(guide_module, "renamer_for", lambda _: None)
     failed, roomy = [group(UNKNOWN, 0, 0)], ("guide.demonstrations=2", "agent.max_new_tokens=500")

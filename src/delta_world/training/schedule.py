@@ -34,10 +34,10 @@ def demonstrations(settings: Settings, step: int, family: str, kind: str) -> lis
 
     Every second one is of another of the family's kinds. Shown one cause alone, a model applies its fix to them all.
     """
-    kinds, tasks = CATALOG.FAMILIES[family].kinds, []
+    others = [other for other in CATALOG.FAMILIES[family].kinds if other != kind]
+    tasks = []
     for slot in range(settings.guide.demonstrations):
         draw = random.Random(derive_seed("demonstrations", step, family, kind, slot))
-        others = [other for other in kinds if other != kind]
         shown = others[int(draw.random() * len(others))] if slot % 2 and others else kind
         tasks.append(_numbered(family, shown, 3 * _STARTING_PLACES + int(draw.random() * _STARTING_PLACES)))
     return tasks
