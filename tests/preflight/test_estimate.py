@@ -62,6 +62,13 @@ def test_a_model_that_cannot_be_read_is_no_failure(capsys):
     assert capsys.readouterr().out.endswith("the model /no/such\\nseed: 1 could not be read.\n")
 
 
+@pytest.mark.parametrize(("tasksets", "kinds"), [("study", 14), ("operations", 16)])
+def test_the_guides_demonstrations_are_played_and_learned_from_at_every_step(tasksets, kinds):
+    run = f"tasksets={tasksets}", "train.prompts=2", "guide.demonstrations=10"
+    plain, guided = (figure(r"steps of (\d+) s", "h200", *run, f"guide.enabled={on}") for on in (False, True))
+    assert guided - plain == pytest.approx(kinds * 10 * (1 / 16 + 15.9 / 64), abs=1)
+
+
 def test_it_gives_back_the_measured_figures_and_follows_the_settings():
     bare, fast = ["eval.enabled=false", "train.steps=900"], ["sampler.eager=false", "sampler.prefix_caching=true"]
     assert figure(r"memory  ([\d.]+) GiB", "h200") == pytest.approx(103, rel=0.02)

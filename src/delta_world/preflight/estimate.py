@@ -8,8 +8,9 @@ from delta_world.core.errors import UserError
 from delta_world.core.settings import Settings
 from delta_world.engines import gpus_held
 from delta_world.engines.model_shape import TINY, Shape, read_shape
-from delta_world.environment import families_of
+from delta_world.environment import CATALOG, families_of
 from delta_world.preflight.doctor import GIB, size
+from delta_world.training import schedule
 from delta_world.training.checks import find_start_model
 
 # From docs/h200.md: the 4B shape on one H200, in bfloat16. Times are for one episode of 4,000 tokens.
@@ -26,6 +27,8 @@ _NEMO_BYTES = 18
 _TINY_SAMPLING_S, _TINY_UPDATE_S, _TINY_START_S = 9.1 / 160, 2.6 / 160 / 2, 180
 
 # Assumed.
+_SOLVER_S = 1 / 16
+"""One episode of `operations` that is not cached: a second of one core, on a machine with 16."""
 _SMALL_GPU_SLOWDOWN = 5
 """An RTX 4090 has about a fifth of an H200's memory bandwidth, and a sixth of its bfloat16 arithmetic."""
 _FLOAT32_SLOWDOWN = 8
@@ -127,6 +130,8 @@ def _time_and_cost(settings: Settings, pace: _Pace, gpus: int) -> list[str]:
     phases = pace.sampling, scoring + pace.update * train.updates_per_step
     overlapped = train.overlap * (1 - 1 / min(train.checkpoint_every, settings.guard.window))
     step = train.prompts * train.rollouts * (sum(phases) - overlapped * min(phases))
+    if settings.guide.enabled and gpus:  # The tiny model's step was measured with the guide.
+        step += _most_demonstrations(settings) * (_SOLVER_S + pace.update * train.updates_per_step)
     evaluated = 1 + math.ceil(train.steps / settings.eval.every) if settings.eval.enabled else 0
     evaluation = families * settings.eval.per_family * settings.eval.samples * (pace.sampling + pace.scoring)
     sft = 0 if train.start else families * settings.warm_start.per_family * settings.warm_start.epochs
@@ -140,6 +145,11 @@ def _time_and_cost(settings: Settings, pace: _Pace, gpus: int) -> list[str]:
     dollars = total / 3600 * gpus * cost.gpu_hour_price
     over = f"; the run stops at ${cost.max_dollars:g}" if cost.max_dollars and dollars > cost.max_dollars else ""
     return [time, f"cost    ${dollars:,.0f} for {gpus} GPU(s) at ${cost.gpu_hour_price:.2f} an hour{over}"]
+
+
+def _most_demonstrations(settings: Settings) -> int:
+    kinds = sum(len(CATALOG.FAMILIES[family].kinds) for family in families_of(settings))
+    return min(kinds, schedule.most_guided_kinds(settings)) * settings.guide.demonstrations
 
 
 def _duration(seconds: float) -> str:

@@ -25,10 +25,6 @@ from delta_world.training import schedule
 from delta_world.training.sft.dataset import exceeded_limit
 from delta_world.training.tiny import renamer_for
 
-_MOST_KINDS = 16
-"""Guided in one step, or one for each prompt if that is more. Each weighs as much as a group, so the rest take turns,
-or they would drown the rollouts."""
-
 
 def strength(rates: Sequence[float], settings: GuideSettings) -> float:
     """How strongly to guide a kind, from 0 to 1, given the pass rate of each of its groups so far."""
@@ -62,7 +58,7 @@ class Guide:
         self._note(map(tally, groups))
         levels = {kind: strength(pass_rates(own), self._settings.guide) for kind, own in sorted(self._groups.items())}
         guided = [kind for kind, level in levels.items() if level > 0]
-        most = max(_MOST_KINDS, self._settings.train.prompts)
+        most = schedule.most_guided_kinds(self._settings)
         due = {guided[turn % len(guided)] for turn in range(step * most, (step + 1) * most) if guided}
         wanted = {kind: self._tasks(kind, step) if kind in due else [] for kind in guided}
         await self._demonstrate([task for tasks in wanted.values() for task in tasks])

@@ -29,6 +29,11 @@ def task_of_kind(settings: Settings, family: str, kind: str, turn: int) -> str:
     return _numbered(family, kind, _STARTING_PLACES + _first_number(settings) + turn)
 
 
+def most_guided_kinds(settings: Settings) -> int:
+    """In one step. Each weighs as much as a group, so the rest take turns, or they would drown the rollouts."""
+    return max(16, settings.train.prompts)
+
+
 def demonstrations(settings: Settings, step: int, family: str, kind: str) -> list[str]:
     """New tasks for the guide to show a kind on. They are the same for every seed, so runs share their cached calls.
 
