@@ -22,14 +22,14 @@ train:
   task_sampling: uniform
   prompts: 64
   rollouts: 4
-  minibatches: 16
+  minibatches: 32
   learning_rate: 1.5e-4
-  warmup_steps: 1
-  cooldown_steps: 5
+  warmup_steps: 2
+  cooldown_steps: 4
 guide:
   enabled: true
   patience: 1
-  demonstrations: 6
+  demonstrations: 10
 eval:
-  per_family: 30
+  per_family: 18
   samples: 1
