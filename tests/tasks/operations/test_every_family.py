@@ -12,7 +12,8 @@ from delta_world.tasks import FAMILIES, TASKSETS, get_task, task_ids
 from delta_world.tasks.draw import Draw
 from delta_world.tasks.engineer import Engineer
 from delta_world.tasks.lakehouse import Lakehouse
-from delta_world.tasks.lakehouse.domains import DOMAINS, of_split
+from delta_world.tasks.lakehouse.domains import DOMAINS, INVENTED, invented, of_split
+from delta_world.tasks.lakehouse.values import COMMON
 
 OPERATIONS = TASKSETS["operations"]
 each_family = pytest.mark.parametrize("name", OPERATIONS)
@@ -52,11 +53,11 @@ def test_the_solver_is_told_only_what_every_wording_states(name):
 
 def test_the_hard_split_has_businesses_and_wordings_of_its_own():
     def drawn(hard):
-        lakes = [Lakehouse(Draw(str(seed)), hard) for seed in range(60)]
+        lakes = [Lakehouse(Draw(str(seed)), hard) for seed in range(120)]
         return {lake.domain.name for lake in lakes}, {lake.name("core", "").split(".")[1] for lake in lakes}
 
     (seen, seen_schemas), (unseen, unseen_schemas) = drawn(False), drawn(True)
-    assert (len(DOMAINS), len(seen), len(unseen)) == (12, 8, 4)
+    assert (len(DOMAINS), len(seen - {"invented"}), len(unseen)) == (12, 8, 4)
     assert not seen & unseen and not seen_schemas & unseen_schemas
 
     def paragraphs(split):
@@ -64,6 +65,26 @@ def test_the_hard_split_has_businesses_and_wordings_of_its_own():
         return {paragraph for wording in wordings for paragraph in wording.split("\n\n")}
 
     assert not paragraphs("train") & paragraphs("test-ood-hard")
+
+
+def test_half_the_businesses_have_names_that_cannot_be_recalled():
+    domains = [Lakehouse(Draw(str(seed)), False).domain for seed in range(100)]
+    columns = [domain.facts.columns["amount"] for domain in domains if domain.name == "invented"]
+    assert 40 <= len(columns) <= 60 and len(set(columns)) >= 0.9 * len(columns)
+
+
+def test_an_invented_business_has_no_word_of_the_hard_split_and_no_name_twice():
+    def words(thing):
+        return set(re.findall("[a-z]+", repr(thing)))
+
+    own = words(list(INVENTED.values())) - words(of_split(DOMAINS, False))
+    assert not {word + ending for word in own for ending in ("", "s")} & words(of_split(DOMAINS, True))
+    for seed in range(300):
+        domain = invented(Draw(str(seed)))
+        entities = domain.facts, domain.parties, domain.items
+        columns = [*domain.extra, *COMMON, *(name for entity in entities for name in entity.columns.values())]
+        tables = [*domain.others, *(entity.plural for entity in entities)]
+        assert len(set(columns)) == len(columns) and len(set(tables)) == len(tables)
 
 
 def test_the_solver_sometimes_slips_and_then_reads_on():

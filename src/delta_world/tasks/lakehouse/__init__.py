@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from delta_world.tasks.draw import Draw
 from delta_world.tasks.lakehouse import values
-from delta_world.tasks.lakehouse.domains import DOMAINS, ROLES, Entity, of_split
+from delta_world.tasks.lakehouse.domains import DOMAINS, ROLES, Entity, invented, of_split
 from delta_world.tasks.lakehouse.tables import Draft, Values
 from delta_world.workspace.fixture import CATALOG, Column, Fixture, View
 
@@ -32,7 +32,9 @@ class Lakehouse:
         self.hidden = draw.branch("hidden")
         """For what depends on the cause."""
         self._seed, own = draw, draw.branch("lakehouse")
-        self.domain = own.choice(of_split(DOMAINS, hard))
+        self.domain, names = own.choice(of_split(DOMAINS, hard)), draw.branch("names")
+        if not hard and names.integer(0, 1):
+            self.domain = invented(names)
         stem, layout = own.choice(self.domain.schemas), own.choice(_LAYOUTS)
         self._schemas = dict(zip(("raw", "core", "reports"), (stem + suffix for suffix in layout), strict=True))
         self._fact_prefix, self._dimension_prefix = own.choice(_PREFIXES)

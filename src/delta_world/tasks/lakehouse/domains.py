@@ -1,5 +1,6 @@
-"""The businesses in `domains.yaml`, and the comments by which a column's role can be told in any of them."""
+"""The businesses of `domains.yaml` and `invented.yaml`, and the comments that tell a column's role in any of them."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,8 @@ from importlib.resources import files
 from typing import Any, TypeVar
 
 import yaml
+
+from delta_world.tasks.draw import Draw
 
 T = TypeVar("T")
 
@@ -86,4 +89,16 @@ def _domain(name: str, about: dict[str, Any]) -> Domain:
     return Domain(name, **about)
 
 
-DOMAINS = [_domain(*item) for item in yaml.safe_load(files(__package__).joinpath("domains.yaml").read_bytes()).items()]
+def _read(name: str) -> Any:
+    return yaml.safe_load(files(__package__).joinpath(name).read_bytes())
+
+
+DOMAINS = [_domain(*item) for item in _read("domains.yaml").items()]
+INVENTED = _read("invented.yaml")
+
+
+def invented(draw: Draw) -> Domain:
+    words = {pool: draw.shuffled(own.split()) for pool, own in INVENTED["words"].items()}
+    form = json.dumps(INVENTED["business"])
+    filled = re.sub(r"\{([a-z]+)(\d*)\}", lambda field: words[field[1]][int(field[2] or 1) - 1], form)
+    return _domain("invented", json.loads(filled))
