@@ -14,7 +14,7 @@ from delta_world.tasks.draw import Draw
 from delta_world.tasks.own import installed_names, load_taskset
 from delta_world.tasks.task import Family, Task
 
-VERSION = 2
+VERSION = 3
 """Of the tasks and verifiers. Raise it with any change to a prompt, a fixture or a verdict: evaluations record it."""
 
 _HARD_SPLIT = "test-ood-hard"

@@ -33,7 +33,7 @@ class Lakehouse:
         """For what depends on the cause."""
         self._seed, own = draw, draw.branch("lakehouse")
         self.domain, names = own.choice(of_split(DOMAINS, hard)), draw.branch("names")
-        if not hard and names.integer(0, 1):
+        if not hard and names.integer(0, 1) == 0:
             self.domain = invented(names)
         stem, layout = own.choice(self.domain.schemas), own.choice(_LAYOUTS)
         self._schemas = dict(zip(("raw", "core", "reports"), (stem + suffix for suffix in layout), strict=True))
