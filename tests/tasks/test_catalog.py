@@ -22,7 +22,7 @@ from delta_world.tasks.unchanged import RULE
 from delta_world.workspace.final_state import StatementError
 
 STUDY = TASKSETS["study"]
-GOLDEN_VERSION = 2
+GOLDEN_VERSION = 3
 """A digest below may change only together with this, or `compare` would mix results on different tasks."""
 GOLDEN = {
     "A": "f4ee25b243b16251",
