@@ -1,4 +1,4 @@
-"""Tell our own I/O failures from a statement's, by the Java exceptions behind Spark's error."""
+"""Tell our own failures from a statement's, by the Java exceptions behind Spark's error."""
 
 import re
 from collections.abc import Sequence
@@ -8,13 +8,14 @@ from typing import NamedTuple
 MAX_NAME_BYTES = 255
 _MAX_PATH_BYTES = 4095
 
+_BROKEN_CLASS = {"java.lang.LinkageError", "java.util.ServiceConfigurationError"}
+"""A jar or a native library is missing or does not fit. A wrong name in a statement is a ClassNotFoundException."""
 _IO = {
     "java.io.IOException",
     "java.io.UncheckedIOException",
     "java.io.IOError",
     "org.apache.hadoop.fs.FSError",
     # Compression libraries are unpacked into the server's folder when they are first used.
-    "java.lang.UnsatisfiedLinkError",
     "org.xerial.snappy.SnappyError",
 }
 _BAD_VALUE = {
@@ -42,13 +43,14 @@ class Cause(NamedTuple):
 
 
 def our_failure(causes: Sequence[Cause], folder: Path) -> str | None:
-    """The message of the I/O failure among an error's causes, outermost first, unless it is the episode's own doing.
+    """The message of the fault of I/O or of Spark's install among an error's causes, outermost first.
 
-    An episode can delete files in its `folder`, as VACUUM does, and ask for a path there that no file system takes.
+    None if it is the episode's own doing: an episode can delete files in its `folder`, as VACUUM does, and ask for a
+    path there that no file system takes.
     """
     for cause in reversed(causes):
         types, message = set(cause.types), cause.message
-        if cause.error_class == "SPILL_OUT_OF_MEMORY":
+        if cause.error_class == "SPILL_OUT_OF_MEMORY" or types & _BROKEN_CLASS:
             return message
         if not types & _IO:
             continue

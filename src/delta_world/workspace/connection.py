@@ -184,7 +184,7 @@ class Connection:
             Cause(*c) for c in json.loads(self._allowlist.java.causes(self._holder, info.metadata.get("errorId", "")))
         ]
         if failure := our_failure(causes, self._quota.folder):
-            return InfrastructureError(f"The Spark server could not read or write: {failure[:300]}")
+            return InfrastructureError(f"The Spark server could not read, write or load a file: {failure[:300]}")
         check_writable(self._quota.folder.parent)
         if any("java.lang.StackOverflowError" in cause.types for cause in causes):
             return LimitExceeded(_TOO_DEEP)
