@@ -22,7 +22,7 @@ train:
   steps: 6
   task_sampling: uniform
   prompts: 96
-  rollouts: 3
+  rollouts: 2
   minibatches: 48
   learning_rate: 2.0e-4
   warmup_steps: 1
