@@ -1,6 +1,8 @@
 from operation_cases import Planted
 from task_cases import submit, wrong_verdicts
 
+from delta_world.rollout.solver_policy import verified
+
 LATEST = "FROM {manifest} WHERE taken_on = (SELECT max(taken_on) FROM {manifest})"
 ROWS = f"SELECT * FROM {{landing}} WHERE {{landing[extract]}} IN (SELECT {{manifest[extract]}} {LATEST})"
 COLUMNS = "{prices[region]}, {prices[item]}, {prices[tier]}, {prices[price]}, {prices[quantity]}"
@@ -46,3 +48,8 @@ async def test_right_and_wrong_routes(environment):
         truncated.fails("every extract named", submit(extracts), reason="also names"),
     ]
     assert await wrong_verdicts(environment, cases) == {}
+
+
+async def test_the_solver_is_not_misled_by_another_teams_table_called_manifest(environment):
+    messages = str((await verified(environment, "train/mirror/2554978975", 0)).messages)
+    assert "Manifest chairs, kept by another team" in messages

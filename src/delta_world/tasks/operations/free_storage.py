@@ -161,7 +161,7 @@ def _hours(interval: str) -> float:
 def solve(engineer: Engineer) -> Script:
     listing, days = (yield from engineer.tables()), int(engineer.stated["days"])
     table = yield from engineer.find(engineer.stated["table"])
-    register = next(own.name for own in listing if own.comment.startswith("Register"))
+    register = next(own.name for own in listing if own.comment.startswith("Register of"))
     if engineer.draw.integer(0, 1):
         yield from engineer.describe(register)
     holds = [row for row in (yield from engineer.query(f"SELECT * FROM {register}")) if row[3] == "active"]
