@@ -7,31 +7,29 @@ engine:
   precision: bfloat16
   compile: true
   micro_batch_tokens: 16384
-  sample_batch_size: 320
+  sample_batch_size: 256
 sampler:
   python: ~/.local/share/delta-world/vllm/bin/python
   eager: false
   prefix_caching: true
-  prefill_chunk: 8192
 agent:
   temperature: 1.0
   context_tokens: 4096
   max_new_tokens: 512
-  concurrency: 288
+  concurrency: 256
 train:
-  steps: 6
+  steps: 8
   task_sampling: uniform
-  prompts: 96
-  rollouts: 2
-  minibatches: 48
-  learning_rate: 2.0e-4
-  warmup_steps: 1
+  prompts: 64
+  rollouts: 4
+  minibatches: 32
+  learning_rate: 1.5e-4
+  warmup_steps: 2
   cooldown_steps: 4
 guide:
   enabled: true
   patience: 1
   demonstrations: 10
-  weight: 2.0
 eval:
   per_family: 18
   samples: 1
