@@ -87,6 +87,12 @@ def test_an_invented_business_has_no_word_of_the_hard_split_and_no_name_twice():
         assert len(set(columns)) == len(columns) and len(set(tables)) == len(tables)
 
 
+def test_no_business_has_a_name_for_which_spark_would_hide_a_constraint():
+    businesses = repr([DOMAINS, INVENTED, COMMON, *(invented(Draw(str(seed))) for seed in range(300))])
+    # The defaults of spark.redaction.regex and spark.sql.redaction.options.regex.
+    assert not re.findall(r"(?i)\w*(?:secret|password|token|access[.]?key|url)\w*", businesses)
+
+
 def test_the_solver_sometimes_slips_and_then_reads_on():
     query, slipped = "SELECT a, count(*) FROM workspace.s.orders GROUP BY a", 0
     for seed in range(120):

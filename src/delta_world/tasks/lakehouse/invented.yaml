@@ -1,7 +1,8 @@
 # A business whose names are drawn anew for each task, in the form of `domains.yaml`. Trained on a few fixed businesses
 # alone, a model recalls their names instead of reading them.
 #
-# A {field} is a word of that pool, and {field2} another. No word may come from a business of test-ood-hard.
+# A {field} is a word of that pool, and {field2} another. No word may come from a business of test-ood-hard,
+# or look like a credential: Spark hides a table property that mentions one, such as a constraint on `token_amount`.
 
 business:
   schemas: ["{trade}", "{trade}{trade2}"]
@@ -46,7 +47,7 @@ words:
     corridor counter courtyard crest crown dial docket dossier emblem estate fabric folio frame gate hall hamper
     harness horizon journal keystone lattice lobby manifest meadow mosaic motto notice orbit outlet panel parade
     pavilion pennant pier plaza pocket prism quota relay roster season sector signal slate spindle stall summit
-    terrace token tower trellis turret vault venue wheel yard
+    terrace trophy tower trellis turret vault venue wheel yard
   done: >-
     agreed allotted announced approved assigned awarded boarded boxed called cleared confirmed counted declined
     deferred dispatched drafted endorsed fetched filed fitted flagged granted handled inspected invoiced issued judged
