@@ -12,6 +12,7 @@ from delta_world.core.environment import Call, Script
 from delta_world.core.errors import InfrastructureError
 from delta_world.tasks import script
 from delta_world.tasks.draw import Draw
+from delta_world.tasks.lakehouse import UNRELATED
 from delta_world.tasks.lakehouse.domains import role_of
 from delta_world.tasks.task import Stated
 from delta_world.workspace.fixture import CATALOG
@@ -99,11 +100,12 @@ class Engineer:
         return script.submit(answer)
 
     def tables(self) -> Steps[list[Listed]]:
-        """Every table and view. It asks only once."""
+        """Every table and view but other teams', whose drawn comments may start like any other. It asks only once."""
         if not self._listing:
             source = self.draw.choice(["information_schema.tables", f"{CATALOG}.information_schema.tables"])
             rows = yield from self.query(f"SELECT table_schema, table_name, table_type, comment FROM {source}")
-            self._listing = [Listed(f"{CATALOG}.{own[0]}.{own[1]}", own[2] == "VIEW", own[3]) for own in rows]
+            listing = [Listed(f"{CATALOG}.{own[0]}.{own[1]}", own[2] == "VIEW", own[3]) for own in rows]
+            self._listing = [own for own in listing if not own.comment.endswith(UNRELATED)]
         return self._listing
 
     def find(self, mention: str) -> Steps[str]:

@@ -22,6 +22,8 @@ Layer = Literal["raw", "core", "reports"]
 _LAYOUTS = (("_bronze", "_silver", "_gold"), ("_raw", "_core", "_marts"), ("_landing", "", "_reports"), ("_in", "", ""))
 _PREFIXES = (("", ""), ("", ""), ("fct_", "dim_"), ("fact_", "dim_"))
 _MOST_OBJECTS = 12
+UNRELATED = ", kept by another team"
+"""How the comment ends of a table that no task is about."""
 
 
 class Lakehouse:
@@ -190,7 +192,7 @@ class Lakehouse:
     def _unrelated(self, name: str, draw: Draw) -> None:
         columns = {"key": Column("id", "BIGINT")} | self.filler_columns(draw.choice([4, 6, 9, 20, 35]), name)
         rows = [self._filled(self.days[0]) | {"key": key} for key in range(1, draw.integer(4, 9))]
-        comment = f"{name.replace('_', ' ').capitalize()}, kept by another team"
+        comment = name.replace("_", " ").capitalize() + UNRELATED
         self.table(name, self.name(draw.choice(["raw", "core", "reports"]), name), comment, columns, rows)
 
     def _dimension(

@@ -144,7 +144,7 @@ def _tables(lake: Lakehouse, own: str, rows: list[Values]) -> tuple[Draft, Draft
 
 
 def solve(engineer: Engineer) -> Script:
-    manifest = next(own.name for own in (yield from engineer.tables()) if own.comment.startswith("Manifest of"))
+    manifest = next(own.name for own in (yield from engineer.tables()) if own.comment.startswith("Manifest"))
     table = yield from engineer.describe(engineer.stated["table"])
     landing = yield from engineer.describe(engineer.stated["landing"])
     extract, area, item, tier, price, quantity, revision = landing.types
