@@ -7,29 +7,31 @@ engine:
   precision: bfloat16
   compile: true
   micro_batch_tokens: 16384
-  sample_batch_size: 256
+  sample_batch_size: 320
 sampler:
   python: ~/.local/share/delta-world/vllm/bin/python
   eager: false
   prefix_caching: true
+  prefill_chunk: 8192
 agent:
   temperature: 1.0
   context_tokens: 4096
   max_new_tokens: 512
-  concurrency: 256
+  concurrency: 288
 train:
-  steps: 8
+  steps: 9
   task_sampling: uniform
-  prompts: 64
-  rollouts: 4
-  minibatches: 32
-  learning_rate: 1.5e-4
-  warmup_steps: 2
-  cooldown_steps: 4
+  prompts: 96
+  rollouts: 2
+  minibatches: 48
+  learning_rate: 2.0e-4
+  warmup_steps: 1
+  cooldown_steps: 6
 guide:
   enabled: true
   patience: 1
   demonstrations: 10
+  weight: 2.0
 eval:
   per_family: 18
   samples: 1
