@@ -83,6 +83,14 @@ def test_swapping_the_arms_mirrors_the_interval():
         assert difference_interval(baseline, arm, same_seeds=same_seeds) == pytest.approx((-value, -high, -low))
 
 
+def test_a_gain_that_every_seed_shows_is_clear_even_near_a_rate_of_one():
+    runs, start = np.arange(18) < np.array([[14], [16], [18]]), np.arange(18) < np.array([[2]])
+    assert 0.35 < arm_interval(runs).low < 0.6
+    assert 0.4 < arm_interval(~runs).high < 0.65
+    assert 0.2 < difference_interval(runs, start, same_seeds=False).low < 0.5
+    assert -0.5 < difference_interval(~runs, ~start, same_seeds=False).high < -0.2
+
+
 def outside(cells, most=MOST):
     cells = list(cells)
     assert cells

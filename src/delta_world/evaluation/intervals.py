@@ -18,6 +18,8 @@ Strata = Sequence[Hashable] | None
 _Array = NDArray[np.float64]
 _Reach = tuple[_Array, _Array]
 """How far an interval goes below its value, and how far above."""
+_Arms = Sequence[tuple[int, "_Sample"]]
+"""The rates that an estimate is made of, each with its sign. There are none if it is not of rates."""
 
 _LEVEL = 0.975
 _Z = 1.959964
@@ -34,6 +36,8 @@ _LITTLE = 0.02
 _NARROWING = 0.2
 """The share of a skew's effect that is allowed on the side which it shortens."""
 _MOST_SEED_SKEW = 2.0
+_PAST_HALF = 0.1
+"""How far past a rate of 0.5 the seeds' skew may take a bound."""
 
 
 class Interval(NamedTuple):
@@ -73,8 +77,8 @@ def arm_interval(runs: ArrayLike, strata: Strata = None, *, of_rates: bool = Tru
     """The mean of runs that differ in their seed. With one run, it is that model's and holds no training noise."""
     sample = _Sample(runs, strata)
     reach = _rate_reach(sample) if of_rates else _skewed_reach(sample, little=0)
-    skew = _seed_skew([(1, sample)]) if of_rates else 0
-    return _interval(sample.mean, _with_seeds(reach, sample, [sample], skew), 0, 1 if of_rates else np.inf)
+    arms = [(1, sample)] if of_rates else []
+    return _interval(sample.mean, _with_seeds(reach, sample, [sample], arms), 0, 1 if of_rates else np.inf)
 
 
 def difference_interval(
@@ -84,9 +88,9 @@ def difference_interval(
     own, other = _Sample(runs, strata), _Sample(baseline, strata)
     gaps = _Sample(own.values - other.values if same_seeds else own.by_instance - other.by_instance, strata)
     reach = _skewed_reach(gaps, _LITTLE if of_rates else 0)
-    skew = _seed_skew([(1, own), (-1, other)]) if of_rates else 0
+    arms = [(1, own), (-1, other)] if of_rates else []
     limit = 1 if of_rates else np.inf
-    return _interval(gaps.mean, _with_seeds(reach, gaps, [gaps] if same_seeds else [own, other], skew), -limit, limit)
+    return _interval(gaps.mean, _with_seeds(reach, gaps, [gaps] if same_seeds else [own, other], arms), -limit, limit)
 
 
 class _Sample:
@@ -177,14 +181,19 @@ def _skewed_reach(sample: _Sample, little: float) -> _Reach:
     return reach(-1), reach(1)
 
 
-def _seed_skew(arms: Sequence[tuple[int, _Sample]]) -> Any:
-    """How fast the log of the seeds' variance grows with the mean. Rates that are low vary little, and reach upward."""
+def _stretched(reach: _Array, direction: int, arms: _Arms) -> _Array:
+    """A rate varies most over seeds near 0.5, so a bound that faces 0.5 reaches further, but not far past it."""
     total = sum(arm.seed_variance() for _, arm in arms) + _FAINT
-    rates = [(sign * arm.seed_variance() / total, np.clip(arm.mean, 1e-3, 1 - 1e-3)) for sign, arm in arms]
-    return sum(share * (1 - 2 * rate) / (rate * (1 - rate)) for share, rate in rates)
+    skew, room = np.zeros_like(reach), np.zeros_like(reach)
+    for sign, arm in arms:
+        share, rate = arm.seed_variance() / total, np.clip(arm.mean, 1e-3, 1 - 1e-3)
+        to_half = direction * sign * (0.5 - rate)
+        skew = skew + share * 2 * to_half / (rate * (1 - rate))
+        room = room + share * np.maximum(to_half + _PAST_HALF, 0)
+    return np.maximum(reach, np.minimum(reach * np.exp(np.minimum(skew * reach, _MOST_SEED_SKEW)), room))
 
 
-def _with_seeds(reach: _Reach, sample: _Sample, sources: Sequence[_Sample], skew: Any) -> _Reach:
+def _with_seeds(reach: _Reach, sample: _Sample, sources: Sequence[_Sample], arms: _Arms) -> _Reach:
     """The wider, on each side, of the interval over instances and one over seeds.
 
     With three seeds, Student's t is so wide that adding the instances' variance to it would cover nearly always. With
@@ -197,12 +206,11 @@ def _with_seeds(reach: _Reach, sample: _Sample, sources: Sequence[_Sample], skew
     # Welch's degrees of freedom, which for one source are its own.
     freedom = sum(variances) ** 2 / sum(v**2 / (source.seeds - 1) for v, source in zip(variances, varied, strict=True))
     luck = sum(source.sampling_variance() for source in varied)
-    seeds = _t(freedom) ** 2 * (sum(variances) - luck * freedom / (freedom + 4))
+    seeds = _t(freedom) * np.sqrt(np.maximum(sum(variances) - luck * freedom / (freedom + 4), 0))
     instances = _Z**2 * sample.spread() / sample.size**2 * np.maximum(1 - 2 / freedom, 0)
-    lean = np.clip(skew * np.sqrt(np.maximum(seeds, 0)), -_MOST_SEED_SKEW, _MOST_SEED_SKEW)
 
     def side(own: _Array, sign: int) -> _Array:
-        return np.sqrt(np.maximum(own**2, seeds * np.exp(2 * np.maximum(sign * lean, 0)) + instances))
+        return np.sqrt(np.maximum(own**2, _stretched(seeds, sign, arms) ** 2 + instances))
 
     return side(reach[0], -1), side(reach[1], 1)
 
