@@ -127,6 +127,9 @@ class Catalog(Protocol):
 
     def prompt_of(self, task_id: str) -> str: ...
 
+    def names_of(self, task_id: str) -> Sequence[str]:
+        """Names of schemas, tables and columns that could be any others, and leave the task the same."""
+
     def solver_of(self, task_id: str) -> Script: ...
 
 

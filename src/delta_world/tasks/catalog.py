@@ -144,6 +144,10 @@ def prompt_of(task_id: str) -> str:
     return get_task(task_id).prompt
 
 
+def names_of(task_id: str) -> Sequence[str]:
+    return get_task(task_id).names
+
+
 def solver_of(task_id: str) -> Script:
     return get_task(task_id).solve()
 

@@ -63,7 +63,10 @@ class Operation:
         wording = "\n\n".join(draw.choice(of_split(own, hard)) for own in (self.requests, self.rules))
         may_change = {name: replace(may, replaced=True) for name, may in problem.may_change.items()}
         goal = {table.name: table.tuples(rows) for table, rows in problem.goal}
-        return Instance(wording, problem.stated, lake.fixture(), problem.verify, may_change, RULE_WITH_COMMENTS, goal)
+        fixture, names = lake.fixture(), lake.domain.names
+        return Instance(
+            wording, problem.stated, fixture, problem.verify, may_change, RULE_WITH_COMMENTS, goal, names=names
+        )
 
 
 def facts_of(state: FinalState, table: Draft) -> TableFacts:

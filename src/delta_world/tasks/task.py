@@ -42,6 +42,8 @@ class Instance:
     """
     key: str | None = None
     """Instances of a family with the same key have the same tables and verifier, and share cached results."""
+    names: Sequence[str] = ()
+    """Names in its tables that mean nothing to the task, so that a demonstration may have others in their place."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,10 @@ class Task:
     @property
     def fixture(self) -> Fixture:
         return self._instance.fixture
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self._instance.names
 
     @property
     def tables(self) -> tuple[str, ...]:

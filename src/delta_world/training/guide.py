@@ -17,11 +17,13 @@ from delta_world.core.rollout import Groups, Role
 from delta_world.core.seeds import derive_seed
 from delta_world.core.settings import Settings
 from delta_world.core.settings.training import GuideSettings
+from delta_world.environment import CATALOG
 from delta_world.monitoring.history import Tally, kind_in, pass_rates, tallies_of, tally
 from delta_world.rollout.loop import map_concurrently
 from delta_world.rollout.solver_policy import verified
 from delta_world.rollout.transcript import ChatFormat, Transcript, transcribe
 from delta_world.training import schedule
+from delta_world.training.renaming import renamed, words_of
 from delta_world.training.sft.dataset import exceeded_limit
 from delta_world.training.tiny import renamer_for
 
@@ -48,6 +50,7 @@ class Guide:
         self._progress = progress
         self._tokenizer = tokenizer
         self._rename = renamer_for(tokenizer)
+        self._words = [] if self._rename else words_of(tokenizer)
         self._groups: dict[str, list[Tally]] = defaultdict(list)
         self._shown: dict[str, Transcript] = {}
         self._too_long: set[str] = set()
@@ -89,14 +92,15 @@ class Guide:
         await map_concurrently(self._play, missing, self._settings.agent.concurrency)
 
     async def _play(self, task: str) -> None:
-        agent = self._settings.agent
+        agent, names = self._settings.agent, CATALOG.names_of(task)
         try:
             shown = await verified(self._environment, task, agent.retries)
         except InfrastructureError as error:
             self._progress.line(f"warning: the guide leaves out {task}: {error}")
             return
         tools = SQL_TOOLS if shown.without_run_python else TOOLS
-        transcript = transcribe(ChatFormat(self._tokenizer, tools), shown.messages)
+        messages = renamed(shown.messages, names, self._words, derive_seed("names", task))
+        transcript = transcribe(ChatFormat(self._tokenizer, tools), messages)
         if exceeded := exceeded_limit(transcript, agent):
             name, needed = exceeded
             self._too_long.add(task)

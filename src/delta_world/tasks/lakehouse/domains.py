@@ -76,6 +76,14 @@ class Domain:
     extra: Mapping[str, str | list[str]]
     others: Sequence[str]
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """What its schemas, core tables and their columns are named after. A plural goes with its noun if it can."""
+        names = [*self.schemas, *self.extra]
+        for own in (self.facts, self.parties, self.items):
+            names += [own.noun, own.noun if own.plural == f"{own.noun}s" else own.plural, *own.columns.values()]
+        return tuple(dict.fromkeys(filter(str.isidentifier, names)))
+
 
 def _domain(name: str, about: dict[str, Any]) -> Domain:
     roles = {

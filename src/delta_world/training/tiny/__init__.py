@@ -199,5 +199,5 @@ class Renamer:
 
 
 def renamer_for(tokenizer: Any) -> Renamer | None:
-    """A tiny model's renamer. Any other model has learned to copy already, and spells a name in several ways."""
+    """A tiny model's renamer. Any other model spells a name in several ways, so `renaming` changes its text instead."""
     return Renamer(tokenizer) if is_tiny(tokenizer) else None
