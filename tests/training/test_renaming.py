@@ -1,17 +1,16 @@
 """Random names in the guide's demonstrations."""
 
 import re
-from importlib.resources import files
-from pathlib import Path
 
 import pytest
 from rollouts import rollout
 from scripted import SMOLLM
 from transformers import AutoTokenizer
 
-from delta_world.core.environment import TOOLS
+from delta_world.core.environment import OPERATIONS, TOOLS
 from delta_world.core.progress import Progress
 from delta_world.core.settings import load_settings
+from delta_world.evaluation.world_model import BUILT_IN
 from delta_world.rollout.episode_files import read_episodes
 from delta_world.rollout.messages import calls_of, tool_message
 from delta_world.rollout.solver_policy import demonstrate
@@ -20,7 +19,7 @@ from delta_world.tasks import kind_of, names_of
 from delta_world.training.guide import Guide
 from delta_world.training.renaming import renamed, words_of
 
-EPISODES = read_episodes(Path(str(files("delta_world.evaluation") / "world_model_operations.jsonl")))
+EPISODES = read_episodes(BUILT_IN[OPERATIONS])
 OF_THE_WORKSPACE = re.compile(r"[A-Z_]+|\d+|workspace|information_schema|table_schema|_change_type|[a-z]+[A-Z]\w*")
 
 

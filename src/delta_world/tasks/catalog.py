@@ -145,7 +145,9 @@ def prompt_of(task_id: str) -> str:
 
 
 def names_of(task_id: str) -> Sequence[str]:
-    return get_task(task_id).names
+    """Without generating the task."""
+    split, family, _ = _parse(task_id)
+    return family.names(Draw(task_id), split == _HARD_SPLIT) if family.names else ()
 
 
 def solver_of(task_id: str) -> Script:

@@ -50,7 +50,14 @@ class Operation:
     def family(self) -> Family:
         levels = {**self.causes, COMBINED: 3}
         return Family(
-            self.name, tuple(levels), self.habits, self.generate, lambda s: self.solve(Engineer(s)), self.title, levels
+            self.name,
+            tuple(levels),
+            self.habits,
+            self.generate,
+            lambda stated: self.solve(Engineer(stated)),
+            self.title,
+            levels,
+            names=lambda draw, hard: Lakehouse(draw, hard).domain.names,
         )
 
     def planted(self, draw: Draw, kind: str, hard: bool) -> tuple[Lakehouse, Problem]:
@@ -63,10 +70,7 @@ class Operation:
         wording = "\n\n".join(draw.choice(of_split(own, hard)) for own in (self.requests, self.rules))
         may_change = {name: replace(may, replaced=True) for name, may in problem.may_change.items()}
         goal = {table.name: table.tuples(rows) for table, rows in problem.goal}
-        fixture, names = lake.fixture(), lake.domain.names
-        return Instance(
-            wording, problem.stated, fixture, problem.verify, may_change, RULE_WITH_COMMENTS, goal, names=names
-        )
+        return Instance(wording, problem.stated, lake.fixture(), problem.verify, may_change, RULE_WITH_COMMENTS, goal)
 
 
 def facts_of(state: FinalState, table: Draft) -> TableFacts:

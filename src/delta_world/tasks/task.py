@@ -42,8 +42,6 @@ class Instance:
     """
     key: str | None = None
     """Instances of a family with the same key have the same tables and verifier, and share cached results."""
-    names: Sequence[str] = ()
-    """Names in its tables that mean nothing to the task, so that a demonstration may have others in their place."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +62,8 @@ class Family:
     """Of a user's own family: it changes with the file and its tables, and so voids what was cached for them."""
     parameters: Query | None = None
     """Of a task in YAML."""
+    names: Callable[[Draw, bool], Sequence[str]] | None = None
+    """Takes the choices and whether the split is the hard one. Gives the names that a demonstration may replace."""
 
 
 @dataclass(frozen=True)
@@ -96,10 +96,6 @@ class Task:
     @property
     def fixture(self) -> Fixture:
         return self._instance.fixture
-
-    @property
-    def names(self) -> Sequence[str]:
-        return self._instance.names
 
     @property
     def tables(self) -> tuple[str, ...]:
